@@ -1,0 +1,113 @@
+"""Turns arguments as users have them into arrays, or says what is wrong with them."""
+
+import dataclasses
+import numbers
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from kernax import _device as device
+from kernax._tracing import concrete, is_traced
+
+Sign = Literal["positive", "non-negative", "real"]
+
+
+def float_type(dtype: Any = int) -> np.dtype:
+    """The type to compute in: at least float32, and JAX's default float for integers."""
+    if jnp.issubdtype(dtype, jnp.floating) and np.dtype(dtype).itemsize <= 4:
+        return np.dtype(np.float32)
+    return np.dtype(jax.dtypes.canonicalize_dtype(np.float64))
+
+
+def as_numbers(value: Any, name: str) -> Array | np.ndarray:
+    """`value` as a real array of its own type, which stays where it is."""
+    try:
+        if isinstance(value, list | tuple) and is_traced(value):
+            value = jnp.asarray(value)
+        elif not isinstance(value, Array):
+            if np.ma.is_masked(value):
+                raise ValueError("it has masked entries")
+            value = np.asarray(value)
+            if value.dtype == object:
+                value = value.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise TypeError(
+            f"{name} must be a rectangular array of numbers ({error}). Encode text and "
+            "categories as numbers, fill in missing values and pad rows to one length."
+        ) from error
+    if not any(jnp.issubdtype(value.dtype, kind) for kind in (jnp.floating, jnp.integer, bool)):
+        raise TypeError(f"{name} must hold real numbers, got {value.dtype}. Encode it as numbers.")
+    return value
+
+
+def as_floats(value: Any, name: str, dtype: Any = None) -> Array:
+    """`value` as a strongly typed float array that shares no memory with a NumPy original."""
+    value = as_numbers(value, name)
+    dtype = float_type(value.dtype) if dtype is None else dtype
+    if isinstance(value, Array):
+        return value if value.dtype == dtype and not value.weak_type else value.astype(dtype)
+    # JAX may alias host memory on a CPU, and elsewhere reads it until the transfer ends.
+    copy = True if device.default_device().platform == "cpu" else None
+    with np.errstate(over="ignore"):  # the check for infinities names this cause
+        return jax.block_until_ready(jax.device_put(np.array(value, dtype, order="C", copy=copy)))
+
+
+def hyperparameter(value: Any, name: str, sign: Sign, *, per_feature: bool = False) -> Array:
+    """A checked leaf. A Python float would be weakly typed, and would trace a second time."""
+    value = as_numbers(value, name)
+    if value.ndim > per_feature or value.size == 0:
+        wanted = "a scalar, or a vector with an entry per feature" if per_feature else "a scalar"
+        raise ValueError(
+            f"{name} must be {wanted}, got shape {value.shape}. Use jax.vmap to try many values."
+        )
+    known = concrete(value)
+    if known is not None:
+        allowed = {"positive": known > 0, "non-negative": known >= 0, "real": True}[sign]
+        if not np.all(np.isfinite(known) & allowed):
+            raise ValueError(f"{name} must be finite and {sign}, got {known}.")
+    return as_floats(value, name, None if isinstance(value, Array) else float_type())
+
+
+def whole_number(value: Any, name: str, *, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be a Python integer of at least {least}, got {value!r}.")
+    if int(value) < least:
+        raise ValueError(f"{name} must be an integer of at least {least}, got {value!r}.")
+    return int(value)
+
+
+@jax.jit
+def all_finite(tree: Any) -> Array:
+    return jnp.all(jnp.array([jnp.all(jnp.isfinite(leaf)) for leaf in jax.tree.leaves(tree)]))
+
+
+def require_finite(tree: Any, name: str) -> Array:
+    """Raises if `tree` is known to hold NaN or infinity. Returns the flag for traced callers."""
+    finite = all_finite(tree)
+    known = concrete(finite)
+    if known is not None and not known:
+        raise ValueError(
+            f"{name} holds NaN, infinity or a value too large for its float type. "
+            "Drop, fill in or rescale those entries."
+        )
+    return finite
+
+
+def show(value: Any) -> str:
+    """A number or a short vector, as a `repr` should print it."""
+    known = concrete(value)
+    if known is None or not np.issubdtype(known.dtype, np.number):
+        return repr(value)
+    if known.size > 6 or known.ndim > 1:
+        return f"{known.dtype}{list(known.shape)}"
+    text = ", ".join(f"{entry:.6g}" for entry in known.ravel())
+    return f"[{text}]" if known.ndim else text
+
+
+def show_fields(module: Any) -> str:
+    fields = [field.name for field in dataclasses.fields(module)]
+    shown = ", ".join(f"{name}={show(getattr(module, name))}" for name in fields)
+    return f"{type(module).__name__}({shown})"

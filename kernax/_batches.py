@@ -1,0 +1,161 @@
+"""Batches of examples: an array, sparse rows, or a pytree whose leaves share a leading axis."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.sparse
+from jax import Array, lax
+from jax.experimental.sparse import BCOO, BCSR
+
+from kernax._arguments import as_floats, as_numbers, float_type
+from kernax._sparse import SparseRows
+from kernax._tracing import ceil_divide
+
+Batch = Any
+
+DENSE_TILE_FLOATS = 2**22
+"""Floats of a sparse batch that may be dense at one time."""
+
+
+def as_batch(X: Any, name: str) -> Batch:
+    """A checked copy of `X` on the device.
+
+    A table becomes floats. The leaves of a pytree keep their kind, since integers there are
+    tokens and lengths.
+    """
+    if isinstance(X, SparseRows):
+        return X
+    if isinstance(X, tuple | dict | eqx.Module):
+        return _as_structure(X, name)
+    is_sparse = scipy.sparse.issparse(X) or isinstance(X, BCOO | BCSR)
+    X = X if is_sparse else as_floats(X, name)
+    if X.ndim < 2 or (is_sparse and X.ndim > 2):
+        raise ValueError(
+            f"{name} must have shape (rows, features), got {X.shape}. Use {name}.reshape(-1, 1) "
+            f"for one feature, or {name}.reshape(1, -1) for one row."
+        )
+    if 0 in X.shape:
+        raise ValueError(f"{name} is empty, with shape {X.shape}. Give it a row and a feature.")
+    if isinstance(X, BCOO | BCSR):
+        return SparseRows.from_bcoo(X.to_bcoo() if isinstance(X, BCSR) else X, name)
+    return SparseRows.from_scipy(X, name) if is_sparse else X
+
+
+def _as_structure(X: Any, name: str) -> Batch:
+    def convert(leaf: Any) -> Array:
+        if scipy.sparse.issparse(leaf) or isinstance(leaf, BCOO | BCSR):
+            raise TypeError(f"{name} has a sparse part. Pass one sparse matrix, or dense parts.")
+        leaf = as_numbers(leaf, name)
+        if jnp.issubdtype(leaf.dtype, jnp.floating):
+            return as_floats(leaf, name)
+        if leaf.dtype == bool:
+            return jnp.array(leaf)
+        wide = jax.dtypes.canonicalize_dtype(np.int32 if leaf.dtype.itemsize < 4 else leaf.dtype)
+        if isinstance(leaf, np.ndarray) and np.any(leaf.astype(wide) != leaf):
+            raise ValueError(f"{name} has integers beyond {wide}. Renumber them, or enable x64.")
+        return jnp.array(leaf, wide)
+
+    X = jax.tree.map(convert, X, is_leaf=lambda node: isinstance(node, list | BCOO | BCSR))
+    shapes = [leaf.shape for leaf in jax.tree.leaves(X)]
+    if len({shape[:1] for shape in shapes}) != 1 or shapes[0][:1] in ((), (0,)):
+        raise ValueError(
+            f"The parts of {name} must share a non-empty leading axis, got shapes {shapes}. "
+            "A tuple holds the parts of a batch; use a list or an array for rows."
+        )
+    return X
+
+
+def require_same_examples(X: Batch, Z: Batch, names: tuple[str, str]) -> None:
+    shapes = [jax.tree.map(lambda part: part.shape[1:], b, is_leaf=_is_sparse) for b in (X, Z)]
+    if shapes[0] != shapes[1]:
+        found = [jax.tree.map(lambda part: part.shape, b, is_leaf=_is_sparse) for b in (X, Z)]
+        raise ValueError(
+            f"{names[0]} has shape {found[0]} and {names[1]} has shape {found[1]}. "
+            "They must agree on all axes but the first: give both the same features."
+        )
+
+
+def in_one_type(X: Batch, Z: Batch) -> tuple[Batch, Batch]:
+    dtype = dtype_of((X, Z))
+
+    def cast(leaf: Array) -> Array:
+        return leaf.astype(dtype) if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf
+
+    return jax.tree.map(cast, (X, Z))
+
+
+def _is_sparse(node: Any) -> bool:
+    return isinstance(node, SparseRows)
+
+
+def dtype_of(batch: Batch) -> np.dtype:
+    types = [leaf.dtype for leaf in jax.tree.leaves(batch)]
+    floats = [dtype for dtype in types if jnp.issubdtype(dtype, jnp.floating)]
+    return np.result_type(*floats) if floats else float_type()
+
+
+def size(batch: Batch) -> int:
+    return int(jax.tree.leaves(batch, is_leaf=_is_sparse)[0].shape[0])
+
+
+def example_size(batch: Batch) -> int:
+    """The numbers in one example, were it dense."""
+    return sum(math.prod(part.shape[1:]) for part in jax.tree.leaves(batch, is_leaf=_is_sparse))
+
+
+def example_type(batch: Batch) -> Any:
+    return jax.tree.map(
+        lambda part: jax.ShapeDtypeStruct(part.shape[1:], part.dtype), batch, is_leaf=_is_sparse
+    )
+
+
+def densify(batch: Batch) -> Batch:
+    return batch.todense() if _is_sparse(batch) else batch
+
+
+def _select(batch: Batch, pick: Callable[[Array], Array]) -> Batch:
+    return jax.tree.map(
+        lambda part: part.select(pick) if _is_sparse(part) else pick(part),
+        batch,
+        is_leaf=_is_sparse,
+    )
+
+
+def take(batch: Batch, rows: Array) -> Batch:
+    return _select(batch, lambda array: array[rows])
+
+
+def map_tiles(fn: Callable[[Batch], Array], batch: Batch, rows: int) -> Array:
+    """`fn(batch)` for a function that treats rows separately, at most `rows` at a time.
+
+    A derivative recomputes each tile, and so needs no more memory than the value.
+    """
+    count = size(batch)
+    if count <= rows:
+        return fn(batch)
+    tiles = ceil_divide(count, max(rows, 1))
+    rows = ceil_divide(count, tiles)
+
+    @jax.checkpoint
+    def tile(start: Array) -> Array:
+        return fn(_select(batch, lambda array: lax.dynamic_slice_in_dim(array, start, rows)))
+
+    def write(out: Array, start: Array) -> tuple[Array, None]:
+        return lax.dynamic_update_slice_in_dim(out, tile(start), start, 0), None
+
+    # The last tile overlaps the one before it, which saves a padded copy of the batch.
+    starts = jnp.minimum(jnp.arange(tiles) * rows, count - rows)
+    result = jax.eval_shape(tile, starts[0])
+    return lax.scan(write, jnp.zeros((count, *result.shape[1:]), result.dtype), starts)[0]
+
+
+def map_dense_tiles(fn: Callable[[Batch], Array], batch: Batch) -> Array:
+    """`fn(batch)` for a function that cannot read sparse rows."""
+    if not _is_sparse(batch):
+        return fn(batch)
+    return map_tiles(lambda tile: fn(tile.todense()), batch, DENSE_TILE_FLOATS // batch.width)

@@ -1,0 +1,50 @@
+"""What the default device is good at. Every choice that depends on hardware is made here."""
+
+import dataclasses
+
+import jax
+import psutil
+
+
+@dataclasses.dataclass(frozen=True)
+class Tuning:
+    """Settings that change speed and memory. They change values by rounding at most."""
+
+    tile_entries: int
+    """Kernel values that a streamed operator holds at once."""
+    tile_columns: int
+    """The narrowest tile, which is also the grain at which zero coefficients are skipped."""
+    dense_bytes: int
+    """The largest Gram matrix that `mode="auto"` stores."""
+    few_features: int
+    """Up to this many features, summing differences is as fast as a matrix product."""
+    split: bool = False
+    """Whether float32 products run on float16 tensor cores."""
+    mosaic: bool = False
+    """Whether the Mosaic GPU kernels are known to be right."""
+
+
+CPU = Tuning(tile_entries=2**20, tile_columns=256, dense_bytes=2**30, few_features=4)
+TPU = Tuning(tile_entries=2**24, tile_columns=1024, dense_bytes=2**32, few_features=4)
+GPU = Tuning(tile_entries=2**26, tile_columns=512, dense_bytes=2**34, few_features=8, split=True)
+HOPPER = dataclasses.replace(GPU, mosaic=True)
+
+
+def default_device() -> jax.Device:  # type: ignore[valid-type]
+    chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
+    return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
+
+
+def tuning() -> Tuning:
+    device = default_device()
+    if device.platform != "gpu":
+        return CPU if device.platform == "cpu" else TPU
+    is_hopper = getattr(device, "compute_capability", None) == "9.0"
+    return HOPPER if is_hopper and jax.__version_info__ >= (0, 11, 2) else GPU
+
+
+def free_bytes() -> int:
+    stats = default_device().memory_stats()
+    if stats and stats.get("bytes_limit"):
+        return int(stats["bytes_limit"] - stats["bytes_in_use"])
+    return int(psutil.virtual_memory().available)

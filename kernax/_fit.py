@@ -1,0 +1,108 @@
+"""`fit`, and the recipes that name its common uses."""
+
+import dataclasses
+from typing import Any
+
+from jax import Array
+
+from kernax._arguments import require_finite
+from kernax._batches import as_batch
+from kernax._kernels.functions import as_kernel
+from kernax._losses import EpsilonInsensitive, Hinge, Loss, Squared
+from kernax._model import Model
+from kernax._operators.build import build_operator, require_one_device
+from kernax._operators.factored import can_factor
+from kernax._solvers.base import Solver
+from kernax._solvers.checks import reg_from
+from kernax._solvers.solve import dense_rows, make_problem, solve_problem
+
+
+def fit(
+    kernel: Any,
+    X: Any,
+    y: Any,
+    loss: Loss,
+    *,
+    reg: Any,
+    weights: Any = None,
+    fit_intercept: bool = False,
+    solver: Solver | None = None,
+    key: Array | None = None,
+    init: Any = None,
+    mode: str = "auto",
+    mesh: None = None,
+    progress: bool = False,
+) -> Model:
+    """Minimises sum_i w_i loss(y_i, f_i) + (reg / 2) coef' K coef, where f = K coef + intercept.
+
+    Called eagerly, a bad value raises `ValueError`, a failed solve raises `SolveError`, and an
+    unmet tolerance warns. Under `jit` or `vmap`, read `model.solution.status` instead.
+
+    Args:
+        kernel: A `Kernel`, or any function k(x, z) of two examples.
+        X: The training rows: an array, a sparse matrix, or a pytree of arrays.
+        y: The targets, (n,), or for the squared loss also (n, targets).
+        loss: A `Loss`.
+        reg: The weight of the penalty. It is scikit-learn's `alpha`, and 1 / C.
+        weights: One for each row. 0 deletes a row, and 2 repeats it.
+        fit_intercept: Whether to add an unpenalised constant.
+        solver: A `Solver`. None picks the fastest that is right for the problem and the device.
+        key: A random key for a solver that needs one. None means a fixed seed.
+        init: A warm start: a `Solution`, or its `coef`.
+        mode: The Gram operator, as in `gram_operator`.
+        mesh: Must be None.
+        progress: Whether an eager fit shows a progress bar.
+    """
+    require_one_device(mesh)
+    kernel, X = as_kernel(kernel), as_batch(X, "X")
+    finite = require_finite(X, "X")
+    gram = build_operator(kernel, (X,), mode, dense_rows=dense_rows(solver, loss))
+    problem = make_problem(gram, y, loss, reg, weights, fit_intercept)
+    solution = solve_problem(problem, solver, key, init, progress, finite)
+    if solution.primal_weights is None and can_factor(kernel, X):
+        weights = build_operator(kernel, (X,), "factored").primal_weights(solution.coef)
+        solution = dataclasses.replace(solution, primal_weights=weights)
+    return Model(kernel, X, solution.coef, solution)
+
+
+def ridge(kernel: Any, X: Any, y: Any, *, reg: Any, **options: Any) -> Model:
+    """Kernel ridge regression: (K + reg I) coef = y. The options are those of `fit`.
+
+    >>> X = jnp.linspace(0, 6, 50)[:, None]
+    >>> model = kx.ridge(kx.RBF(1.0), X, jnp.sin(X[:, 0]), reg=1e-3)
+    >>> print(f"{model([[1.0]])[0]:.2f}")
+    0.84
+    """
+    return fit(kernel, X, y, Squared(), reg=reg, **options)
+
+
+def svm(
+    kernel: Any, X: Any, y: Any, *, C: Any = 1.0, fit_intercept: bool = True, **options: Any
+) -> Model:
+    """A support vector classifier for y in {-1, +1}. `C=inf` is the hard margin.
+
+    >>> model = kx.svm(kx.Linear(), [[0], [1], [3], [4]], [-1, -1, 1, 1], C=float("inf"))
+    >>> model.support.tolist(), model([[0], [5]]).round(2).tolist()
+    ([1, 2], [-2.0, 3.0])
+    """
+    return fit(kernel, X, y, Hinge(), reg=reg_from(C), fit_intercept=fit_intercept, **options)
+
+
+def svr(
+    kernel: Any,
+    X: Any,
+    y: Any,
+    *,
+    C: Any = 1.0,
+    epsilon: Any = 0.1,
+    fit_intercept: bool = True,
+    **options: Any,
+) -> Model:
+    """Support vector regression, which ignores errors of up to `epsilon`.
+
+    >>> model = kx.svr(kx.Linear(), [[0], [1], [2]], [0, 1, 2], C=10, epsilon=0.5)
+    >>> model([[0], [2]]).round(2).tolist()
+    [0.5, 1.5]
+    """
+    loss = EpsilonInsensitive(epsilon)
+    return fit(kernel, X, y, loss, reg=reg_from(C), fit_intercept=fit_intercept, **options)

@@ -1,0 +1,188 @@
+"""The `Kernel` class, and the two stages in which a block of kernel values is computed."""
+
+import abc
+import inspect
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from kernax import _batches as batches
+from kernax import _device as device
+from kernax._arguments import as_floats, show_fields
+from kernax._batches import Batch
+from kernax._linalg.products import Table
+from kernax._sparse import SparseRows
+
+
+class Kernel(eqx.Module):
+    """A function k(x, z) of two examples, and a pytree whose leaves are its hyperparameters.
+
+    A subclass declares its hyperparameters as fields and writes `__call__`. It may add
+    `pairwise`, a faster way to a whole block, and `features`, if it has a finite feature map.
+
+    >>> class Cosine(kx.Kernel):
+    ...     frequency: jax.Array
+    ...     def __call__(self, x, z):
+    ...         return jnp.cos(self.frequency * jnp.sum(x - z))
+    >>> 2 * Cosine(jnp.array(3.0)) + kx.RBF(0.5) ** 2
+    2 * Cosine(frequency=3) + RBF(lengthscale=0.5) ** 2
+    """
+
+    __array_ufunc__ = None  # so that NumPy leaves `array * kernel` to `__rmul__`
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        # What a parent computes faster is the parent's function, not an overridden one.
+        own = vars(cls)
+        if not cls.__module__.startswith("kernax.") and "__call__" in own:
+            for name in _SHORTCUTS:
+                if name not in own:
+                    setattr(cls, name, inspect.getattr_static(Kernel, name))
+
+    @abc.abstractmethod
+    def __call__(self, x: Any, z: Any) -> Array:
+        """k(x, z), a scalar."""
+
+    def pairwise(self, X: Batch, Z: Batch) -> Array:
+        """k(x, z) for every pair of rows of two dense batches. `gram` checks and converts first."""
+        against_all = jax.vmap(jax.vmap(lambda x, z: _scalar(self(x, z)), (None, 0)), (0, None))
+        # XLA may store a whole example for each pair, so count that as the size of an entry.
+        floats = 16 * device.tuning().tile_entries
+        rows = floats // (batches.size(Z) * max(batches.example_size(Z), 16))
+        return batches.map_tiles(lambda tile: against_all(tile, Z), X, rows)
+
+    def features(self, x: Any) -> Array:
+        """A vector with k(x, z) = features(x) . features(z), if `has_features`."""
+        raise TypeError(f"{self!r} has no finite feature map. Use kx.gram for its values.")
+
+    @property
+    def has_features(self) -> bool:
+        """Whether `features` is defined."""
+        found = inspect.getattr_static(type(self), "features")
+        return found is not inspect.getattr_static(Kernel, "features")
+
+    def __add__(self, other: Any) -> "Kernel":
+        return _closure().add(self, other)
+
+    def __radd__(self, other: Any) -> "Kernel":
+        return _closure().add(self, other)
+
+    def __mul__(self, other: Any) -> "Kernel":
+        return _closure().multiply(self, other)
+
+    def __rmul__(self, other: Any) -> "Kernel":
+        return _closure().multiply(self, other)
+
+    def __pow__(self, exponent: int) -> "Kernel":
+        return _closure().Power(self, exponent)
+
+    def exp(self) -> "Kernel":
+        """exp(k(x, z))."""
+        return _closure().Exp(self)
+
+    def warp(self, fn: Callable[[Any], Any]) -> "Kernel":
+        """k(fn(x), fn(z)). If `fn` is a pytree, such as a network, its arrays are leaves."""
+        return _closure().Warped(self, fn)
+
+    def conformal(self, fn: Callable[[Any], Array]) -> "Kernel":
+        """fn(x) k(x, z) fn(z), for a function with scalar values."""
+        return _closure().Conformal(self, fn)
+
+    def normalize(self) -> "Kernel":
+        """k(x, z) / sqrt(k(x, x) k(z, z)), and 0 where k(x, x) or k(z, z) is 0."""
+        return _closure().Normalized(self)
+
+    def __repr__(self) -> str:
+        return show_fields(self)
+
+    # An operator encodes its batches once, and then asks for many blocks of their rows.
+
+    def _encode(self, *sides: Batch) -> tuple[Batch, ...]:
+        """Does the work that concerns single rows. The last side is the training data."""
+        return sides
+
+    def _block(self, a: Batch, b: Batch) -> Array:
+        """`pairwise`, from encoded rows."""
+        return self.pairwise(a, b)
+
+    def _diagonal(self, a: Batch) -> Array:
+        """k(x, x) for each encoded row."""
+        return jax.vmap(lambda x: _scalar(self(x, x)))(a)
+
+    def _feature_rows(self, X: Batch) -> Table:
+        return jax.vmap(lambda x: jnp.ravel(self.features(x)))(X)
+
+    @property
+    def _reads_sparse(self) -> bool:
+        """Whether `_encode` takes sparse rows."""
+        return False
+
+    @property
+    def _keeps_sparse(self) -> bool:
+        """Whether `_feature_rows` takes sparse rows, and returns them sparse."""
+        return False
+
+
+_SHORTCUTS = (
+    "pairwise",
+    "features",
+    "has_features",
+    "_encode",
+    "_block",
+    "_diagonal",
+    "_feature_rows",
+    "_reads_sparse",
+    "_keeps_sparse",
+)
+
+
+class StagedKernel(Kernel):
+    """A kernel that defines the two stages, and gets `pairwise` from them."""
+
+    def pairwise(self, X: Batch, Z: Batch) -> Array:
+        return self._block(*self._encode(X, Z))
+
+
+def _closure() -> ModuleType:
+    from kernax._kernels import closure  # its classes derive from Kernel
+
+    return closure
+
+
+def _scalar(value: Any) -> Array:
+    if jnp.shape(value) != ():
+        raise ValueError(
+            f"kernel must return a scalar for two examples, got shape {jnp.shape(value)}. "
+            "Write k(x, z) for one pair, and sum over the features."
+        )
+    return as_floats(value, "The kernel's value")
+
+
+def as_table(batch: Batch, kernel: Kernel) -> Table:
+    """One flat row of floats for each example."""
+    if isinstance(batch, SparseRows):
+        return batch
+    if isinstance(batch, tuple | dict | eqx.Module):
+        raise TypeError(
+            f"{type(kernel).__name__} takes arrays, got a {type(batch).__name__}. Pick a part with "
+            "kernel.warp(lambda x: x[...]), or pass rows as a list or an array."
+        )
+    table = as_floats(batch, "X")
+    return table.reshape(len(table), -1)
+
+
+def as_vectors(x: Any, z: Any) -> tuple[Array, Array]:
+    """Two examples as flat vectors of one float type."""
+    x, z = as_floats(x, "x"), as_floats(z, "z")
+    if x.shape != z.shape:
+        raise ValueError(
+            f"x has shape {x.shape} and z has shape {z.shape}. A kernel compares two examples "
+            "of one shape; use kx.gram for batches."
+        )
+    dtype = batches.dtype_of((x, z))
+    return x.astype(dtype).ravel(), z.astype(dtype).ravel()

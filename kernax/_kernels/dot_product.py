@@ -1,0 +1,95 @@
+"""Kernels that are a function of x . z."""
+
+import abc
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+from jax import Array
+
+from kernax._arguments import as_floats, hyperparameter, whole_number
+from kernax._batches import Batch
+from kernax._kernels.base import StagedKernel, as_table, as_vectors
+from kernax._linalg.products import Operand, Table, inner, operand, squared_norms
+
+
+class DotProduct(StagedKernel):
+    @abc.abstractmethod
+    def _profile(self, product: Array) -> Array: ...
+
+    def __call__(self, x: Any, z: Any) -> Array:
+        x, z = as_vectors(x, z)
+        return self._profile(jnp.sum(x * z))
+
+    def _encode(self, *sides: Batch) -> tuple[Operand, ...]:
+        return tuple(operand(as_table(side, self)) for side in sides)
+
+    def _block(self, a: Operand, b: Operand) -> Array:
+        return self._profile(inner(a, b))
+
+    def _diagonal(self, a: Operand) -> Array:
+        norms = squared_norms(a.rows)
+        return self._profile(norms if a.unit is None else norms * a.unit**2)
+
+    @property
+    def _reads_sparse(self) -> bool:
+        return True
+
+
+class Linear(DotProduct):
+    """x . z. Its features are the example itself, so a fit has `primal_weights`.
+
+    >>> float(kx.Linear()([1, 2], [3, 4]))
+    11.0
+    """
+
+    def _profile(self, product: Array) -> Array:
+        return product
+
+    def features(self, x: Any) -> Array:
+        return as_floats(x, "x").ravel()
+
+    def _feature_rows(self, X: Batch) -> Table:
+        return as_table(X, self)
+
+    @property
+    def _keeps_sparse(self) -> bool:
+        return True
+
+
+class Polynomial(DotProduct):
+    """(scale x . z + offset) ** degree.
+
+    >>> float(kx.Polynomial(2, offset=1.0)([1, 2], [3, 4]))
+    144.0
+    """
+
+    degree: int = eqx.field(static=True)
+    scale: Array
+    offset: Array
+
+    def __init__(self, degree: int, *, scale: Any = 1.0, offset: Any = 1.0) -> None:
+        self.degree = whole_number(degree, "degree")
+        self.scale = hyperparameter(scale, "scale", "non-negative")
+        self.offset = hyperparameter(offset, "offset", "non-negative")
+
+    def _profile(self, product: Array) -> Array:
+        return _affine(product, self.scale, self.offset) ** self.degree
+
+
+class Sigmoid(DotProduct):
+    """tanh(scale x . z + offset). Its Gram matrix can be indefinite, so it is not a valid kernel."""
+
+    scale: Array
+    offset: Array
+
+    def __init__(self, *, scale: Any = 1.0, offset: Any = 0.0) -> None:
+        self.scale = hyperparameter(scale, "scale", "real")
+        self.offset = hyperparameter(offset, "offset", "real")
+
+    def _profile(self, product: Array) -> Array:
+        return jnp.tanh(_affine(product, self.scale, self.offset))
+
+
+def _affine(product: Array, scale: Array, offset: Array) -> Array:
+    return jnp.asarray(scale, product.dtype) * product + jnp.asarray(offset, product.dtype)

@@ -1,0 +1,134 @@
+"""Users' own functions as kernels, and as parts of kernels."""
+
+import hashlib
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+from jax import Array
+from jax.extend.core import Literal
+
+from kernax._arguments import as_floats, float_type, show
+from kernax._kernels.base import Kernel
+from kernax._tracing import is_traced
+
+
+def _with_array_leaves(tree: Any) -> Any:
+    """Python floats become arrays, since `jit` here treats any other leaf as static."""
+
+    def convert(leaf: Any) -> Any:
+        if isinstance(leaf, float):
+            return as_floats(leaf, "params", float_type())
+        return jax.numpy.array(leaf) if isinstance(leaf, np.ndarray | np.generic) else leaf
+
+    return jax.tree.map(convert, tree)
+
+
+class Function(eqx.Module):
+    """Any callable, as a pytree whose leaves are the callable's arrays and nothing else."""
+
+    arrays: list[Any]
+    others: tuple[Any, ...] = eqx.field(static=True)
+    structure: Any = eqx.field(static=True)
+
+    def __init__(self, fn: Callable[..., Any]) -> None:
+        if not callable(fn):
+            raise TypeError(f"fn must be a function of examples, got {fn!r}.")
+        leaves, self.structure = jax.tree.flatten(_with_array_leaves(fn))
+        self.arrays = [leaf if eqx.is_array(leaf) else None for leaf in leaves]
+        self.others = tuple(None if eqx.is_array(leaf) else _Static(leaf) for leaf in leaves)
+
+    @property
+    def fn(self) -> Any:
+        pairs = zip(self.arrays, self.others, strict=True)
+        return self.structure.unflatten(a if other is None else other.value for a, other in pairs)
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.fn(*arguments)
+
+    def __repr__(self) -> str:
+        return str(getattr(self.fn, "__name__", type(self.fn).__name__))
+
+
+class _Static:
+    """Hashes by value where it can, and otherwise by identity, as for a callable dataclass."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+        self.key = value if isinstance(value, Hashable) else id(value)
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Static) and self.key == other.key
+
+
+class FunctionKernel(Kernel):
+    fn: Function
+    params: Any
+
+    def __call__(self, x: Any, z: Any) -> Array:
+        x, z = (as_floats(e, "x") if isinstance(e, list) else e for e in (x, z))
+        return self.fn(x, z) if self.params is None else self.fn(self.params, x, z)
+
+    def __repr__(self) -> str:
+        if self.params is None:
+            return f"as_kernel({self.fn!r})"
+        params = repr(jax.tree.map(show, self.params)).replace("'", "")
+        return f"as_kernel({self.fn!r}, {params})"
+
+
+def as_kernel(fn: Callable[..., Any], params: Any = None) -> Kernel:
+    """Makes a kernel of `fn(x, z)`, or of `fn(params, x, z)` with `params` as its leaves.
+
+    Every function that takes a kernel also takes a plain `fn(x, z)`. Use `as_kernel` for the
+    algebra, and for values that should change without a new compilation.
+
+    >>> def cauchy(width, x, z):
+    ...     return 1 / (1 + jnp.sum((x - z) ** 2) / width)
+    >>> kx.as_kernel(cauchy, 2.0) * kx.Linear()
+    as_kernel(cauchy, 2) * Linear()
+    """
+    if isinstance(fn, type) or not callable(fn):
+        raise TypeError(
+            f"kernel must be a kernel such as kx.RBF(1.0), or a function k(x, z), got {fn!r}. "
+            "For a precomputed matrix, use kx.solve."
+        )
+    if isinstance(fn, Kernel) and params is None:
+        return fn if all(map(eqx.is_array, jax.tree.leaves(fn))) else _with_array_leaves(fn)
+    params = jax.tree.map(lambda leaf: float(leaf) if type(leaf) is int else leaf, params)
+    return FunctionKernel(Function(fn), _with_array_leaves(params))
+
+
+def fingerprint(kernel: Kernel, example: Any) -> Hashable:
+    """Changes whenever a user's function computes something else.
+
+    `jit` knows a function by its identity, and would go on using the old value of a global
+    variable that the function reads. As a static argument, this makes it trace again.
+    """
+    if not _has_user_code(kernel):
+        return None
+    arrays, others = eqx.partition(kernel, eqx.is_array)
+    traced = jax.make_jaxpr(lambda arrays, x, z: eqx.combine(arrays, others)(x, z))(
+        arrays, example, example
+    )
+    inputs = [var for equation in traced.jaxpr.eqns for var in equation.invars]
+    constants = [*traced.consts, *(var.val for var in inputs if isinstance(var, Literal))]
+    if is_traced(constants):
+        return object()
+    digest = hashlib.blake2b(str(traced.jaxpr).encode())
+    for constant in constants:
+        is_key = jax.dtypes.issubdtype(getattr(constant, "dtype", float), jax.dtypes.prng_key)
+        digest.update(np.asarray(jax.random.key_data(constant) if is_key else constant).tobytes())
+    return digest.digest()
+
+
+def _has_user_code(kernel: Kernel) -> bool:
+    def is_users(node: Any) -> bool:
+        built_in = type(node).__module__.startswith("kernax.")
+        return isinstance(node, Function) or (isinstance(node, Kernel) and not built_in)
+
+    return any(map(is_users, jax.tree.leaves(kernel, is_leaf=is_users)))

@@ -1,0 +1,204 @@
+"""Kernels that are a function of x - z."""
+
+import abc
+from typing import Any, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from kernax import _batches as batches
+from kernax._arguments import hyperparameter
+from kernax._batches import Batch
+from kernax._kernels.base import StagedKernel, as_table, as_vectors
+from kernax._linalg.distances import Points, coordinate_sums, points, squared_distances
+
+
+class Stationary(StagedKernel):
+    lengthscale: Array
+
+    def __init__(self, lengthscale: Any = 1.0) -> None:
+        self.lengthscale = hyperparameter(lengthscale, "lengthscale", "positive", per_feature=True)
+
+    def _inverse_scale(self, like: Any) -> Array:
+        return 1 / _for_features(self.lengthscale, "lengthscale", like)
+
+    def _diagonal(self, a: Batch) -> Array:
+        return jnp.ones(batches.size(a), batches.dtype_of(a))
+
+    @property
+    def _reads_sparse(self) -> bool:
+        return True
+
+
+def _for_features(value: Array, name: str, like: Any) -> Array:
+    """A scalar or per-feature hyperparameter, in the type of the data `like`."""
+    value = jnp.asarray(value, like.dtype)
+    if value.shape not in ((), (1,), like.shape[-1:]):
+        raise ValueError(
+            f"{name} has shape {value.shape}, but the data has {like.shape[-1]} features. "
+            "Give a scalar, or one entry for each feature."
+        )
+    return value.reshape(()) if value.size == 1 else value
+
+
+class Radial(Stationary):
+    """A function of the squared distance, measured in length scales."""
+
+    @abc.abstractmethod
+    def _profile(self, squared: Array) -> Array: ...
+
+    @property
+    def _is_rough(self) -> bool:
+        """Whether the profile has an infinite slope at zero."""
+        return False
+
+    def __call__(self, x: Any, z: Any) -> Array:
+        x, z = as_vectors(x, z)
+        return self._profile(jnp.sum(((x - z) * self._inverse_scale(x)) ** 2))
+
+    def _encode(self, *sides: Batch) -> tuple[Points, ...]:
+        tables = tuple(as_table(side, self) for side in sides)
+        return points(tables, self._inverse_scale(tables[-1]))
+
+    def _block(self, a: Points, b: Points) -> Array:
+        scale = self._inverse_scale(a.raw)
+        return self._profile(squared_distances(a, b, scale, rough=self._is_rough))
+
+
+class RBF(Radial):
+    """exp(-|x - z|^2 / (2 lengthscale^2)), with one length scale or one for each feature.
+
+    >>> print(f"{kx.RBF.from_gamma(1.0)([0.5], [0.0]):.6f}")
+    0.778801
+    """
+
+    def __init__(self, lengthscale: Any = 1.0) -> None:
+        super().__init__(lengthscale)
+
+    @classmethod
+    def from_gamma(cls, gamma: Any) -> Self:
+        """exp(-gamma |x - z|^2), as LIBSVM and scikit-learn write it."""
+        return cls((2 * hyperparameter(gamma, "gamma", "positive", per_feature=True)) ** -0.5)
+
+    def _profile(self, squared: Array) -> Array:
+        return jnp.exp(-0.5 * squared)
+
+
+class RationalQuadratic(Radial):
+    """(1 + |x - z|^2 / (2 alpha lengthscale^2)) ** -alpha."""
+
+    alpha: Array
+
+    def __init__(self, lengthscale: Any = 1.0, *, alpha: Any = 1.0) -> None:
+        super().__init__(lengthscale)
+        self.alpha = hyperparameter(alpha, "alpha", "positive")
+
+    def _profile(self, squared: Array) -> Array:
+        alpha = jnp.asarray(self.alpha, squared.dtype)
+        return jnp.exp(-alpha * jnp.log1p(squared * (0.5 / alpha)))
+
+
+class Matern(Radial):
+    """exp(-r), (1 + r) exp(-r) or (1 + r + r^2 / 3) exp(-r), for `nu` 0.5, 1.5 or 2.5.
+
+    Here r = sqrt(2 nu) |x - z| / lengthscale.
+    """
+
+    nu: float = eqx.field(static=True)
+
+    def __init__(self, lengthscale: Any = 1.0, *, nu: float = 1.5) -> None:
+        if nu not in (0.5, 1.5, 2.5):
+            raise ValueError(f"nu must be 0.5, 1.5 or 2.5, got {nu!r}. For nu = inf, use kx.RBF.")
+        super().__init__(lengthscale)
+        self.nu = float(nu)
+
+    @property
+    def _is_rough(self) -> bool:
+        return self.nu == 0.5
+
+    def _profile(self, squared: Array) -> Array:
+        return _matern(2 * self.nu * squared, self.nu)
+
+
+def _matern_value(r_squared: Array, nu: float) -> Array:
+    r = jnp.minimum(jnp.sqrt(r_squared), 1e3)  # an infinite r would give inf * 0
+    polynomial = 1.0 if nu == 0.5 else 1 + r if nu == 1.5 else 1 + r + r * r / 3
+    return polynomial * jnp.exp(-r)
+
+
+_matern = jax.custom_jvp(_matern_value, nondiff_argnums=(1,))
+
+
+@_matern.defjvp
+def _matern_jvp(nu: float, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    """In r^2, each profile's slope is the next rougher profile, which is finite at zero."""
+    (r_squared,), (tangent,) = primals, tangents
+    value = _matern(r_squared, nu)
+    if nu > 0.5:
+        return value, _matern(r_squared, nu - 1) * (tangent / (4 - 4 * nu))
+    apart = r_squared > 0  # the cusp gets slope 0, the mean of its two sides
+    return value, jnp.where(
+        apart, -0.5 * value / jnp.sqrt(jnp.where(apart, r_squared, 1)), 0
+    ) * tangent
+
+
+class Laplacian(Stationary):
+    """exp(-sum_j |x_j - z_j| / lengthscale), as in scikit-learn."""
+
+    def __init__(self, lengthscale: Any = 1.0) -> None:
+        super().__init__(lengthscale)
+
+    def __call__(self, x: Any, z: Any) -> Array:
+        x, z = as_vectors(x, z)
+        return jnp.exp(-jnp.sum(_magnitude((x - z) * self._inverse_scale(x))))
+
+    def _encode(self, *sides: Batch) -> tuple[Batch, ...]:
+        return tuple(as_table(side, self) for side in sides)
+
+    def _block(self, a: Batch, b: Batch) -> Array:
+        return jnp.exp(-coordinate_sums(_magnitude, a, b, self._inverse_scale(a)))
+
+
+@jax.custom_jvp
+def _magnitude(value: Array) -> Array:
+    """`abs` with slope 0 at the cusp. JAX's own takes the slope from the right."""
+    return jnp.abs(value)
+
+
+_magnitude.defjvps(lambda tangent, _, value: jnp.sign(value) * tangent)
+
+
+class Periodic(Stationary):
+    """exp(-2 sum_j sin^2(pi (x_j - z_j) / period) / lengthscale^2).
+
+    It sums over the features, which makes it valid in any dimension. `period` may also have an
+    entry for each feature.
+    """
+
+    period: Array
+
+    def __init__(self, lengthscale: Any = 1.0, *, period: Any = 1.0) -> None:
+        super().__init__(lengthscale)
+        self.period = hyperparameter(period, "period", "positive", per_feature=True)
+
+    def _on_circles(self, table: Any) -> Array:
+        """Rows between which this kernel is the unit RBF, so that no pair needs a sine."""
+        period = _for_features(self.period, "period", table).reshape(1, -1)
+        angle = (2 * jnp.pi) * (jnp.fmod(table, period) / period)  # fmod is exact
+        radius = self._inverse_scale(table).reshape(1, -1)
+        return jnp.hstack([radius * jnp.cos(angle), radius * jnp.sin(angle)])
+
+    def __call__(self, x: Any, z: Any) -> Array:
+        return RBF()(*self._on_circles(jnp.stack(as_vectors(x, z))))
+
+    def _encode(self, *sides: Batch) -> tuple[Batch, ...]:
+        return RBF()._encode(*(self._on_circles(as_table(side, self)) for side in sides))
+
+    def _block(self, a: Points, b: Points) -> Array:
+        return RBF()._block(a, b)
+
+    @property
+    def _reads_sparse(self) -> bool:
+        return False

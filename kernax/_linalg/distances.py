@@ -1,0 +1,142 @@
+"""Distances between rows: by a matrix product where that is accurate, else by differences.
+
+With N = |x|^2 + |z|^2, the product form N - 2 x.z errs by about N eps. That is harmless when N
+is small, or when the distance is a fair part of N. Every other pair gets differences.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from kernax import _device as device
+from kernax._linalg.products import Operand, Table, inner, operand, squared_norms
+from kernax._sparse import SparseRows
+from kernax._tracing import in_any_lane
+
+# The product form may lose this factor in accuracy, in a length scale squared or relatively.
+_LOSS = 128.0
+# Past this squared norm an entry may be beyond float16.
+_LARGEST_NORM = 1e9
+# XLA fuses this many features into one fast loop. Longer sums run slower and compile slowly.
+_UNROLL = 8
+
+
+class Points(eqx.Module):
+    """Rows made ready for `squared_distances`."""
+
+    raw: Table
+    scaled: Operand | None = None
+    norms: Array | None = None
+
+
+def points(tables: tuple[Table, ...], inverse_scale: Array) -> tuple[Points, ...]:
+    """Centres on the last table, the training side, so that no query moves another."""
+    training = tables[-1]
+    if training.shape[1] <= device.tuning().few_features:
+        return tuple(Points(table) for table in tables)
+
+    def prepare(table: Any) -> Points:
+        if isinstance(training, SparseRows):
+            scaled = table.scale_columns(inverse_scale)
+        else:
+            centre = lax.stop_gradient(jnp.mean(training, 0, keepdims=True))
+            scaled = (table - centre) * inverse_scale.reshape(1, -1)
+        return Points(table, operand(scaled, rescale=False), squared_norms(scaled))
+
+    return tuple(prepare(table) for table in tables)
+
+
+def squared_distances(a: Points, b: Points, inverse_scale: Array, *, rough: bool = False) -> Array:
+    """|(x - z) * inverse_scale|^2 for every pair.
+
+    `rough` is for a caller that takes the square root, which magnifies errors near zero.
+    """
+
+    def by_differences() -> Array:
+        return coordinate_sums(jnp.square, a.raw, b.raw, inverse_scale)
+
+    if a.scaled is None or b.scaled is None or a.norms is None or b.norms is None:
+        return by_differences()
+    left, right, left_norms, right_norms = a.scaled, b.scaled, a.norms, b.norms
+
+    def norms() -> Array:
+        return left_norms[:, None] + right_norms[None]
+
+    def from_inner(products: Array) -> Array:
+        distances = norms() - 2 * products
+        # A plain clamp would lose the second derivative at x = z.
+        return distances - lax.stop_gradient(jnp.minimum(distances, 0))
+
+    def carefully() -> Array:
+        if isinstance(a.raw, SparseRows) or a.raw.shape[1] <= _UNROLL:
+            return by_differences()
+        distances = from_inner(inner(left, right))
+        excess = norms() / _LOSS
+        near = jnp.minimum(excess, (excess + 1 / _LOSS) ** 2) if rough else excess * (excess > 1)
+        doubtful = ~(jnp.isfinite(distances) & (distances >= near))
+        most = jnp.max(jnp.sum(doubtful, 1, dtype=jnp.int32))
+        return lax.switch(
+            in_any_lane(most > 0).astype(int) + in_any_lane(most > 2).astype(int),
+            [
+                lambda: distances,
+                lambda: _mend(distances, doubtful, a.raw, b.raw, inverse_scale),
+                by_differences,
+            ],
+        )
+
+    if rough:
+        return carefully()
+    # A far point is far from all central ones, so only one side has to be central.
+    largest = lax.stop_gradient(jnp.stack([jnp.max(left_norms), jnp.max(right_norms)]))
+    risky = in_any_lane(~((jnp.min(largest) <= _LOSS / 2) & (jnp.max(largest) <= _LARGEST_NORM)))
+    # The usual branch is a bare product, so that the rest fuses with what the caller does next.
+    either = lax.cond(risky, carefully, lambda: inner(left, right))
+    return jnp.where(risky, either, from_inner(either))
+
+
+def _mend(distances: Array, doubtful: Array, X: Any, Z: Any, inverse_scale: Array) -> Array:
+    """Recomputes the first and the last doubtful entry of each row, such as the diagonal."""
+    count = distances.shape[1]
+    columns = jnp.arange(count)[None]
+    first = jnp.min(jnp.where(doubtful, columns, count - 1), 1)
+    last = jnp.max(jnp.where(doubtful, columns, 0), 1)
+    for partner in (first, last):
+        exact = squared_norms((X - Z[partner]) * inverse_scale.reshape(1, -1))
+        distances = jnp.where(doubtful & (columns == partner[:, None]), exact[:, None], distances)
+    return distances
+
+
+def coordinate_sums(term: Callable[[Array], Array], X: Any, Z: Any, inverse_scale: Array) -> Array:
+    """sum_j term((x_j - z_j) * inverse_scale_j) for every pair. `term` is even, and 0 at 0."""
+    if isinstance(X, SparseRows):
+
+        def scaled(mine: Array, theirs: Array, columns: Array) -> Array:
+            scale = inverse_scale[columns] if inverse_scale.ndim else inverse_scale
+            return term((mine - theirs) * scale)
+
+        def unshared(mine: Array, theirs: Array, columns: Array) -> Array:
+            return jnp.where(theirs == 0, scaled(mine, theirs, columns), 0)
+
+        return X.pair_sums(Z, scaled) + Z.pair_sums(X, unshared).T
+
+    def unrolled(xs: Array, zs: Array, scales: Array) -> Any:
+        return sum(term((x[:, None] - z[None]) * s) for x, z, s in zip(xs, zs, scales, strict=True))
+
+    width = X.shape[1]
+    features = X.T, Z.T, jnp.broadcast_to(inverse_scale, (width,))
+    if width <= _UNROLL:
+        return unrolled(*features)
+
+    def in_chunks(array: Array) -> Array:
+        padding = [(0, -width % _UNROLL)] + [(0, 0)] * (array.ndim - 1)
+        return jnp.pad(array, padding).reshape(-1, _UNROLL, *array.shape[1:])
+
+    def add(total: Array, chunk: Any) -> tuple[Array, None]:
+        return total + jax.checkpoint(unrolled, prevent_cse=False)(*chunk), None
+
+    zeros = jnp.zeros((len(X), len(Z)), X.dtype)
+    return lax.scan(add, zeros, jax.tree.map(in_chunks, features))[0]

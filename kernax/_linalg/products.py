@@ -1,0 +1,92 @@
+"""Matrix products at the full precision of their type, on every device."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from kernax import _batches as batches
+from kernax import _device as device
+from kernax._sparse import SparseRows
+
+Table = Array | SparseRows
+
+
+def dot(a: Array, b: Array) -> Array:
+    """`a @ b`. By default an accelerator would round float32 operands to 11 bits or fewer."""
+    return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
+
+
+def matmul(table: Table, matrix: Array) -> Array:
+    return table.matmul(matrix) if isinstance(table, SparseRows) else dot(table, matrix)
+
+
+def transposed_matmul(table: Table, matrix: Array) -> Array:
+    if isinstance(table, SparseRows):
+        return table.transposed_matmul(matrix)
+    return dot(matrix.T, table).T
+
+
+def squared_norms(table: Table) -> Array:
+    return table.squared_norms() if isinstance(table, SparseRows) else jnp.sum(table * table, 1)
+
+
+class Operand(eqx.Module):
+    """Rows made ready for `inner`.
+
+    On a GPU each float32 is split into two float16 halves, which keep 22 of its 24 bits. Three
+    products of halves then run on tensor cores, several times faster than one in float32.
+    """
+
+    rows: Table
+    halves: Array | None = None
+    unit: Array | None = None
+    """The power of two that each row was divided by, to bring it into float16's range."""
+
+
+def operand(rows: Table, *, rescale: bool = True) -> Operand:
+    """Without `rescale`, the caller must deal with the infinities of entries above 65,504."""
+    if isinstance(rows, SparseRows) or rows.dtype != jnp.float32 or not device.tuning().split:
+        return Operand(rows)
+    unit = None
+    if rescale:
+        exponent = jnp.frexp(jnp.max(jnp.abs(lax.stop_gradient(rows)), 1))[1]
+        biased = jnp.clip(exponent - 8, -60, 120) + 127
+        unit = lax.bitcast_convert_type(biased << 23, jnp.float32)
+        rows = rows / unit[:, None]
+    padded = jnp.pad(lax.stop_gradient(rows), ((0, 0), (0, -rows.shape[1] % 8)))
+    # XLA would remove a plain round trip through float16.
+    high = lax.reduce_precision(padded, exponent_bits=5, mantissa_bits=10)
+    return Operand(rows, jnp.hstack([padded - high, high, high]).astype(jnp.float16), unit)
+
+
+def inner(a: Operand, b: Operand) -> Array:
+    """The dot product of every row of `a` with every row of `b`."""
+    if isinstance(a.rows, SparseRows) and isinstance(b.rows, SparseRows):
+        if batches.size(a) < batches.size(b):  # only the second side is put into tables
+            return inner(b, a).T
+        return a.rows.pair_sums(b.rows, lambda mine, theirs, _: mine * theirs)
+    assert isinstance(a.rows, Array)
+    assert isinstance(b.rows, Array)
+    if a.halves is None:
+        return dot(a.rows, b.rows.T)
+    product = _split_inner(a.rows, b.rows, a.halves, b.halves)
+    return (
+        product if a.unit is None or b.unit is None else product * (a.unit[:, None] * b.unit[None])
+    )
+
+
+@jax.custom_jvp
+def _split_inner(_a: Array, _b: Array, a_halves: Any, b_halves: Any) -> Array:
+    # Pairs (low, high, high) with (high, low, high). The small terms come first, because
+    # tensor cores truncate their running sum.
+    low, high, _ = jnp.split(b_halves, 3, axis=1)
+    return jnp.matmul(a_halves, jnp.hstack([high, low, high]).T, preferred_element_type=jnp.float32)
+
+
+@_split_inner.defjvp
+def _split_inner_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    (a, b, *_), (a_dot, b_dot, *_) = primals, tangents
+    return _split_inner(*primals), dot(a_dot, b.T) + dot(a, b_dot.T)

@@ -1,0 +1,128 @@
+"""A fitted model."""
+
+import dataclasses
+from collections.abc import Hashable
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from kernax import _batches as batches
+from kernax._arguments import require_finite, whole_number
+from kernax._batches import Batch
+from kernax._kernels.base import Kernel
+from kernax._kernels.functions import fingerprint
+from kernax._operators.factored import Factored, can_factor
+from kernax._operators.streamed import Streamed
+from kernax._solvers.solution import Solution
+from kernax._sparse import SparseRows
+from kernax._tracing import concrete, is_traced
+
+
+class Model(eqx.Module):
+    """f(x) = sum_i coef_i k(x, centres_i) + intercept. Call it on a batch for its scores.
+
+    Attributes:
+        kernel: The kernel.
+        centres: The training rows, or after `compact` the support vectors.
+        coef: One coefficient for each centre.
+        solution: The certificate of the fit, with a `coef` for each training row.
+    """
+
+    kernel: Kernel
+    centres: Batch
+    coef: Array
+    solution: Solution
+
+    @property
+    def intercept(self) -> Array:
+        return self.solution.intercept
+
+    @property
+    def primal_weights(self) -> Array | None:
+        """If the kernel has features, these predict: features(x) @ primal_weights + intercept."""
+        return self.solution.primal_weights
+
+    @property
+    def support(self) -> np.ndarray:
+        """The indices of the support vectors: the training rows with a nonzero coefficient."""
+        self._require_one()
+        return _nonzero_rows(self.solution.coef)
+
+    def __call__(self, X: Any) -> Array:
+        """Real-valued scores for the rows of `X`, in bounded memory."""
+        self._require_one()
+        X = batches.as_batch(X, "X")
+        require_finite(X, "X")
+        batches.require_same_examples(X, self.centres, ("X", "the training data"))
+        return _predict(self, X, fingerprint(self.kernel, batches.example_type(self.centres)))
+
+    def compact(self, size: int | None = None) -> "Model":
+        """The same function, holding only its support vectors.
+
+        Args:
+            size: The number of centres to keep, which `jit` and `vmap` must know. If there are
+                more support vectors than that, it raises, or under `jit` predicts NaN.
+        """
+        self._require_one()
+        if size is None:
+            rows, overflow = _nonzero_rows(self.coef), False
+            rows = rows if len(rows) else np.zeros(1, int)
+        else:
+            used = jnp.any(self.coef.reshape(len(self.coef), -1) != 0, 1)
+            rows = jnp.argsort(~used, stable=True)[: whole_number(size, "size")]
+            overflow = jnp.sum(used) > size
+            if concrete(overflow):
+                raise ValueError(
+                    f"size is {size}, but there are {int(jnp.sum(used))} support vectors. "
+                    "Give at least that, or None."
+                )
+        centres = batches.take(self.centres, rows)
+        if isinstance(centres, SparseRows) and not is_traced(centres):
+            centres = SparseRows.from_scipy(centres.to_scipy(), "centres")  # frees the rest
+        coef = jnp.where(overflow, jnp.nan, self.coef[rows])
+        return dataclasses.replace(self, centres=centres, coef=coef)
+
+    def _require_one(self) -> None:
+        if self.solution.status.ndim:
+            raise ValueError(
+                f"This is a batch of models, of shape {self.solution.status.shape}. "
+                "Use jax.vmap(lambda model: model(X))(models)."
+            )
+
+    def __repr__(self) -> str:
+        return f"Model({self.kernel!r}, coef={list(self.coef.shape)}, {self.solution!r})"
+
+
+def _nonzero_rows(coef: Array) -> np.ndarray:
+    known = concrete(coef)
+    if known is None:
+        raise TypeError(
+            "Under jit or vmap the number of support vectors is not known. "
+            "Use compact(size=...), or the mask solution.coef != 0."
+        )
+    return np.flatnonzero(known.reshape(len(known), -1).any(1))
+
+
+@eqx.filter_jit
+def _predict(model: Model, X: Batch, version: Hashable) -> Array:
+    X, centres = batches.in_one_type(X, model.centres)
+    kernel, weights = model.kernel, model.primal_weights
+    if weights is None:
+        scores = Streamed.build(kernel, (X, centres), version) @ model.coef
+    else:
+
+        def from_features(rows: Batch) -> Array:
+            factored = Factored.build(kernel, (rows,))
+            return factored.scores(weights.astype(factored.dtype))
+
+        if isinstance(X, SparseRows):
+            keeps_sparse = can_factor(kernel, X)
+            scores = from_features(X) if keeps_sparse else batches.map_dense_tiles(from_features, X)
+        else:
+            scores = batches.map_tiles(
+                from_features, X, 4 * batches.DENSE_TILE_FLOATS // len(weights)
+            )
+    return scores + model.intercept.astype(scores.dtype)[None]

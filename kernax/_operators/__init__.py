@@ -1,0 +1,1 @@
+"""Gram operators: the only way in which a solver sees the data."""

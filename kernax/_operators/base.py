@@ -1,0 +1,106 @@
+"""The interface of a Gram operator."""
+
+import abc
+from typing import Any
+
+import equinox as eqx
+import numpy as np
+from jax import Array
+
+from kernax import _device as device
+from kernax._arguments import as_floats
+
+
+class Gram(eqx.Module):
+    """A matrix of kernel values, which may never be stored. `gram_operator` builds one."""
+
+    __array_ufunc__ = None
+
+    @property
+    @abc.abstractmethod
+    def shape(self) -> tuple[int, int]: ...
+
+    @property
+    @abc.abstractmethod
+    def dtype(self) -> np.dtype: ...
+
+    @property
+    @abc.abstractmethod
+    def T(self) -> "Gram":
+        """The transpose."""
+
+    @abc.abstractmethod
+    def rows(self, indices: Array) -> "Gram":
+        """The operator of these rows."""
+
+    def block(self, rows: Array, columns: Array) -> Array:
+        """The entries in these rows and columns, as an array."""
+        return self.rows(rows).T.rows(columns).T._dense()
+
+    def diagonal(self) -> Array:
+        """k(x, x) for each row of an operator on one batch."""
+        if not self._is_symmetric:
+            raise ValueError(
+                f"Only an operator on one batch has a diagonal, and this one, of shape "
+                f"{self.shape}, is on two. Build it as gram_operator(kernel, X)."
+            )
+        return _diagonal(self)
+
+    def dense(self) -> Array:
+        """The whole matrix."""
+        require_memory(self.shape, self.dtype)
+        return _dense(self)
+
+    def __matmul__(self, v: Any) -> Array:
+        """The product with a vector or a matrix."""
+        v = as_floats(v, "v", self.dtype)
+        if v.ndim not in (1, 2) or len(v) != self.shape[1]:
+            raise ValueError(
+                f"v has shape {v.shape} and the operator has shape {self.shape}. "
+                f"Give v the shape ({self.shape[1]},) or ({self.shape[1]}, columns)."
+            )
+        return _product(self, v)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(shape={self.shape}, dtype={self.dtype})"
+
+    @property
+    @abc.abstractmethod
+    def _is_symmetric(self) -> bool: ...
+
+    @abc.abstractmethod
+    def _diagonal(self) -> Array: ...
+
+    @abc.abstractmethod
+    def _dense(self) -> Array: ...
+
+    @abc.abstractmethod
+    def _matmul(self, matrix: Array) -> Array: ...
+
+
+@eqx.filter_jit
+def _product(gram: Gram, v: Array) -> Array:
+    return gram._matmul(v[:, None])[:, 0] if v.ndim == 1 else gram._matmul(v)
+
+
+@eqx.filter_jit
+def _dense(gram: Gram) -> Array:
+    return gram._dense()
+
+
+@eqx.filter_jit
+def _diagonal(gram: Gram) -> Array:
+    return gram._diagonal()
+
+
+def matrix_bytes(shape: tuple[int, int], dtype: np.dtype) -> int:
+    return shape[0] * shape[1] * dtype.itemsize
+
+
+def require_memory(shape: tuple[int, int], dtype: np.dtype) -> None:
+    needed, free = matrix_bytes(shape, dtype), device.free_bytes()
+    if needed > free:
+        raise ValueError(
+            f"A dense {shape[0]:,} x {shape[1]:,} matrix takes {needed / 1e9:,.1f} GB, and "
+            f'{free / 1e9:,.1f} GB are free. Use mode="streamed", which never stores it.'
+        )

@@ -1,0 +1,58 @@
+"""The operator K = F F' of a kernel with features."""
+
+from typing import Self
+
+import numpy as np
+from jax import Array
+
+from kernax import _batches as batches
+from kernax._batches import Batch
+from kernax._kernels.base import Kernel
+from kernax._kernels.dot_product import Linear
+from kernax._linalg.products import Table, matmul, squared_norms, transposed_matmul
+from kernax._operators.streamed import Streamed
+from kernax._operators.two_sided import TwoSided
+from kernax._sparse import SparseRows
+
+
+def can_factor(kernel: Kernel, *sides: Batch) -> bool:
+    """Whether there are features, and computing them makes no sparse batch dense."""
+    is_sparse = any(isinstance(side, SparseRows) for side in sides)
+    return kernel.has_features and (kernel._keeps_sparse or not is_sparse)
+
+
+class Factored(TwoSided):
+    """Holds the features, dense or sparse, so that a product costs O(n d)."""
+
+    @classmethod
+    def build(cls, kernel: Kernel, sides: tuple[Batch, ...]) -> Self:
+        dtype = batches.dtype_of(sides)
+        return cls(tuple(kernel._feature_rows(side).astype(dtype) for side in sides))
+
+    @property
+    def features(self) -> Table:
+        """The features of the rows."""
+        return self.sides[0]
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.features.dtype
+
+    def primal_weights(self, coef: Array) -> Array:
+        """F' coef."""
+        weights = transposed_matmul(self.sides[-1], coef.reshape(len(coef), -1))
+        return weights.reshape(-1, *coef.shape[1:])
+
+    def scores(self, primal_weights: Array) -> Array:
+        """F primal_weights."""
+        scores = matmul(self.features, primal_weights.reshape(len(primal_weights), -1))
+        return scores.reshape(-1, *primal_weights.shape[1:])
+
+    def _diagonal(self) -> Array:
+        return squared_norms(self.features)
+
+    def _dense(self) -> Array:
+        return Streamed.build(Linear(), self.sides)._dense()
+
+    def _matmul(self, matrix: Array) -> Array:
+        return self.scores(self.primal_weights(matrix))

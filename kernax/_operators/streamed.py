@@ -1,0 +1,101 @@
+"""The operator that computes kernel values a tile at a time."""
+
+from collections.abc import Hashable
+from typing import Any, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from kernax import _batches as batches
+from kernax import _device as device
+from kernax._batches import Batch
+from kernax._kernels.base import Kernel
+from kernax._kernels.densified import for_batches
+from kernax._linalg.products import dot
+from kernax._operators.two_sided import TwoSided
+from kernax._tracing import ceil_divide, fold_while, in_any_lane
+
+
+class Streamed(TwoSided):
+    """Holds the kernel and its encoded batches. A product skips the columns that meet a zero."""
+
+    kernel: Kernel
+    float_type: np.dtype = eqx.field(static=True)
+    fingerprint: Hashable = eqx.field(static=True)
+
+    @classmethod
+    def build(cls, kernel: Kernel, sides: tuple[Batch, ...], fingerprint: Hashable = None) -> Self:
+        kernel = for_batches(kernel, *sides)
+        return cls(kernel._encode(*sides), kernel, batches.dtype_of(sides), fingerprint)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.float_type
+
+    def _tile(self, a: Batch, b: Batch) -> Array:
+        tile, expected = self.kernel._block(a, b), (batches.size(a), batches.size(b))
+        if tile.shape != expected:
+            raise ValueError(f"kernel.pairwise must return shape {expected}, got {tile.shape}.")
+        return tile.astype(self.dtype)
+
+    def _diagonal(self) -> Array:
+        return self.kernel._diagonal(self.sides[0]).astype(self.dtype)
+
+    def _dense(self) -> Array:
+        rows = max(device.tuning().tile_entries // self.shape[1], 512)
+        return batches.map_tiles(lambda a: self._tile(a, self.sides[-1]), self.sides[0], rows)
+
+    def _matmul(self, matrix: Array) -> Array:
+        (height, width), tuning = self.shape, device.tuning()
+        widest = max(tuning.tile_entries // height, tuning.tile_columns)
+        columns = ceil_divide(width, ceil_divide(width, widest))
+
+        def times(chosen: Batch, weights: Array) -> Array:
+            return batches.map_tiles(
+                lambda a: _contract(self._tile(a, chosen), weights),
+                self.sides[0],
+                tuning.tile_entries // columns,
+            )
+
+        if columns == width:
+            return times(self.sides[-1], matrix)
+        order, nonzero = _nonzero_first(matrix)
+
+        def add_columns(total: Array, first: Array) -> Array:
+            places = first + jnp.arange(columns, dtype=jnp.int32)
+            chosen = order[jnp.minimum(places, width - 1)]
+            weights = jnp.where((places < width)[:, None], matrix[chosen], 0)
+            return total + times(batches.take(self.sides[-1], chosen), weights)
+
+        zeros = jnp.zeros((height, matrix.shape[1]), self.dtype)
+        stop = jnp.where(in_any_lane(_is_differentiated(matrix) > 0), width, nonzero)
+        return fold_while(add_columns, zeros, stride=columns, stop=stop, bound=width)
+
+
+def _contract(tile: Array, weights: Array) -> Array:
+    if weights.shape[1] == 1:  # XLA fuses a sum with the kernel's arithmetic, and a product not
+        return jnp.sum(tile * weights.T, 1, keepdims=True)
+    return dot(tile, weights)
+
+
+def _nonzero_first(matrix: Array) -> tuple[Array, Array]:
+    """An order that puts the nonzero rows first, and their number. `vmap` lanes share both."""
+    nonzero = in_any_lane(jnp.any(lax.stop_gradient(matrix) != 0, 1))
+    index = jnp.arange(len(matrix), dtype=jnp.int32)
+    seen = jnp.cumsum(nonzero, dtype=jnp.int32)
+    places = jnp.where(nonzero, seen - 1, seen[-1] + index - seen)
+    return jnp.zeros_like(index).at[places].set(index, unique_indices=True), seen[-1]
+
+
+@jax.custom_jvp
+def _is_differentiated(matrix: Array) -> Array:
+    """0, or 1 inside a derivative in `matrix`: a zero has a tangent, so it cannot be skipped."""
+    return jnp.zeros((), matrix.dtype)
+
+
+@_is_differentiated.defjvp
+def _is_differentiated_jvp(primals: Any, _: Any) -> tuple[Array, Array]:
+    return jnp.ones((), primals[0].dtype), jnp.zeros((), primals[0].dtype)

@@ -1,0 +1,32 @@
+"""What the operators that hold two batches have in common."""
+
+import dataclasses
+from typing import Self
+
+import jax.numpy as jnp
+from jax import Array
+
+from kernax import _batches as batches
+from kernax._batches import Batch
+from kernax._operators.base import Gram
+
+
+class TwoSided(Gram):
+    sides: tuple[Batch, ...]
+    """The batch of the rows and that of the columns, or one batch for both."""
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return batches.size(self.sides[0]), batches.size(self.sides[-1])
+
+    @property
+    def T(self) -> Self:
+        return dataclasses.replace(self, sides=self.sides[::-1])
+
+    def rows(self, indices: Array) -> Self:
+        chosen = batches.take(self.sides[0], jnp.asarray(indices))
+        return dataclasses.replace(self, sides=(chosen, self.sides[-1]))
+
+    @property
+    def _is_symmetric(self) -> bool:
+        return len(self.sides) == 1

@@ -1,0 +1,137 @@
+"""What a solver is given, what it keeps, and what it must define."""
+
+import abc
+from typing import Any, ClassVar, NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+from jax import Array
+
+from kernax._arguments import as_floats, hyperparameter, show_fields, whole_number
+from kernax._losses import Loss
+from kernax._operators.base import Gram
+from kernax._status import Status
+
+
+class Problem(eqx.Module):
+    """Minimise sum(weights loss(y, f)) + (reg / 2) coef' K coef, where f = K coef + intercept."""
+
+    gram: Gram
+    y: Array
+    loss: Loss
+    reg: Array
+    weights: Array
+    fit_intercept: bool = eqx.field(static=True)
+    prepared: Any = None
+    """What the solver's `prepare` returned."""
+
+    def largest_target(self) -> Array:
+        return jnp.max(
+            jnp.where(self.weights > 0, jnp.abs(self.y).reshape(len(self.y), -1).max(1), 0)
+        )
+
+    def row_norms(self) -> Array:
+        """sqrt(k(x, x)), and 0 for the rows of weight 0."""
+        return jnp.where(self.weights > 0, jnp.sqrt(jnp.abs(self.gram.diagonal())), 0)
+
+
+def rounding(row_norms: Array, coef: Array) -> Array:
+    """The likely size of the largest rounding error in K coef."""
+    terms = coef.reshape(len(coef), -1) * row_norms[:, None]
+    largest = jnp.max(jnp.abs(terms))  # squares of large targets would overflow
+    norm = largest * jnp.max(jnp.linalg.norm(terms / jnp.where(largest > 0, largest, 1), axis=0))
+    return jnp.finfo(coef.dtype).eps * jnp.max(row_norms) * norm
+
+
+class SolverState(NamedTuple):
+    """An iterate. Its shapes and types must stay the same from step to step."""
+
+    coef: Array
+    error: Array
+    """The solve has converged when this is at most `tol` after a `refresh`."""
+    intercept: Any = 0.0
+    memory: Any = None
+    """Anything else that the solver carries."""
+    scores: Array | None = None
+    """K coef. Without it, the certificate makes one more product."""
+    primal_weights: Array | None = None
+    """The iterate itself, for a solver that works on features."""
+    floor: Any = 0.0
+    """An error that rounding could explain. Below it, a lack of progress counts as a stall."""
+    status: Any = Status.CONVERGED.value
+    """`BREAKDOWN` or a later status, to end the solve."""
+    indefinite: Any = False
+    """Whether the solver has met negative curvature."""
+
+
+class Limits(NamedTuple):
+    tol: Array
+    aim: Array
+    """The running error at which a refresh is due. At most `tol`."""
+    max_steps: Array
+
+
+class Solver(eqx.Module):
+    """An iteration on a `Problem`. The driver owns the loop, and the certificate is shared.
+
+    A subclass writes `start` and `step`. This one is Richardson's iteration for ridge:
+
+    >>> class Richardson(kx.Solver):
+    ...     def start(self, problem, coef, key):
+    ...         return kx.SolverState(coef, error=jnp.inf)
+    ...     def step(self, problem, state):
+    ...         residual = problem.y - problem.gram @ state.coef - problem.reg * state.coef
+    ...         rate = 1 / (problem.gram.diagonal().sum() + problem.reg)
+    ...         return kx.SolverState(state.coef + rate * residual, jnp.abs(residual).max())
+    >>> solution = kx.solve(jnp.eye(2), [2, 4], kx.Squared(), reg=1, solver=Richardson(tol=1e-6))
+    >>> solution.coef.round(4).tolist()
+    [1.0, 2.0]
+    """
+
+    tol: Array | None
+    max_steps: Array | None
+
+    _keeps_dual_feasible: ClassVar[bool] = False
+    """Whether `coef` is always a feasible dual point, which spares the certificate a product."""
+    _patience: ClassVar[int] = 10
+    """Steps without a new best error, under the state's `floor`, that suggest a stall."""
+
+    def __init__(self, *, tol: Any = None, max_steps: Any = None) -> None:
+        self.tol = None if tol is None else hyperparameter(tol, "tol", "non-negative")
+        if max_steps is not None and not isinstance(max_steps, Array):
+            max_steps = min(whole_number(max_steps, "max_steps", least=0), 2**31 - 1)
+        self.max_steps = None if max_steps is None else jnp.asarray(max_steps, jnp.int32)
+
+    def check(self, problem: Problem) -> None:
+        """Raises if this solver cannot take the problem's loss, shapes or size."""
+
+    def prepare(self, problem: Problem) -> Any:
+        """Work that is done once, such as a factorisation. It becomes `problem.prepared`."""
+        return None
+
+    @abc.abstractmethod
+    def start(self, problem: Problem, coef: Array, key: Array) -> SolverState:
+        """The first state, from zeros or from a warm start. `refresh` follows it."""
+
+    @abc.abstractmethod
+    def step(self, problem: Problem, state: SolverState) -> SolverState:
+        """The next state."""
+
+    def refresh(self, problem: Problem, state: SolverState) -> SolverState:
+        """The same iterate, with running sums recomputed. Every solve ends on one."""
+        return state
+
+    def _limits(self, problem: Problem) -> Limits:
+        return self._limits_or(problem, tol=1e-3, max_steps=10_000)
+
+    def _limits_or(self, problem: Problem, *, tol: float, max_steps: int) -> Limits:
+        chosen = as_floats(tol if self.tol is None else self.tol, "tol", problem.y.dtype)
+        steps = jnp.int32(max_steps) if self.max_steps is None else self.max_steps
+        return Limits(chosen, chosen, steps)
+
+    def _dense_rows(self) -> float:
+        """The most rows at which this solver gains from a stored Gram matrix."""
+        return float("inf")
+
+    def __repr__(self) -> str:
+        return show_fields(self)

@@ -1,0 +1,107 @@
+"""Checks on a problem. A wrong shape always raises; a wrong value raises if it is known."""
+
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from kernax._arguments import as_floats, as_numbers, show
+from kernax._losses import Hinge, Loss
+from kernax._solvers.base import Problem
+from kernax._solvers.solution import Solution
+from kernax._tracing import concrete
+
+_RECODE = "Recode them, as in np.where(y == positive_class, 1, -1)."
+
+
+def as_targets(y: Any, loss: Loss, rows: int, dtype: Any) -> Array:
+    if not isinstance(loss, Loss):
+        raise TypeError(f"loss must be a loss such as kx.Hinge(), got {loss!r}.")
+    try:
+        y = as_floats(y, "y", dtype)
+    except TypeError as error:
+        if loss.takes_labels:
+            raise TypeError(f"y must hold the labels -1 and +1. {_RECODE}") from error
+        raise
+    if y.shape[:1] != (rows,) or y.ndim > 2 - loss.takes_labels or y.size == 0:
+        wanted = f"({rows},)" if loss.takes_labels else f"({rows},) or ({rows}, targets)"
+        raise ValueError(
+            f"y has shape {y.shape}, and {rows} rows need the shape {wanted}. "
+            "Give one target for each row, with y.ravel() if it is a column."
+        )
+    return y
+
+
+def as_shaped(value: Any, name: str, shape: tuple[int, ...], dtype: Any) -> Array:
+    value = as_floats(value, name, dtype)
+    if value.shape != shape:
+        remedy = "Give one entry for each row." if shape else "Use jax.vmap to try many values."
+        raise ValueError(f"{name} has shape {value.shape}, and must have shape {shape}. {remedy}")
+    return value
+
+
+def as_start(init: Any, y: Array) -> Array | None:
+    if init is None:
+        return None
+    init = getattr(init, "solution", init)
+    return as_shaped(init.coef if isinstance(init, Solution) else init, "init", y.shape, y.dtype)
+
+
+def reg_from(C: Any) -> Any:
+    """1 / C. A C that is not positive raises, or if traced gives a `reg` that is invalid."""
+    C = as_numbers(C, "C")
+    if C.shape != ():
+        raise ValueError(f"C must be a scalar, got shape {C.shape}. Use jax.vmap for many values.")
+    known = concrete(C)
+    if known is not None and not known > 0:
+        raise ValueError(f"C must be positive, got {known}. For a hard margin, use C=float('inf').")
+    return (
+        jnp.where(C > 0, 1 / as_floats(C, "C"), jnp.nan) if isinstance(C, Array) else 1 / float(C)
+    )
+
+
+@eqx.filter_jit
+def _faults(problem: Problem, init: Array | None) -> Array:
+    """One flag for each message of `_describe`."""
+    y, weights, reg, loss = problem.y, problem.weights, problem.reg, problem.loss
+    labels = loss.takes_labels
+    one_class = labels and ~(jnp.any((y > 0) & (weights > 0)) & jnp.any((y < 0) & (weights > 0)))
+    return jnp.array(
+        [
+            ~(jnp.isfinite(reg) & ((reg >= 0) if isinstance(loss, Hinge) else (reg > 0))),
+            ~jnp.all(jnp.isfinite(y)),
+            labels and jnp.any(jnp.abs(y) != 1),
+            ~jnp.all(jnp.isfinite(weights) & (weights >= 0)) | ~jnp.any(weights > 0),
+            problem.fit_intercept and one_class,
+            init is not None and ~jnp.all(jnp.isfinite(init)),
+            ~loss._is_valid(),
+        ]
+    )
+
+
+def _describe(problem: Problem, fault: int) -> str:
+    y, weights = concrete(problem.y), concrete(problem.weights)
+    assert y is not None
+    assert weights is not None
+    return [
+        f"reg must be finite and positive, got {show(problem.reg)}. Only kx.Hinge() takes reg=0, "
+        "or C=inf, which is the hard margin.",
+        "y holds NaN, infinity or a value too large for its float type. Drop or rescale those rows.",
+        f"y must hold the labels -1 and +1, got {show(np.unique(y)[:6])}. {_RECODE}",
+        "weights must be finite, non-negative and not all zero, got values from "
+        f"{weights.min():g} to {weights.max():g}. Use 0 to leave a row out.",
+        "y has only one class among the rows of positive weight. Give rows of both -1 and +1.",
+        "init holds NaN or infinity. Start from a fit that succeeded, or from init=None.",
+        f"loss has a parameter out of range: {problem.loss!r}.",
+    ][fault]
+
+
+def find_faults(problem: Problem, init: Array | None) -> Array:
+    """Raises for a wrong value that is known. Returns the flags for traced callers."""
+    faults = _faults(problem, init)
+    known = concrete(faults)
+    if known is not None and known.any():
+        raise ValueError(_describe(problem, int(known.argmax())))
+    return faults

@@ -1,0 +1,120 @@
+"""Ridge by conjugate gradients."""
+
+from typing import Any, ClassVar, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from kernax._losses import Squared
+from kernax._solvers.base import Limits, Problem, Solver, SolverState
+from kernax._solvers.ridge_systems import System, build_system
+from kernax._status import Status
+
+
+class Prepared(NamedTuple):
+    system: System
+    unit: Array
+    """The norm of each right-hand side. Residuals are kept in this unit, where nothing underflows."""
+    preconditioner: Any = None
+
+
+class _Memory(NamedTuple):
+    unknown: Array
+    residual: Array
+    direction: Array
+    energy: Array
+    """residual . preconditioned residual at the last step, and 0 after a restart."""
+
+
+class ConjugateGradient(Solver):
+    """Ridge from products alone, so on any operator and at any size.
+
+    Args:
+        tol: The relative residual, for the worst target. The default aims at 1e-5 and accepts
+            1e-3, since rounding often lies between; in float64, 1e-9 and 1e-7.
+        max_steps: The most products. The default is 10,000.
+    """
+
+    _keeps_dual_feasible: ClassVar[bool] = True
+
+    def check(self, problem: Problem) -> None:
+        if type(problem.loss) is not Squared:
+            raise TypeError(
+                f"solver {type(self).__name__} takes only kx.Squared(), got loss {problem.loss!r}. "
+                "Use solver=None."
+            )
+
+    def _limits(self, problem: Problem, max_steps: int = 10_000) -> Limits:
+        tol = 1e-3 if problem.y.dtype == jnp.float32 else 1e-7
+        limits = self._limits_or(problem, tol=tol, max_steps=max_steps)
+        aim = limits.tol / 100 if self.tol is None else limits.tol
+        return limits._replace(aim=jnp.maximum(aim, jnp.finfo(aim.dtype).eps))
+
+    def prepare(self, problem: Problem) -> Prepared:
+        system = build_system(problem)
+        right_side = system.right_side(problem)
+        largest = jnp.max(jnp.abs(right_side), 0, keepdims=True)
+        norm = largest * _norms(right_side / jnp.where(largest == 0, 1, largest))
+        return Prepared(system, jnp.where(largest == 0, 1, norm))
+
+    def _precondition(self, prepared: Prepared, residual: Array) -> Array:
+        return residual
+
+    def start(self, problem: Problem, coef: Array, key: Array) -> SolverState:
+        unknown = problem.prepared.system.unknown(problem, coef.reshape(len(coef), -1))
+        zeros = jnp.zeros_like(unknown)
+        return SolverState(
+            coef,
+            error=jnp.array(jnp.inf),
+            memory=_Memory(unknown, zeros, zeros, zeros[:1]),
+            scores=jnp.zeros_like(coef),
+            primal_weights=(
+                zeros.reshape(-1, *coef.shape[1:]) if len(unknown) < len(coef) else None
+            ),
+        )
+
+    def step(self, problem: Problem, state: SolverState) -> SolverState:
+        system, unit, _ = problem.prepared
+        unknown, residual, direction, last_energy = state.memory
+        # A target that is solved stays put while the others go on.
+        unsolved = ~(_norms(residual) <= jnp.finfo(residual.dtype).eps / 4)
+        preconditioned = self._precondition(problem.prepared, residual)
+        energy = _dots(residual, preconditioned)
+        direction = preconditioned + _ratio(energy, last_energy, last_energy > 0) * direction
+        image = system.apply(problem, direction)
+        curvature = _dots(direction, image)
+        length = _ratio(energy, curvature, unsolved)
+        residual = system.confine(residual - length * image)
+        broken = jnp.any(unsolved & ~(curvature > 0))
+        return state._replace(
+            error=jnp.max(_norms(residual)),
+            memory=_Memory(unknown + length * unit * direction, residual, direction, energy),
+            status=jnp.where(broken, Status.BREAKDOWN.value, 0),
+        )
+
+    def refresh(self, problem: Problem, state: SolverState) -> SolverState:
+        (system, unit, _), memory = problem.prepared, state.memory
+        fit = system.fit(problem, memory.unknown)
+        residual, targets = fit.residual / unit, problem.y.shape[1:]
+        return state._replace(
+            coef=fit.coef.reshape(-1, *targets),
+            intercept=fit.intercept.reshape(targets),
+            scores=fit.scores.reshape(-1, *targets),
+            primal_weights=(
+                None if fit.primal_weights is None else fit.primal_weights.reshape(-1, *targets)
+            ),
+            error=jnp.max(_norms(residual)),
+            memory=memory._replace(residual=residual, energy=jnp.zeros_like(memory.energy)),
+        )
+
+
+def _dots(a: Array, b: Array) -> Array:
+    return jnp.sum(a * b, 0, keepdims=True)
+
+
+def _norms(a: Array) -> Array:
+    return jnp.sqrt(_dots(a, a))
+
+
+def _ratio(numerator: Array, denominator: Array, wanted: Array) -> Array:
+    return jnp.where(wanted, numerator / jnp.where(wanted, denominator, 1), 0)

@@ -1,0 +1,56 @@
+"""Turns the status of an eager solve into an error or a warning."""
+
+import sys
+import warnings
+from types import FrameType
+
+import jax
+import numpy as np
+
+from kernax._solvers.base import Problem, Solver
+from kernax._solvers.solution import Solution
+from kernax._status import ConvergenceWarning, SolveError, Status
+from kernax._tracing import is_traced
+
+
+def report(solver: Solver, problem: Problem, solution: Solution) -> None:
+    if is_traced(solution):
+        return
+    code, gap = jax.device_get((solution.status, solution.gap))
+    status, name = Status(int(code)), type(solver).__name__
+    if status == Status.CONVERGED:
+        if np.isinf(gap) and np.isfinite(solution.objective):
+            _warn(
+                f"{name} met negative curvature: the kernel is indefinite, so the answer is only "
+                "a stationary point, and its gap is infinite. Use a valid kernel for a certificate."
+            )
+        return
+
+    remedies = [f"a larger reg than {float(problem.reg):g} (a smaller C)", "scaling the features"]
+    if problem.y.dtype == np.float32:
+        remedies.append("float64 data with jax_enable_x64")
+    remedy = f"Try {', or '.join(remedies)}."
+    progress = f"at error {float(solution.error):.1e} after {int(solution.steps)} steps"
+    if status == Status.MAX_STEPS:
+        _warn(f"{name} ran out of steps {progress}. {remedy} Or allow a larger max_steps or tol.")
+    elif status == Status.STALLED:
+        _warn(f"{name} stalled {progress}: rounding in {problem.y.dtype} is above tol. {remedy}")
+    else:
+        causes = {
+            Status.BREAKDOWN: "broke down: kernel values overflowed, the kernel is indefinite, "
+            f"or the system is singular in {problem.y.dtype}. {remedy}",
+            Status.INFEASIBLE: "found no hard margin: the classes cannot be separated, to within "
+            f"the precision of {problem.y.dtype}. Use a finite C.",
+            Status.UNBOUNDED: "found the dual unbounded, because the kernel is indefinite. "
+            "Use a valid kernel, or a finite C.",
+        }
+        raise SolveError(f"{name} {causes.get(status, f'ended as {status.name}.')}", status)
+
+
+def _warn(message: str) -> None:
+    """Points the warning at the first caller outside kernax."""
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame is not None and frame.f_globals.get("__name__", "").startswith("kernax."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, ConvergenceWarning, stacklevel=level)

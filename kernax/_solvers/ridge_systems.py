@@ -1,0 +1,182 @@
+"""Ridge as a positive definite linear system: n x n in the dual, or d x d on features.
+
+Unknowns and right-hand sides are matrices with a column for each target.
+"""
+
+from typing import NamedTuple, Self
+
+import equinox as eqx
+import jax.numpy as jnp
+from jax import Array
+
+from kernax import _batches as batches
+from kernax._linalg.products import Table, dot, matmul, transposed_matmul
+from kernax._operators.factored import Factored
+from kernax._solvers.base import Problem
+from kernax._sparse import SparseRows
+from kernax._tracing import fold_while
+
+
+class Fit(NamedTuple):
+    """What a value of the unknown means, from a fresh product."""
+
+    coef: Array
+    scores: Array
+    intercept: Array
+    residual: Array
+    primal_weights: Array | None = None
+
+
+def is_primal(problem: Problem) -> bool:
+    return isinstance(problem.gram, Factored) and problem.gram.features.shape[1] < len(problem.y)
+
+
+def order(problem: Problem) -> int:
+    """The number of equations."""
+    if isinstance(problem.gram, Factored):
+        return min(problem.gram.features.shape)
+    return len(problem.y)
+
+
+def _mean(problem: Problem, table: Table) -> Array:
+    """The weighted mean row if there is an intercept, else zeros."""
+    if not problem.fit_intercept:
+        return jnp.zeros((1, table.shape[1]), table.dtype)
+    shares = (problem.weights / jnp.sum(problem.weights))[:, None]
+    if isinstance(table, SparseRows):
+        return transposed_matmul(table, shares).T
+    # Taking off one row first makes the mean of a constant column exact.
+    row = table[jnp.argmax(problem.weights)][None]
+    return row + jnp.sum(shares * (table - row), 0, keepdims=True)
+
+
+def _targets(problem: Problem) -> tuple[Array, Array]:
+    """The centred targets, and their mean."""
+    y = problem.y.reshape(len(problem.y), -1)
+    mean = _mean(problem, y)
+    return y - mean, mean
+
+
+class DualSystem(eqx.Module):
+    """(S K S + reg I) a = S y, with S = diag(sqrt(weights)) and coef = S a.
+
+    An intercept confines a to the vectors orthogonal to `normal`, where sum(coef) = 0.
+    """
+
+    roots: Array
+    normal: Array | None
+
+    @classmethod
+    def build(cls, problem: Problem) -> Self:
+        roots = jnp.sqrt(problem.weights)[:, None]
+        return cls(roots, roots / jnp.linalg.norm(roots) if problem.fit_intercept else None)
+
+    def confine(self, a: Array) -> Array:
+        if self.normal is None:
+            return a
+        return a - self.normal * jnp.sum(self.normal * a, 0, keepdims=True)
+
+    def right_side(self, problem: Problem) -> Array:
+        return self.confine(self.roots * _targets(problem)[0])
+
+    def matrix(self, problem: Problem) -> Array:
+        index = jnp.arange(len(self.roots))
+        ridge = jnp.where(index[:, None] == index[None], problem.reg, 0)
+        return problem.gram._dense() * (self.roots * self.roots.T) + ridge
+
+    def apply(self, problem: Problem, a: Array) -> Array:
+        return self.confine(self.roots * (problem.gram @ (self.roots * a)) + problem.reg * a)
+
+    def unknown(self, problem: Problem, coef: Array) -> Array:
+        used = self.roots > 0
+        return self.confine(jnp.where(used, coef / jnp.where(used, self.roots, 1), 0))
+
+    def fit(self, problem: Problem, a: Array) -> Fit:
+        (y, y_mean), coef = _targets(problem), self.roots * a
+        scores = problem.gram @ coef
+        shift = _mean(problem, y - scores)
+        residual = self.confine(self.roots * (y - scores - shift) - problem.reg * a)
+        return Fit(coef, scores, y_mean + shift, residual)
+
+
+class PrimalSystem(eqx.Module):
+    """(F' W F + reg I) primal_weights = F' W y, on centred features if there is an intercept.
+
+    It is scaled to a unit diagonal, or the residual would not see the features of small size.
+    """
+
+    features: Table
+    mean: Array
+    scale: Array
+    normal: None = None
+
+    @classmethod
+    def build(cls, problem: Problem) -> Self:
+        assert isinstance(problem.gram, Factored)
+        features, weights = problem.gram.features, problem.weights[:, None]
+        mean = _mean(problem, features)
+        if isinstance(features, SparseRows):
+            squares = features.map_values(jnp.square).transposed_matmul(weights)
+            spread = jnp.maximum(squares - jnp.sum(weights) * mean.T**2, 1e-6 * squares)
+        else:
+            features = features - mean
+            spread = jnp.sum(weights * features**2, 0)[:, None]
+        return cls(features, mean, 1 / jnp.sqrt(spread + problem.reg))
+
+    def confine(self, a: Array) -> Array:
+        return a
+
+    def _pending_mean(self) -> Array:
+        """Sparse features would fill in if centred, so each product centres them."""
+        return self.mean if isinstance(self.features, SparseRows) else jnp.zeros_like(self.mean)
+
+    def _forward(self, primal_weights: Array) -> Array:
+        return matmul(self.features, primal_weights) - dot(self._pending_mean(), primal_weights)
+
+    def _backward(self, problem: Problem, values: Array) -> Array:
+        values = problem.weights[:, None] * values
+        centring = self._pending_mean().T * jnp.sum(values, 0, keepdims=True)
+        return transposed_matmul(self.features, values) - centring
+
+    def right_side(self, problem: Problem) -> Array:
+        return self.scale * self._backward(problem, _targets(problem)[0])
+
+    def matrix(self, problem: Problem) -> Array:
+        count, width = self.features.shape
+        rows = min(count, max(batches.DENSE_TILE_FLOATS // width, 256))
+
+        def add_rows(total: Array, first: Array) -> Array:
+            places = first + jnp.arange(rows, dtype=jnp.int32)
+            chosen = jnp.minimum(places, count - 1)
+            tile = batches.densify(batches.take(self.features, chosen)) - self._pending_mean()
+            weights = jnp.where(places < count, problem.weights[chosen], 0)
+            return total + dot(tile.T, weights[:, None] * tile)
+
+        ridge = problem.reg * jnp.eye(width, dtype=self.scale.dtype)
+        moments = fold_while(add_rows, ridge, stride=rows, stop=jnp.int32(count), bound=count)
+        return moments * (self.scale * self.scale.T)
+
+    def apply(self, problem: Problem, a: Array) -> Array:
+        weights = self.scale * a
+        return self.scale * (
+            self._backward(problem, self._forward(weights)) + problem.reg * weights
+        )
+
+    def unknown(self, problem: Problem, coef: Array) -> Array:
+        return transposed_matmul(self.features, coef) / self.scale
+
+    def fit(self, problem: Problem, a: Array) -> Fit:
+        (y, y_mean), weights = _targets(problem), self.scale * a
+        centred_scores, offset = self._forward(weights), dot(self.mean, weights)
+        shift = _mean(problem, y - centred_scores)
+        misfit = y - centred_scores - shift
+        residual = self.scale * (self._backward(problem, misfit) - problem.reg * weights)
+        coef = problem.weights[:, None] * misfit / problem.reg
+        return Fit(coef, centred_scores + offset, y_mean + shift - offset, residual, weights)
+
+
+System = DualSystem | PrimalSystem
+
+
+def build_system(problem: Problem) -> System:
+    return (PrimalSystem if is_primal(problem) else DualSystem).build(problem)

@@ -1,0 +1,86 @@
+"""The result of every solver."""
+
+import equinox as eqx
+import jax.numpy as jnp
+from jax import Array
+
+from kernax._arguments import show
+from kernax._operators.factored import Factored
+from kernax._solvers.base import Problem, Solver, rounding
+from kernax._solvers.certificate import objective_and_gap
+from kernax._solvers.driver import Run
+from kernax._status import Status
+from kernax._tracing import concrete
+
+# Rounding in K coef, relative to the largest target, beyond which a small error may be luck.
+_MOST_ROUNDING = 1e-2
+
+
+class Solution(eqx.Module):
+    """A solved problem.
+
+    Attributes:
+        coef: One signed coefficient for each training row, (n,) or (n, targets).
+        intercept: A scalar, or one for each target. Zero unless it was fitted.
+        objective: sum(weights loss) + (reg / 2) coef' K coef; for a hard margin, coef' K coef / 2.
+        gap: `objective` minus the dual value, which bounds how far `objective` is from the
+            optimum. Infinite if the solver found the kernel to be indefinite.
+        error: The solver's own measure, which it compared with `tol`.
+        steps: The steps taken.
+        status: A `Status`, as an integer array.
+        primal_weights: The weights on the features if the problem had features, else None.
+    """
+
+    coef: Array
+    intercept: Array
+    objective: Array
+    gap: Array
+    error: Array
+    steps: Array
+    status: Array
+    primal_weights: Array | None
+
+    @property
+    def converged(self) -> Array:
+        return self.status == Status.CONVERGED.value
+
+    def __repr__(self) -> str:
+        known = concrete(self.status)
+        is_one = known is not None and known.ndim == 0 and known.dtype.kind == "i"
+        status = Status(int(self.status)).name if is_one else show(self.status)
+        return (
+            f"Solution(status={status}, steps={show(self.steps)}, "
+            f"objective={show(self.objective)}, gap={show(self.gap)})"
+        )
+
+
+def conclude(solver: Solver, problem: Problem, run: Run) -> Solution:
+    state, gram = run.state, problem.gram
+    scores = gram @ state.coef if state.scores is None else state.scores
+    objective, gap = objective_and_gap(
+        problem, state, scores, is_feasible=solver._keeps_dual_feasible
+    )
+    status, primal_weights = run.status, state.primal_weights
+    if primal_weights is None:
+        allowed = jnp.maximum(run.limits.tol, _MOST_ROUNDING) * problem.largest_target()
+        drowned = rounding(problem.row_norms(), state.coef) > allowed
+        status = jnp.where(
+            (status == Status.CONVERGED.value) & drowned, Status.STALLED.value, status
+        )
+        primal_weights = gram.primal_weights(state.coef) if isinstance(gram, Factored) else None
+    answered = status < Status.INVALID_INPUT.value
+    status = jnp.where(answered & ~jnp.all(jnp.isfinite(scores)), Status.BREAKDOWN.value, status)
+
+    def or_nan(value: Array) -> Array:
+        return jnp.where(status < Status.INVALID_INPUT.value, value, jnp.nan)
+
+    return Solution(
+        coef=or_nan(state.coef),
+        intercept=or_nan(state.intercept),
+        objective=or_nan(objective),
+        gap=or_nan(jnp.where(state.indefinite, jnp.inf, gap)),
+        error=or_nan(state.error),
+        steps=run.steps,
+        status=status,
+        primal_weights=None if primal_weights is None else or_nan(primal_weights),
+    )

@@ -1,0 +1,164 @@
+"""The dual by blocks of its worst violators."""
+
+import functools
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+from jax import Array, lax
+
+from kernax import _device as device
+from kernax._arguments import whole_number
+from kernax._solvers.base import Limits, Problem, SolverState
+from kernax._solvers.dual import (
+    NEGATIVE_CURVATURE,
+    Dual,
+    DualSolver,
+    Memory,
+    growth,
+    midpoint,
+    moved,
+)
+from kernax._solvers.pair_steps import Block, solve_in_xla
+from kernax._tracing import ceil_divide, next_power_of_two
+
+
+class WorkingSet(DualSolver):
+    """The dual in blocks, without storing K. The fastest way to one large SVM or SVR.
+
+    A step keeps half of the last block, adds the worst violators, and makes pair steps on the
+    block until its violation has fallen tenfold. On a Hopper GPU those run inside one kernel.
+
+    Args:
+        tol: LIBSVM's optimality violation. The default is 1e-3.
+        max_steps: The most blocks. The default is 1,000 + n / 4.
+        block_size: Variables in a block: a power of two from 8 to 2,048.
+    """
+
+    block_size: int = eqx.field(static=True)
+
+    def __init__(self, *, tol: Any = None, max_steps: Any = None, block_size: int = 1024) -> None:
+        super().__init__(tol=tol, max_steps=max_steps)
+        self.block_size = whole_number(block_size, "block_size")
+        if block_size not in [2**power for power in range(3, 12)]:
+            raise ValueError(f"block_size must be a power of two from 8 to 2048, got {block_size}.")
+
+    def _limits(self, problem: Problem) -> Limits:
+        blocks = len(problem.y) * 256 // self.block_size
+        return self._limits_or(problem, tol=1e-3, max_steps=1000 + blocks)
+
+    def _dense_rows(self) -> float:
+        return self.block_size
+
+    # A block is a vector of places in the flattened beta. The place `beta.size` marks an empty slot.
+
+    def _first_memory(self, problem: Problem, beta: Array) -> Array:
+        return jnp.full(self.block_size // 2, beta.size, jnp.int32)
+
+    def step(self, problem: Problem, state: SolverState) -> SolverState:
+        dual: Dual = problem.prepared
+        (beta, kept), scores = state.memory, state.scores
+        assert scores is not None
+        slope = dual.slope(beta, scores)
+        if beta.size < self.block_size:
+            places = jnp.minimum(jnp.arange(beta.size + 1, dtype=jnp.int32), beta.size)[::-1]
+        else:
+            kept = kept.at[0].set(beta.size)  # `_solve_block` wants an empty first slot
+            added = _worst_violators(dual, beta, slope, kept)
+            places, kept = jnp.concatenate([kept, added]), added[::-1]
+
+        def at(array: Array) -> Array:
+            return array.ravel().at[places].get(mode="fill", fill_value=0)
+
+        rows, real = places % len(scores), places < beta.size
+        kernel = jnp.where(real[:, None] & real[None], problem.gram.block(rows, rows), 0)
+        old, lower, upper = at(beta), at(dual.lower), at(dual.upper)
+        change, indefinite = _solve_block(
+            kernel,
+            at(dual.curvature),
+            Block(at(slope), lower - old, upper - old, places, at(dual.group)),
+            self._limits(problem).tol * dual.unit,
+            len(dual.totals),
+        )
+        new = moved(old, change, lower, upper)
+        scores = scores + problem.gram.rows(rows).T @ (new - old)
+        beta = beta.ravel().at[places].set(new, mode="drop").reshape(beta.shape)
+        factor = growth(dual, beta, scores)
+        state = state._replace(indefinite=state.indefinite | indefinite)
+        return self._measured(dual, state, Memory(factor * beta, kept), factor * scores)
+
+
+def _worst_violators(dual: Dual, beta: Array, slope: Array, kept: Array) -> Array:
+    """As many new places as `kept` has: half that want to rise, half that want to fall."""
+    can_rise, can_fall = beta < dual.upper, beta > dual.lower
+    middle = midpoint(*dual.extremes(slope, can_rise, can_fall))
+    pull = slope - (middle[0] if len(middle) == 1 else middle[dual.group])
+    rising = can_rise & (~can_fall | (pull > 0))  # a free variable joins one side only
+    urge = jnp.stack(
+        [jnp.where(rising, pull, -jnp.inf), jnp.where(can_fall & ~rising, -pull, -jnp.inf)]
+    )
+    urge = urge.reshape(2, -1).at[:, kept].set(-jnp.inf, mode="drop")
+    values, places = _nearly_top(urge, len(kept) // 2)
+    return jnp.where(values > -jnp.inf, places, beta.size).T.ravel()
+
+
+def _nearly_top(values: Array, count: int) -> tuple[Array, Array]:
+    """`top_k` of each row among the maxima of strided bins, which spares a long sort."""
+    bins, width = 8 * count, values.shape[1]
+    if width <= 2 * bins:
+        return lax.top_k(values, count)
+    depth = ceil_divide(width, bins)
+    padded = jnp.pad(values, ((0, 0), (0, depth * bins - width)), constant_values=-jnp.inf)
+    binned = padded.reshape(-1, depth, bins)
+    top, chosen = lax.top_k(jnp.max(binned, 1), count)
+    levels = jnp.take_along_axis(jnp.argmax(binned, 1).astype(jnp.int32), chosen, 1)
+    return top, levels * bins + chosen
+
+
+def _solve_block(
+    kernel: Array, curvature: Array, block: Block, tol: Array, groups: int
+) -> tuple[Array, Array]:
+    """The change in the block, and whether a pair in it has negative curvature."""
+    size, dtype = len(kernel), kernel.dtype
+    eps, diagonal = jnp.finfo(dtype).eps, jnp.diagonal(kernel)
+    scale = jnp.abs(diagonal)[:, None] + jnp.abs(diagonal)[None]
+    distances = diagonal[:, None] + diagonal[None] - 2 * kernel
+    movable = block.fall < block.rise
+    if groups == 0:
+        # Without a prescribed sum, the empty first slot takes up the difference. A pair step
+        # with it is then a step in one coordinate.
+        block = block._replace(
+            fall=block.fall.at[0].set(-jnp.inf), rise=block.rise.at[0].set(jnp.inf)
+        )
+        movable = movable.at[0].set(True)
+    negative = distances < -NEGATIVE_CURVATURE * eps * scale
+    indefinite = jnp.any(negative & movable[:, None] & movable[None])
+    index = jnp.arange(size, dtype=f"int{8 * dtype.itemsize}")
+    distances = jnp.maximum(distances + curvature[:, None] + curvature[None], eps * scale + 1e-18)
+    distances = jnp.where(index[:, None] == index[None], eps * scale + 1e-18, distances)
+
+    slope, violation = block.slope, jnp.zeros((), dtype)
+    for g in range(max(groups, 1)):
+        member = block.group == g
+        top = jnp.max(jnp.where(member & (block.rise > 0), block.slope, -jnp.inf))
+        bottom = jnp.min(jnp.where(member & (block.fall < 0), block.slope, jnp.inf))
+        slope = jnp.where(member, slope - midpoint(top, bottom), slope)
+        violation = jnp.maximum(violation, top - bottom)
+    target = jnp.maximum(violation / 10, jnp.minimum(tol, violation) / 2)
+    arguments = distances, block._replace(slope=slope, index=index), target
+    in_xla = functools.partial(solve_in_xla, groups=groups)
+    if dtype != jnp.float32 or not device.tuning().mosaic:
+        return in_xla(*arguments), indefinite
+    in_mosaic = functools.partial(_padded_for_mosaic, groups=groups)
+    return lax.platform_dependent(*arguments, cuda=in_mosaic, default=in_xla), indefinite
+
+
+def _padded_for_mosaic(distances: Array, block: Block, target: Array, groups: int) -> Array:
+    from kernax._solvers.pair_steps_mosaic import THREADS, solve_in_mosaic
+
+    size = len(distances)
+    extra = max(next_power_of_two(size), THREADS) - size
+    block = Block(*(jnp.pad(part, (0, extra)) for part in block))
+    block = block._replace(index=jnp.arange(size + extra, dtype=jnp.int32))
+    distances = jnp.pad(distances, (0, extra), constant_values=1)
+    return solve_in_mosaic(distances, block, target, groups)[:size]

@@ -1,0 +1,214 @@
+"""Sparse rows that can be gathered, multiplied and compared under `jit`."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.sparse
+from jax import Array, lax
+from jax.experimental.sparse import BCOO
+
+from kernax._arguments import as_numbers, float_type
+from kernax._tracing import ceil_divide, fold_while, is_traced, next_power_of_two
+
+# Floats in a gathered chunk of entries, and in a dense table of a few rows.
+_CHUNK_FLOATS = 2**20
+_TABLE_FLOATS = 2**24
+
+Term = Callable[[Array, Array, Array], Array]
+
+
+class SparseRows(eqx.Module):
+    """Rows in CSR form. A selection of rows shares the entries, so taking one is cheap."""
+
+    values: Array
+    columns: Array
+    starts: Array
+    lengths: Array
+    width: int = eqx.field(static=True)
+    longest: int = eqx.field(static=True)
+    """A bound on the entries of any one row."""
+    typical: int = eqx.field(static=True)
+    """The mean number of entries in a row, roughly."""
+    capacity: int = eqx.field(static=True)
+    """A bound on the entries of all rows together."""
+
+    @classmethod
+    def from_scipy(cls, matrix: Any, name: str) -> Self:
+        # Cast before summing duplicates, which could overflow a narrow integer.
+        entries = scipy.sparse.coo_array(matrix)
+        values = as_numbers(entries.data, name).astype(float_type(entries.dtype))
+        matrix = scipy.sparse.csr_array((values, (entries.row, entries.col)), entries.shape)
+        lengths = np.diff(matrix.indptr)
+        return cls._from_sorted(
+            matrix.data, matrix.indices, lengths, matrix.shape[1], lengths.max()
+        )
+
+    @classmethod
+    def from_bcoo(cls, matrix: BCOO, name: str) -> Self:
+        matrix = matrix.update_layout(n_batch=0, n_dense=0).astype(float_type(matrix.dtype))
+        count, width = matrix.shape
+        if not is_traced(matrix):
+            values, indices = np.asarray(matrix.data), np.asarray(matrix.indices)
+            real = (indices[:, 0] < count) & (indices[:, 1] < width)  # BCOO pads out of range
+            entries = (values[real], tuple(indices[real].T))
+            return cls.from_scipy(scipy.sparse.coo_array(entries, matrix.shape), name)
+        matrix = matrix.sum_duplicates(nse=matrix.nse)
+        rows, columns = matrix.indices.T
+        lengths = jnp.zeros(count, jnp.int32).at[rows].add(1, mode="drop")
+        return cls._from_sorted(matrix.data, columns, lengths, width, matrix.nse)
+
+    @classmethod
+    def _from_sorted(
+        cls, values: Any, columns: Any, lengths: Any, width: int, longest: int
+    ) -> Self:
+        lengths = jnp.asarray(lengths, jnp.int32)
+        return cls(
+            # One spare entry, so that a matrix of zeros has something to gather.
+            values=jnp.pad(jnp.asarray(values), (0, 1)),
+            columns=jnp.pad(jnp.asarray(columns, jnp.int32), (0, 1)),
+            starts=jnp.cumsum(lengths) - lengths,
+            lengths=lengths,
+            width=int(width),
+            longest=min(next_power_of_two(int(longest)), int(width)),
+            typical=next_power_of_two(len(values) // len(lengths)),
+            capacity=len(values),
+        )
+
+    def to_scipy(self) -> scipy.sparse.csr_array:
+        """These rows as a SciPy matrix."""
+        lengths = np.asarray(self.lengths)
+        ends = np.cumsum(lengths)
+        at = np.repeat(np.asarray(self.starts) - (ends - lengths), lengths) + np.arange(ends[-1])
+        parts = np.asarray(self.values)[at], np.asarray(self.columns)[at], np.append(0, ends)
+        return scipy.sparse.csr_array(parts, self.shape)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.starts.shape[-1], self.width
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.values.dtype
+
+    @property
+    def is_narrow(self) -> bool:
+        """Whether a matrix product on dense tiles beats gathering the entries."""
+        return self.width <= max(256, 32 * self.typical)
+
+    def map_values(self, fn: Callable[[Array], Array]) -> Self:
+        return dataclasses.replace(self, values=fn(self.values))
+
+    def astype(self, dtype: Any) -> Self:
+        return self.map_values(lambda values: values.astype(dtype))
+
+    def select(self, pick: Callable[[Array], Array]) -> Self:
+        """The rows that `pick` takes from any array with one entry for each row."""
+        starts, lengths = pick(self.starts), pick(self.lengths)
+        capacity = len(starts) * self.longest
+        return dataclasses.replace(self, starts=starts, lengths=lengths, capacity=capacity)
+
+    def scale_columns(self, scale: Array) -> Self:
+        scale = scale[self.columns] if scale.ndim else scale
+        return self.map_values(lambda values: values * scale)
+
+    def todense(self) -> Array:
+        columns, values = self._padded()
+        rows = jnp.arange(len(values))[:, None]
+        return jnp.zeros(self.shape, self.dtype).at[rows, columns].add(values)
+
+    def squared_norms(self) -> Array:
+        return self._sum_over_entries(lambda _, values: values[..., None] ** 2, 1)[:, 0]
+
+    def matmul(self, dense: Array) -> Array:
+        """`self @ dense`, for a matrix."""
+        return self._sum_over_entries(
+            lambda columns, values: values[..., None] * dense[columns], dense.shape[1]
+        )
+
+    def transposed_matmul(self, dense: Array) -> Array:
+        """`self.T @ dense`, for a matrix."""
+
+        def add(total: Array, rows: Array, columns: Array, values: Array) -> Array:
+            return total.at[columns].add(values[..., None] * dense[rows][:, None])
+
+        return self._fold(add, jnp.zeros((self.width, dense.shape[1]), self.dtype))
+
+    def pair_sums(self, other: "SparseRows", term: Term) -> Array:
+        """Entry (i, j) sums `term(self[i, c], other[j, c], c)` over the c where self[i, c] != 0."""
+        count = other.shape[0]
+        slots = min(self.width, 128 * other.longest)
+        group = min(count, 128, max(_TABLE_FLOATS // slots, 1))
+
+        def against_group(first: Array) -> Array:
+            rows = jnp.minimum(first + jnp.arange(group), count - 1)
+            look_up = other.select(lambda array: array[rows])._column_table()
+
+            def terms(columns: Array, values: Array) -> Array:
+                mine = values[..., None]
+                return jnp.where(mine != 0, term(mine, look_up(columns), columns[..., None]), 0)
+
+            return self._sum_over_entries(terms, group)
+
+        sums = lax.map(jax.checkpoint(against_group), jnp.arange(0, count, group))
+        return jnp.moveaxis(sums, 0, 1).reshape(self.shape[0], -1)[:, :count]
+
+    def _column_table(self) -> Callable[[Array], Array]:
+        """A function from column numbers to those columns, dense, along a new last axis."""
+        columns, values = self._padded()
+        rows = jnp.arange(len(values))[:, None]
+
+        def table(slots: Array, size: int) -> Array:
+            return jnp.zeros((size, len(values)), self.dtype).at[slots, rows].add(values)
+
+        if self.width <= columns.size:
+            whole = table(columns, self.width)
+            return lambda wanted: whole[wanted]
+
+        # Far more columns than entries: keep only the columns that are in use.
+        used = jnp.sort(columns.ravel())
+        compact = table(jnp.searchsorted(used, columns), len(used))
+
+        def look_up(wanted: Array) -> Array:
+            slots = jnp.minimum(jnp.searchsorted(used, wanted), len(used) - 1)
+            return jnp.where((used[slots] == wanted)[..., None], compact[slots], 0)
+
+        return look_up
+
+    def _entries(self, rows: Array, offsets: Array) -> tuple[Array, Array]:
+        """Columns and values at `offsets` into each of `rows`, with zeros past a row's end."""
+        real = offsets < self.lengths[rows][:, None]
+        at = jnp.where(real, self.starts[rows][:, None] + offsets, 0)
+        return jnp.where(real, self.columns[at], 0), jnp.where(real, self.values[at], 0)
+
+    def _padded(self) -> tuple[Array, Array]:
+        offsets = jnp.arange(self.longest, dtype=jnp.int32)[None]
+        return self._entries(jnp.arange(self.shape[0]), offsets)
+
+    def _sum_over_entries(self, terms: Callable[[Array, Array], Array], outputs: int) -> Array:
+        def add(total: Array, rows: Array, columns: Array, values: Array) -> Array:
+            return total.at[rows].add(jnp.sum(terms(columns, values), 1))
+
+        return self._fold(add, jnp.zeros((self.shape[0], outputs), self.dtype))
+
+    def _fold(self, add: Callable[[Array, Array, Array, Array], Array], total: Array) -> Array:
+        """Visits the entries in short runs, so that one long row pads no other."""
+        count, run = self.shape[0], min(max(self.typical // 4, 1), 32)
+        runs = ceil_divide(self.lengths, run)
+        ends = jnp.cumsum(runs)
+        bound = self.capacity // run + count
+        expected = count * ceil_divide(self.typical, run)
+        chunk = min(bound, expected, max(_CHUNK_FLOATS // (run * total.shape[1]), 1))
+
+        def visit(total: Array, first: Array) -> Array:
+            numbers = first + jnp.arange(chunk, dtype=jnp.int32)
+            rows = jnp.minimum(jnp.searchsorted(ends, numbers, side="right"), count - 1)
+            offsets = (numbers - (ends - runs)[rows]) * run
+            within = jnp.arange(run, dtype=jnp.int32)[None]
+            return add(total, rows, *self._entries(rows, offsets[:, None] + within))
+
+        return fold_while(visit, total, stride=chunk, stop=ends[-1], bound=bound)

@@ -1,0 +1,30 @@
+"""How a solve ended, and the warning and the error that report it."""
+
+import enum
+
+
+class Status(enum.IntEnum):
+    """How a solve ended. From `INVALID_INPUT` on, the results are NaN."""
+
+    CONVERGED = 0
+    MAX_STEPS = 1
+    STALLED = 2
+    INVALID_INPUT = 3
+    BREAKDOWN = 4
+    INFEASIBLE = 5
+    UNBOUNDED = 6
+
+
+class ConvergenceWarning(UserWarning):
+    """An eager solve returned an answer that it cannot certify."""
+
+
+class SolveError(RuntimeError):
+    """An eager solve has no answer to return. `status` says why."""
+
+    def __init__(self, message: str, status: Status) -> None:
+        super().__init__(message, status)
+        self.status = status
+
+    def __str__(self) -> str:
+        return str(self.args[0])

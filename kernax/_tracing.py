@@ -1,0 +1,62 @@
+"""Small tools for code that runs both eagerly and under JAX's transformations."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+T = TypeVar("T")
+
+
+def concrete(value: Any) -> np.ndarray | None:
+    """The value on the host, or None where `jit` or `vmap` hides it. Plain `grad` does not."""
+    if isinstance(value, jax.core.Tracer):
+        value = value.to_concrete_value()
+    return None if value is None else np.asarray(value)
+
+
+def is_traced(tree: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+@jax.custom_batching.custom_vmap
+def in_any_lane(flags: Array) -> Array:
+    """`flags`, but under `vmap` their OR over all lanes.
+
+    A `cond` on a batched flag runs both branches. On this flag it runs one, for all lanes.
+    """
+    return flags
+
+
+@in_any_lane.def_vmap
+def _in_any_lane_rule(_size: int, _batched: Any, flags: Array) -> tuple[Array, bool]:
+    return in_any_lane(jnp.any(flags, axis=0)), False
+
+
+def fold_while(
+    body: Callable[[T, Array], T], init: T, *, stride: int, stop: Array, bound: int
+) -> T:
+    """Folds `body` over the offsets 0, stride, ... below `stop`, which is at most `bound`.
+
+    Unlike a `while_loop` it has a reverse derivative, and that stores nothing from `body`.
+    Offsets past `stop` may run too, and must change nothing.
+    """
+    if bound <= stride:
+        return body(init, jnp.int32(0))
+
+    @jax.checkpoint
+    def visit(carry: T, offset: Array) -> tuple[T, None]:
+        return lax.cond(in_any_lane(offset < stop), body, lambda c, _: c, carry, offset), None
+
+    return lax.scan(visit, init, jnp.arange(0, bound, stride, dtype=jnp.int32))[0]
+
+
+def ceil_divide(a: Any, b: int) -> Any:
+    return (a + b - 1) // b
+
+
+def next_power_of_two(value: int) -> int:
+    return 1 << max(value - 1, 0).bit_length()
