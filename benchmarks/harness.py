@@ -1,4 +1,4 @@
-"""Timing and tables."""
+"""What the benchmarks share: timing, a float64 judge, tables and arguments."""
 
 import argparse
 import os
@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 import sklearn
+from sklearn.metrics.pairwise import rbf_kernel
 
 
 class Timing(NamedTuple):
@@ -38,6 +40,13 @@ def timed_peer(fn: Callable[[], Any]) -> tuple[Any, float]:
     if seconds < 2:
         seconds = min(seconds, once(fn)[1], once(fn)[1])
     return result, seconds
+
+
+def rbf_product(X: np.ndarray, coef: np.ndarray, gamma: float) -> np.ndarray:
+    """K coef in float64, by scikit-learn."""
+    X = X.astype(np.float64)
+    chunks = np.array_split(X, len(X) // 2000 + 1)
+    return np.concatenate([rbf_kernel(rows, X, gamma=gamma) @ coef for rows in chunks])
 
 
 def machine() -> str:

@@ -1,4 +1,4 @@
-"""An RBF support vector classifier: kernax beside scikit-learn's SVC, both to a violation of 1e-3."""
+"""An RBF SVM: kernax beside scikit-learn's SVC, both to a violation of 1e-3."""
 
 import statistics
 from collections.abc import Callable, Iterator
@@ -8,13 +8,12 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 import scipy.sparse
-from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.svm import SVC
 
 import kernax as kx
 from benchmarks import data as sets
 from benchmarks.data import Data
-from benchmarks.harness import Table, arguments, machine, timed, timed_peer
+from benchmarks.harness import Table, arguments, machine, rbf_product, timed, timed_peer
 
 EVEN = (0, 2, 4, 6, 8)
 
@@ -58,10 +57,8 @@ def problems(
 def dual_objective(X: np.ndarray, y: np.ndarray, coef: np.ndarray, gamma: float) -> float:
     """In LIBSVM's scale, recomputed in float64 so that both libraries are judged alike."""
     used = np.flatnonzero(coef)
-    X, y, coef = X[used].astype(np.float64), y[used], coef[used].astype(np.float64)
-    chunks = np.array_split(np.arange(len(used)), len(used) // 2000 + 1)
-    norm = sum(coef[rows] @ rbf_kernel(X[rows], X, gamma=gamma) @ coef for rows in chunks)
-    return float(y @ coef - norm / 2)
+    X, y, coef = X[used], y[used], coef[used].astype(np.float64)
+    return float(coef @ (y - rbf_product(X, coef, gamma) / 2))
 
 
 def fit_peer(data: Data, C: float, gamma: float) -> tuple[np.ndarray, float, float]:

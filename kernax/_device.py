@@ -14,6 +14,8 @@ class Tuning:
     """Kernel values that a streamed operator holds at once."""
     tile_columns: int
     """The narrowest tile, which is also the grain at which zero coefficients are skipped."""
+    widest_tile: int
+    """The most terms in one plain sum. Its rounding grows with their number, most on a CPU."""
     dense_bytes: int
     """The largest Gram matrix that `mode="auto"` stores."""
     few_features: int
@@ -24,9 +26,20 @@ class Tuning:
     """Whether the Mosaic GPU kernels are known to be right."""
 
 
-CPU = Tuning(tile_entries=2**20, tile_columns=256, dense_bytes=2**30, few_features=4)
-TPU = Tuning(tile_entries=2**24, tile_columns=1024, dense_bytes=2**32, few_features=4)
-GPU = Tuning(tile_entries=2**26, tile_columns=512, dense_bytes=2**34, few_features=8, split=True)
+CPU = Tuning(
+    tile_entries=2**20, tile_columns=256, widest_tile=256, dense_bytes=2**30, few_features=4
+)
+TPU = Tuning(
+    tile_entries=2**24, tile_columns=1024, widest_tile=4096, dense_bytes=2**32, few_features=4
+)
+GPU = Tuning(
+    tile_entries=2**26,
+    tile_columns=512,
+    widest_tile=4096,
+    dense_bytes=2**34,
+    few_features=8,
+    split=True,
+)
 HOPPER = dataclasses.replace(GPU, mosaic=True)
 
 

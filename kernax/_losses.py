@@ -11,9 +11,10 @@ from kernax._arguments import hyperparameter, show_fields
 
 
 class Pieces(NamedTuple):
-    """loss(y, f) = sum over pieces of max [b (target - f) - curvature b^2 / 2], lower <= b <= upper.
+    """A loss whose dual is a quadratic program. Each field broadcasts to (pieces, rows).
 
-    Each field broadcasts to (pieces, rows). A loss of this form has a quadratic program as its dual.
+    loss(y, f) sums, over pieces, the maximum of b (target - f) - curvature b^2 / 2 for b from
+    `lower` to `upper`.
     """
 
     target: Array

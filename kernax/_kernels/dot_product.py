@@ -78,7 +78,7 @@ class Polynomial(DotProduct):
 
 
 class Sigmoid(DotProduct):
-    """tanh(scale x . z + offset). Its Gram matrix can be indefinite, so it is not a valid kernel."""
+    """tanh(scale x . z + offset). Not a valid kernel: its Gram matrix can be indefinite."""
 
     scale: Array
     offset: Array

@@ -19,6 +19,44 @@ def dot(a: Array, b: Array) -> Array:
     return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
 
 
+def contract(tile: Array, matrix: Array) -> Array:
+    """`dot`, for a tile that was just computed: XLA fuses a sum with that work, and a dot not."""
+    if matrix.shape[1] == 1:
+        return jnp.sum(tile * matrix.T, 1, keepdims=True)
+    return dot(tile, matrix)
+
+
+def add_compensated(sums: tuple[Array, Array], term: Array) -> tuple[Array, Array]:
+    """Adds to a running total, and beside it collects exactly what the addition rounds off."""
+    total, lost = sums
+    new = total + term
+    kept = new - total
+    return new, lost + lax.stop_gradient((total - (new - kept)) + (term - kept))
+
+
+def precise_dot(a: Array, b: Array, largest: Array) -> Array:
+    """`a @ b` with some tens of times less rounding in its sums. `largest` bounds |a|.
+
+    The leading bits of both sides lie on grids so coarse that their products add up exactly.
+    Only the small remainder is rounded.
+    """
+    bits = jnp.finfo(a.dtype).nmant
+    a_bits = max((bits - len(b).bit_length()) // 2 + 1, 1)
+
+    def on_grid(value: Array, bound: Array, kept_bits: int) -> Array:
+        exponent = jnp.maximum(jnp.frexp(bound)[1] - kept_bits, -100)
+        step = jnp.ldexp(jnp.ones_like(bound), exponent)
+        return jnp.round(value * (1 / step)) * step
+
+    b_high = on_grid(b, jnp.sum(jnp.abs(b), 0, keepdims=True), bits - a_bits)
+
+    def rows(tile: Array) -> Array:
+        high = on_grid(tile, largest, a_bits)
+        return contract(high, b_high) + (contract(high, b - b_high) + contract(tile - high, b))
+
+    return batches.map_tiles(rows, a, max(device.tuning().tile_entries // len(b), 64))
+
+
 def matmul(table: Table, matrix: Array) -> Array:
     return table.matmul(matrix) if isinstance(table, SparseRows) else dot(table, matrix)
 

@@ -77,6 +77,10 @@ class Gram(eqx.Module):
     @abc.abstractmethod
     def _matmul(self, matrix: Array) -> Array: ...
 
+    def _precise_matmul(self, matrix: Array) -> Array:
+        """The product for a certificate, where large coefficients cancel and rounding shows."""
+        return self._matmul(matrix)
+
 
 @eqx.filter_jit
 def _product(gram: Gram, v: Array) -> Array:

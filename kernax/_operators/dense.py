@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from kernax._linalg.products import dot
+from kernax._linalg.products import dot, precise_dot
 from kernax._operators.base import Gram
 
 
@@ -44,3 +44,6 @@ class Dense(Gram):
 
     def _matmul(self, matrix: Array) -> Array:
         return dot(self.matrix, matrix)
+
+    def _precise_matmul(self, matrix: Array) -> Array:
+        return precise_dot(self.matrix, matrix, jnp.max(jnp.abs(self._diagonal())))

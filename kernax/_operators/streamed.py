@@ -14,9 +14,11 @@ from kernax import _device as device
 from kernax._batches import Batch
 from kernax._kernels.base import Kernel
 from kernax._kernels.densified import for_batches
-from kernax._linalg.products import dot
+from kernax._linalg.products import add_compensated, contract
 from kernax._operators.two_sided import TwoSided
 from kernax._tracing import ceil_divide, fold_while, in_any_lane
+
+_STRANDS = 13  # odd, so that no SIMD lane meets one strand only
 
 
 class Streamed(TwoSided):
@@ -50,12 +52,12 @@ class Streamed(TwoSided):
 
     def _matmul(self, matrix: Array) -> Array:
         (height, width), tuning = self.shape, device.tuning()
-        widest = max(tuning.tile_entries // height, tuning.tile_columns)
+        widest = max(min(tuning.tile_entries // height, tuning.widest_tile), tuning.tile_columns)
         columns = ceil_divide(width, ceil_divide(width, widest))
 
         def times(chosen: Batch, weights: Array) -> Array:
             return batches.map_tiles(
-                lambda a: _contract(self._tile(a, chosen), weights),
+                lambda a: contract(self._tile(a, chosen), weights),
                 self.sides[0],
                 tuning.tile_entries // columns,
             )
@@ -64,30 +66,32 @@ class Streamed(TwoSided):
             return times(self.sides[-1], matrix)
         order, nonzero = _nonzero_first(matrix)
 
-        def add_columns(total: Array, first: Array) -> Array:
+        def add_columns(sums: tuple[Array, Array], first: Array) -> tuple[Array, Array]:
             places = first + jnp.arange(columns, dtype=jnp.int32)
             chosen = order[jnp.minimum(places, width - 1)]
             weights = jnp.where((places < width)[:, None], matrix[chosen], 0)
-            return total + times(batches.take(self.sides[-1], chosen), weights)
+            return add_compensated(sums, times(batches.take(self.sides[-1], chosen), weights))
 
         zeros = jnp.zeros((height, matrix.shape[1]), self.dtype)
         stop = jnp.where(in_any_lane(_is_differentiated(matrix) > 0), width, nonzero)
-        return fold_while(add_columns, zeros, stride=columns, stop=stop, bound=width)
-
-
-def _contract(tile: Array, weights: Array) -> Array:
-    if weights.shape[1] == 1:  # XLA fuses a sum with the kernel's arithmetic, and a product not
-        return jnp.sum(tile * weights.T, 1, keepdims=True)
-    return dot(tile, weights)
+        total, lost = fold_while(
+            add_columns, (zeros, zeros), stride=columns, stop=stop, bound=width
+        )
+        return total + lost
 
 
 def _nonzero_first(matrix: Array) -> tuple[Array, Array]:
-    """An order that puts the nonzero rows first, and their number. `vmap` lanes share both."""
-    nonzero = in_any_lane(jnp.any(lax.stop_gradient(matrix) != 0, 1))
-    index = jnp.arange(len(matrix), dtype=jnp.int32)
+    """An order that puts the nonzero rows first, and their number. `vmap` lanes share both.
+
+    It also interleaves the rows. Data sorted by class would have all its positive coefficients
+    first, and partial sums far larger than the result.
+    """
+    index, run = jnp.arange(len(matrix), dtype=jnp.int32), len(matrix) // _STRANDS
+    mixed = jnp.where(index < run * _STRANDS, index % _STRANDS * run + index // _STRANDS, index)
+    nonzero = in_any_lane(jnp.any(lax.stop_gradient(matrix) != 0, 1))[mixed]
     seen = jnp.cumsum(nonzero, dtype=jnp.int32)
     places = jnp.where(nonzero, seen - 1, seen[-1] + index - seen)
-    return jnp.zeros_like(index).at[places].set(index, unique_indices=True), seen[-1]
+    return jnp.zeros_like(index).at[places].set(mixed, unique_indices=True), seen[-1]
 
 
 @jax.custom_jvp

@@ -66,6 +66,8 @@ class SolverState(NamedTuple):
 
 class Limits(NamedTuple):
     tol: Array
+    first_tol: Array
+    """`tol` for the first attempt. If it is lower, an error between the two gets one more."""
     aim: Array
     """The running error at which a refresh is due. At most `tol`."""
     max_steps: Array
@@ -127,7 +129,7 @@ class Solver(eqx.Module):
     def _limits_or(self, problem: Problem, *, tol: float, max_steps: int) -> Limits:
         chosen = as_floats(tol if self.tol is None else self.tol, "tol", problem.y.dtype)
         steps = jnp.int32(max_steps) if self.max_steps is None else self.max_steps
-        return Limits(chosen, chosen, steps)
+        return Limits(chosen, chosen, chosen, steps)
 
     def _dense_rows(self) -> float:
         """The most rows at which this solver gains from a stored Gram matrix."""

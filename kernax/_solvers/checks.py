@@ -88,7 +88,7 @@ def _describe(problem: Problem, fault: int) -> str:
     return [
         f"reg must be finite and positive, got {show(problem.reg)}. Only kx.Hinge() takes reg=0, "
         "or C=inf, which is the hard margin.",
-        "y holds NaN, infinity or a value too large for its float type. Drop or rescale those rows.",
+        "y holds NaN, infinity or a value too large for its float type. Drop or rescale it.",
         f"y must hold the labels -1 and +1, got {show(np.unique(y)[:6])}. {_RECODE}",
         "weights must be finite, non-negative and not all zero, got values from "
         f"{weights.min():g} to {weights.max():g}. Use 0 to leave a row out.",

@@ -14,12 +14,14 @@ from kernax._status import Status
 class Prepared(NamedTuple):
     system: System
     unit: Array
-    """The norm of each right-hand side. Residuals are kept in this unit, where nothing underflows."""
+    """The norm of each right-hand side. Steps work in this unit, where nothing underflows."""
     preconditioner: Any = None
 
 
 class _Memory(NamedTuple):
     unknown: Array
+    correction: Array
+    """The steps since the last refresh. Added to `unknown` one by one, each would be rounded."""
     residual: Array
     direction: Array
     energy: Array
@@ -47,8 +49,9 @@ class ConjugateGradient(Solver):
     def _limits(self, problem: Problem, max_steps: int = 10_000) -> Limits:
         tol = 1e-3 if problem.y.dtype == jnp.float32 else 1e-7
         limits = self._limits_or(problem, tol=tol, max_steps=max_steps)
-        aim = limits.tol / 100 if self.tol is None else limits.tol
-        return limits._replace(aim=jnp.maximum(aim, jnp.finfo(aim.dtype).eps))
+        if self.tol is None:
+            return limits._replace(first_tol=limits.tol / 10, aim=limits.tol / 100)
+        return limits._replace(aim=jnp.maximum(limits.tol, jnp.finfo(problem.y.dtype).eps))
 
     def prepare(self, problem: Problem) -> Prepared:
         system = build_system(problem)
@@ -66,7 +69,7 @@ class ConjugateGradient(Solver):
         return SolverState(
             coef,
             error=jnp.array(jnp.inf),
-            memory=_Memory(unknown, zeros, zeros, zeros[:1]),
+            memory=_Memory(unknown, zeros, zeros, zeros, zeros[:1]),
             scores=jnp.zeros_like(coef),
             primal_weights=(
                 zeros.reshape(-1, *coef.shape[1:]) if len(unknown) < len(coef) else None
@@ -74,8 +77,8 @@ class ConjugateGradient(Solver):
         )
 
     def step(self, problem: Problem, state: SolverState) -> SolverState:
-        system, unit, _ = problem.prepared
-        unknown, residual, direction, last_energy = state.memory
+        system = problem.prepared.system
+        unknown, correction, residual, direction, last_energy = state.memory
         # A target that is solved stays put while the others go on.
         unsolved = ~(_norms(residual) <= jnp.finfo(residual.dtype).eps / 4)
         preconditioned = self._precondition(problem.prepared, residual)
@@ -88,13 +91,14 @@ class ConjugateGradient(Solver):
         broken = jnp.any(unsolved & ~(curvature > 0))
         return state._replace(
             error=jnp.max(_norms(residual)),
-            memory=_Memory(unknown + length * unit * direction, residual, direction, energy),
+            memory=_Memory(unknown, correction + length * direction, residual, direction, energy),
             status=jnp.where(broken, Status.BREAKDOWN.value, 0),
         )
 
     def refresh(self, problem: Problem, state: SolverState) -> SolverState:
         (system, unit, _), memory = problem.prepared, state.memory
-        fit = system.fit(problem, memory.unknown)
+        unknown = memory.unknown + unit * memory.correction
+        fit, zeros = system.fit(problem, unknown), jnp.zeros_like(unknown)
         residual, targets = fit.residual / unit, problem.y.shape[1:]
         return state._replace(
             coef=fit.coef.reshape(-1, *targets),
@@ -104,7 +108,7 @@ class ConjugateGradient(Solver):
                 None if fit.primal_weights is None else fit.primal_weights.reshape(-1, *targets)
             ),
             error=jnp.max(_norms(residual)),
-            memory=memory._replace(residual=residual, energy=jnp.zeros_like(memory.energy)),
+            memory=_Memory(unknown, zeros, residual, zeros, zeros[:1]),
         )
 
 

@@ -100,13 +100,13 @@ def _step(solver: Solver, problem: Problem, run: Run) -> Run:
 
 def _audit(solver: Solver, problem: Problem, run: Run) -> Run:
     state = _typed(solver.refresh(problem, run.state), problem.y.dtype)
-    error, (tol, aim, max_steps) = state.error, run.limits
+    error, (tol, first_tol, aim, max_steps) = state.error, run.limits
     stepped, spent = run.steps > 0, run.steps >= max_steps
     strikes = jnp.where(stepped & ~(error < _PROGRESS * run.best_audited), run.strikes + 1, 0)
     outcomes = [
         (state.status != 0, state.status),
         (jnp.isnan(error) | (stepped & jnp.isinf(error)), Status.BREAKDOWN.value),
-        (error <= jnp.where(stepped | spent, tol, aim), Status.CONVERGED.value),
+        (error <= jnp.where(spent, tol, first_tol), Status.CONVERGED.value),
         (spent, Status.MAX_STEPS.value),
         (strikes >= _STRIKES, Status.STALLED.value),
     ]
@@ -116,7 +116,9 @@ def _audit(solver: Solver, problem: Problem, run: Run) -> Run:
     return run._replace(
         state=state,
         # The running error was too hopeful, so ask more of it next time.
-        limits=Limits(tol, jnp.where(stepped, aim / 2, aim), max_steps),
+        limits=Limits(
+            tol, jnp.where(stepped, tol, first_tol), jnp.where(stepped, aim / 2, aim), max_steps
+        ),
         status=status,
         audit_due=jnp.bool(False),
         best=error,

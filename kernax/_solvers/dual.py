@@ -177,7 +177,7 @@ class DualSolver(Solver):
 
     def refresh(self, problem: Problem, state: SolverState) -> SolverState:
         dual, beta = problem.prepared, state.memory.beta
-        scores = problem.gram @ jnp.sum(beta, 0)
+        scores = problem.gram._precise_matmul(jnp.sum(beta, 0)[:, None])[:, 0]
         state = self._measured(dual, state, state.memory, scores, leeway=4)
         if not problem.fit_intercept:
             return state

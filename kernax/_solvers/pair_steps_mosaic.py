@@ -12,14 +12,19 @@ from jax import Array
 from jax.experimental.pallas import mosaic_gpu as plgpu
 
 from kernax._solvers.pair_steps import Block, pair_steps
+from kernax._tracing import next_power_of_two
 
-THREADS = 128
-"""A block's vectors lie in the registers of one warpgroup, so its size is a multiple of this."""
+# A block's vectors lie in the registers of one warpgroup, so they are padded to a multiple of this.
+_THREADS = 128
 
 
 def solve_in_mosaic(distances: Array, block: Block, target: Array, groups: int) -> Array:
-    size = len(distances)
-    layout = plgpu.Layout.WG_STRIDED((size,), vec_size=min(size // THREADS, 4))
+    count = len(distances)
+    size = max(next_power_of_two(count), _THREADS)
+    distances = jnp.pad(distances, (0, size - count), constant_values=1)
+    block = Block(*(jnp.pad(part, (0, size - count)) for part in block))
+    block = block._replace(index=jnp.arange(size, dtype=jnp.int32))
+    layout = plgpu.Layout.WG_STRIDED((size,), vec_size=min(size // _THREADS, 4))
 
     def body(distances_ref: Any, target_ref: Any, *refs: Any) -> None:
         *block_refs, change_ref = refs
@@ -37,4 +42,4 @@ def solve_in_mosaic(distances: Array, block: Block, target: Array, groups: int) 
             lowering_semantics=plgpu.LoweringSemantics.Lane,  # the other cannot bitcast a scalar
         ),
     )
-    return kernel(distances, target[None], *block)
+    return kernel(distances, target[None], *block)[:count]

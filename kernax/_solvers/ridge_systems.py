@@ -93,7 +93,7 @@ class DualSystem(eqx.Module):
 
     def fit(self, problem: Problem, a: Array) -> Fit:
         (y, y_mean), coef = _targets(problem), self.roots * a
-        scores = problem.gram @ coef
+        scores = problem.gram._precise_matmul(coef)
         shift = _mean(problem, y - scores)
         residual = self.confine(self.roots * (y - scores - shift) - problem.reg * a)
         return Fit(coef, scores, y_mean + shift, residual)

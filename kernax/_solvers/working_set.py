@@ -20,7 +20,7 @@ from kernax._solvers.dual import (
     moved,
 )
 from kernax._solvers.pair_steps import Block, solve_in_xla
-from kernax._tracing import ceil_divide, next_power_of_two
+from kernax._tracing import ceil_divide
 
 
 class WorkingSet(DualSolver):
@@ -50,7 +50,7 @@ class WorkingSet(DualSolver):
     def _dense_rows(self) -> float:
         return self.block_size
 
-    # A block is a vector of places in the flattened beta. The place `beta.size` marks an empty slot.
+    # A block lists places in the flattened beta. The place `beta.size` marks an empty slot.
 
     def _first_memory(self, problem: Problem, beta: Array) -> Array:
         return jnp.full(self.block_size // 2, beta.size, jnp.int32)
@@ -149,16 +149,7 @@ def _solve_block(
     in_xla = functools.partial(solve_in_xla, groups=groups)
     if dtype != jnp.float32 or not device.tuning().mosaic:
         return in_xla(*arguments), indefinite
-    in_mosaic = functools.partial(_padded_for_mosaic, groups=groups)
+    from kernax._solvers.pair_steps_mosaic import solve_in_mosaic
+
+    in_mosaic = functools.partial(solve_in_mosaic, groups=groups)
     return lax.platform_dependent(*arguments, cuda=in_mosaic, default=in_xla), indefinite
-
-
-def _padded_for_mosaic(distances: Array, block: Block, target: Array, groups: int) -> Array:
-    from kernax._solvers.pair_steps_mosaic import THREADS, solve_in_mosaic
-
-    size = len(distances)
-    extra = max(next_power_of_two(size), THREADS) - size
-    block = Block(*(jnp.pad(part, (0, extra)) for part in block))
-    block = block._replace(index=jnp.arange(size + extra, dtype=jnp.int32))
-    distances = jnp.pad(distances, (0, extra), constant_values=1)
-    return solve_in_mosaic(distances, block, target, groups)[:size]

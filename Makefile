@@ -1,0 +1,49 @@
+# Each target builds the environment that it needs.
+
+PYTHON ?= python3
+VENV ?= .venv
+# Where an NVIDIA driver is present, JAX comes with its CUDA libraries.
+JAX ?= $(if $(shell command -v nvidia-smi),jax[cuda13],jax)
+PYTEST_ARGS ?=
+
+.PHONY: demo test test-full test-pallas lint notebooks clean
+
+demo: $(VENV)/.benchmarks
+	$(VENV)/bin/python -m benchmarks.demo
+
+test: lint
+	$(VENV)/bin/python -m pytest -q -n 2 $(PYTEST_ARGS)
+
+# Every combination of options, where `test` takes every pair.
+test-full: lint
+	$(VENV)/bin/python -m pytest -q -n 2 --full $(PYTEST_ARGS)
+
+lint: $(VENV)/.test
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+
+# The Mosaic GPU kernels need JAX 0.11.2 or newer, and so Python 3.12.
+test-pallas: .venv-pallas/.test
+	.venv-pallas/bin/python -m pytest -q -n 2 -m mosaic $(PYTEST_ARGS)
+
+notebooks: $(VENV)/.notebooks
+	PATH="$(abspath $(VENV))/bin:$$PATH" jupyter execute --inplace notebooks/*.ipynb
+
+clean:
+	rm -rf .venv .venv-pallas .mypy_cache .pytest_cache .ruff_cache
+
+$(VENV)/bin/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.%: pyproject.toml | $(VENV)/bin/python
+	$(VENV)/bin/python -m pip install -q -e ".[$*]" "$(JAX)"
+	touch $@
+
+.venv-pallas/bin/python:
+	if python3.12 -c "" 2>/dev/null; then python3.12 -m venv .venv-pallas; \
+	else micromamba create -q -y -p ./.venv-pallas -c conda-forge python=3.12 pip; fi
+
+.venv-pallas/.test: pyproject.toml | .venv-pallas/bin/python
+	.venv-pallas/bin/python -m pip install -q -e ".[test]" "$(JAX)>=0.11.2"
+	touch $@

@@ -1,0 +1,61 @@
+import dataclasses
+import itertools
+
+import jax
+import pytest
+
+from kernax import _device
+
+
+def every_pair(combinations):
+    """A small subset in which every two values of two options still occur together."""
+    pairs = {c: set(itertools.combinations(enumerate(c), 2)) or {c} for c in combinations}
+    missing = set().union(*pairs.values())
+    while missing:
+        best = max(combinations, key=lambda c: len(pairs[c] & missing))
+        missing -= pairs[best]
+        yield best
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "cross(**options): every pair of values; with --full, all")
+
+
+def pytest_generate_tests(metafunc):
+    for mark in metafunc.definition.iter_markers("cross"):
+        combinations = list(itertools.product(*mark.kwargs.values()))
+        full = metafunc.config.getoption("full")
+        metafunc.parametrize(
+            list(mark.kwargs), combinations if full else list(every_pair(combinations))
+        )
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("mosaic") and jax.__version_info__ < (0, 11, 2):
+        pytest.skip("needs JAX 0.11.2: run make test-pallas")
+    if item.get_closest_marker("gpu") and jax.default_backend() != "gpu":
+        pytest.skip("needs a GPU")
+
+
+@pytest.fixture
+def x64():
+    with jax.enable_x64():
+        yield
+
+
+@pytest.fixture
+def tune(monkeypatch):
+    """Changes the device's settings for one test."""
+
+    def change(base=None, **settings):
+        changed = dataclasses.replace(base or _device.tuning(), **settings)
+        monkeypatch.setattr(_device, "tuning", lambda: changed)
+        jax.clear_caches()
+
+    yield change
+    jax.clear_caches()
+
+
+@pytest.fixture
+def data_folder(request):
+    return request.config.getoption("data") or pytest.skip("needs --data")

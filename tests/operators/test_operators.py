@@ -1,0 +1,106 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import scipy.sparse
+from numpy.testing import assert_allclose
+
+import kernax as kx
+from kernax import _device
+from tests.reference import central_difference, rbf, table, temporary_bytes
+
+
+@pytest.fixture
+def small_tiles(tune):
+    tune(tile_entries=128, tile_columns=8)
+
+
+@pytest.mark.cross(
+    mode=["dense", "streamed", "factored"], form=["dense", "narrow", "wide"], square=[True, False]
+)
+def test_all_operators_give_one_matrix(mode, form, square, small_tiles):
+    features = 500 if form == "wide" else 9
+    X, Z = (table(n, features, n) * (table(n, features) > 2.2 * (form == "wide")) for n in (53, 37))
+    Z = X if square else Z
+    convert = np.asarray if form == "dense" else scipy.sparse.csr_array
+    G = kx.gram_operator(kx.Linear(), convert(X), None if square else convert(Z), mode=mode)
+    K, V = X @ Z.T, table(len(Z), 3) * (np.arange(len(Z)) % 3 == 0)[:, None]
+    rows, columns = np.array([5, 0, 5, 52]), np.array([36, 1])
+    assert G.shape == K.shape
+    for actual, expected in [
+        (G.dense(), K),
+        (G @ V, K @ V),
+        (G @ V[:, 0].tolist(), K @ V[:, 0]),
+        (G.T @ X[:, 0], K.T @ X[:, 0]),
+        (G.rows(rows) @ V, K[rows] @ V),
+        (G.block(rows, columns), K[np.ix_(rows, columns)]),
+        *([(G.diagonal(), np.diag(K))] if square else []),
+    ]:
+        assert_allclose(actual, expected, atol=3e-5)
+
+
+def test_streamed_derivatives_include_the_skipped_columns(small_tiles):
+    X, mix = table(50, 6), table(50, 1, seed=1)[:, 0]
+    v = jnp.zeros(50).at[7].set(1)
+
+    def total(t, v):
+        return jnp.sum(mix * (kx.gram_operator(kx.RBF(t), X, mode="streamed") @ v))
+
+    def slope_in_t(t):
+        return central_difference(lambda t: mix @ rbf(X, X, t), t)
+
+    in_t, in_v = jax.grad(jax.jit(total), (0, 1))(2.0, v)
+    assert_allclose(in_t, slope_in_t(2.0)[7], rtol=1e-5)
+    assert_allclose(in_v, mix @ rbf(X, X, 2.0), atol=1e-5)
+    assert_allclose(jax.jacfwd(total, 1)(2.0, v), mix @ rbf(X, X, 2.0), atol=1e-5)
+    assert_allclose(jax.grad(jax.jit(jax.grad(total)), 1)(2.0, v), slope_in_t(2.0), atol=1e-5)
+
+
+def test_streamed_lanes_may_have_different_zeros(small_tiles):
+    X, V = table(50, 6), np.eye(50)[[3, 20, 49]]
+    G = kx.gram_operator(kx.RBF(2.0), X, mode="streamed")
+    assert_allclose(jax.vmap(lambda v: G @ v)(V), V @ rbf(X, X, 2.0), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "kernel", [kx.RBF(2.0), kx.Laplacian(), lambda x, z: jnp.exp(-jnp.abs(x - z).max())]
+)
+def test_a_product_and_its_gradient_take_bounded_memory(kernel):
+    def total(X, Z, v):
+        return jnp.sum((kx.gram_operator(kernel, X, Z, mode="streamed") @ v) ** 2)
+
+    # The matrix would take 80 GB. A GPU's tiles are larger, in proportion to its memory.
+    shapes, limit = [(1_000_000, 10), (20_000, 10), (20_000,)], 2**30
+    limit *= 8 if jax.default_backend() == "gpu" else 1
+    assert temporary_bytes(total, *shapes) < limit
+    assert temporary_bytes(jax.grad(total, (0, 1, 2)), *shapes) < limit
+
+
+def test_auto_chooses_by_features_size_and_free_memory(monkeypatch):
+    def chosen(kernel, rows):
+        return type(kx.gram_operator(kernel, np.zeros((rows, 2)))).__name__
+
+    assert chosen(kx.Linear(), 100) == "Factored"
+    assert chosen(kx.RBF(), 100) == "Dense"
+    assert chosen(kx.RBF(), 200_000) == "Streamed"
+    monkeypatch.setattr(_device, "free_bytes", lambda: 100_000)
+    assert chosen(kx.RBF(), 100) == "Streamed"
+
+
+def test_a_matrix_that_cannot_fit_is_refused():
+    with pytest.raises(ValueError, match=r'4,000.0 GB.*mode="streamed"'):
+        kx.gram(kx.RBF(), np.zeros((1_000_000, 1)))
+
+
+def test_bad_arguments():
+    X = table(5, 2)
+    with pytest.raises(ValueError, match="mode must be"):
+        kx.gram_operator(kx.RBF(), X, mode="sparse")
+    with pytest.raises(ValueError, match="needs a kernel with features"):
+        kx.gram_operator(kx.RBF(), X, mode="factored")
+    with pytest.raises(ValueError, match=r"v has shape \(4,\).*\(5, 5\)"):
+        kx.gram_operator(kx.RBF(), X) @ np.ones(4)
+    with pytest.raises(ValueError, match="one batch"):
+        kx.gram_operator(kx.RBF(), X, X + 1, mode="streamed").diagonal()
+    with pytest.raises(NotImplementedError, match="mesh"):
+        kx.gram_operator(kx.RBF(), X, mesh=object())

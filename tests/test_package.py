@@ -1,0 +1,56 @@
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import kernax as kx
+
+# A module may import only from its own layer and from those before it.
+LAYERS = [
+    "_status",
+    "_device",
+    "_tracing",
+    "_arguments",
+    "_sparse",
+    "_batches",
+    "_linalg",
+    "_kernels",
+    "_losses",
+    "_operators",
+    "_solvers",
+    "_model",
+    "_fit",
+    "__init__",
+]
+
+
+def imported_layers(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.ImportFrom | ast.Import):
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            names = [(prefix + alias.name).split(".") for alias in node.names]
+            yield from (name[1] for name in names if name[0] == "kernax")
+
+
+def test_imports_go_downward():
+    root = Path(kx.__file__).parent
+    for path in root.rglob("*.py"):
+        own = LAYERS.index(path.relative_to(root).with_suffix("").parts[0])
+        assert [name for name in imported_layers(path) if LAYERS.index(name) > own] == [], path
+
+
+def test_nothing_is_public_by_accident():
+    assert {name for name in dir(kx) if not name.startswith("_")} == set(kx.__all__)
+
+
+def test_importing_changes_no_setting_and_touches_no_device():
+    program = """
+import sys, jax
+before = dict(jax.config.values)
+import kernax
+assert all(jax.config.values[name] == value for name, value in before.items())
+assert "sklearn" not in sys.modules
+jax.config.update("jax_num_cpu_devices", 3)  # raises once a backend has started
+assert len(jax.devices("cpu")) == 3
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
