@@ -39,7 +39,7 @@ def compare(name: str, data: Data, gamma: float, args: Any) -> list[str]:
     def rmse(predictions: Any) -> str:
         return f"{np.sqrt(np.mean((predictions - data.y_test) ** 2)):.4f}"
 
-    def peer(dtype: type) -> tuple[Any, float]:
+    def peer(dtype: str) -> tuple[Any, float]:
         X, y = data.X.astype(dtype), data.y.astype(dtype)
         return timed_peer(lambda: KernelRidge(alpha=REG, kernel="rbf", gamma=gamma).fit(X, y))
 
@@ -56,7 +56,7 @@ def compare(name: str, data: Data, gamma: float, args: Any) -> list[str]:
     ]
     if args.no_peer:
         return cells
-    (exact, double), (_, single) = peer(np.float64), peer(np.float32)
+    (exact, double), (_, single) = peer("float64"), peer("float32")
     expected = exact.predict(data.X_test.astype(np.float64))
     return [
         *cells,

@@ -11,7 +11,7 @@ from kernax._kernels.functions import as_kernel
 from kernax._losses import EpsilonInsensitive, Hinge, Loss, Squared
 from kernax._model import Model
 from kernax._operators.build import build_operator, require_one_device
-from kernax._operators.factored import can_factor
+from kernax._operators.factored import Factored, can_factor
 from kernax._solvers.base import Solver
 from kernax._solvers.checks import reg_from
 from kernax._solvers.solve import dense_rows, make_problem, solve_problem
@@ -60,8 +60,8 @@ def fit(
     problem = make_problem(gram, y, loss, reg, weights, fit_intercept)
     solution = solve_problem(problem, solver, key, init, progress, finite)
     if solution.primal_weights is None and can_factor(kernel, X):
-        weights = build_operator(kernel, (X,), "factored").primal_weights(solution.coef)
-        solution = dataclasses.replace(solution, primal_weights=weights)
+        primal_weights = Factored.build(kernel, (X,)).primal_weights(solution.coef)
+        solution = dataclasses.replace(solution, primal_weights=primal_weights)
     return Model(kernel, X, solution.coef, solution)
 
 

@@ -67,6 +67,8 @@ class Model(eqx.Module):
                 more support vectors than that, it raises, or under `jit` predicts NaN.
         """
         self._require_one()
+        rows: Any
+        overflow: Any
         if size is None:
             rows, overflow = _nonzero_rows(self.coef), False
             rows = rows if len(rows) else np.zeros(1, int)

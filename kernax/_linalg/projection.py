@@ -23,13 +23,12 @@ def project(
     total: Array | float,
     *,
     rate: Array | float = 1.0,
-    guess: Array | float = 0.0,
 ) -> tuple[Array, Array]:
     """The nearest x to `point` with lower <= x <= upper and sum(x) = total, and its shift.
 
     The answer is clip(point - shift * rate), which is nearest in the norm sum(x^2 / rate).
     Its sum is piecewise linear in the shift, so Newton's method ends on the exact root once it
-    reaches the right piece. Bounds may be infinite. `guess` is a shift to start from.
+    reaches the right piece. Bounds may be infinite.
     """
     eps = jnp.finfo(point.dtype).eps
     movable = lower < upper
@@ -67,6 +66,6 @@ def project(
         return _Search(jnp.where(done, shift, proposal), low, high, search.steps + 1, done)
 
     infinity = jnp.array(jnp.inf, point.dtype)
-    start = _Search(jnp.asarray(guess, point.dtype), -infinity, infinity, jnp.int32(0), jnp.bool(0))
+    start = _Search(jnp.zeros_like(infinity), -infinity, infinity, jnp.int32(0), jnp.bool(0))
     shift = lax.while_loop(lambda s: ~s.done & (s.steps < _MAX_STEPS), step, start).shift
     return clipped(shift), shift

@@ -39,6 +39,9 @@ class ConjugateGradient(Solver):
 
     _keeps_dual_feasible: ClassVar[bool] = True
 
+    def __init__(self, *, tol: Any = None, max_steps: Any = None) -> None:
+        super().__init__(tol=tol, max_steps=max_steps)
+
     def check(self, problem: Problem) -> None:
         if type(problem.loss) is not Squared:
             raise TypeError(

@@ -89,15 +89,15 @@ class Dual(eqx.Module):
         return levels
 
     def project(
-        self, point: Array, lower: Array, upper: Array, totals: Array, rate: Any, guess: Array
+        self, point: Array, lower: Array, upper: Array, totals: Array, rate: Any = 1.0
     ) -> tuple[Array, Array]:
         """The projection onto these bounds and this problem's groups, and a shift for each."""
-        result = jnp.clip(point, lower, upper)
+        result, shifts = jnp.clip(point, lower, upper), jnp.zeros_like(totals)
         for g, member in enumerate(self.members()):
-            own = (jnp.where(member, part, 0) for part in (point, lower, upper))
-            projected, shift = project(*own, totals[g], rate=rate, guess=guess[g])
-            result, guess = jnp.where(member, projected, result), guess.at[g].set(shift)
-        return result, guess
+            own, least, most = (jnp.where(member, part, 0) for part in (point, lower, upper))
+            projected, shift = project(own, least, most, totals[g], rate=rate)
+            result, shifts = jnp.where(member, projected, result), shifts.at[g].set(shift)
+        return result, shifts
 
     def feasible(self, coef: Array) -> Array:
         """A feasible point near `coef`, which keeps its zeros if the totals allow."""
@@ -105,7 +105,7 @@ class Dual(eqx.Module):
         allows_zero = jnp.all(self.totals == 0) & jnp.all((self.lower <= 0) & (self.upper >= 0))
         pinned = allows_zero & (shares == 0)
         lower, upper = jnp.where(pinned, 0, self.lower), jnp.where(pinned, 0, self.upper)
-        return self.project(shares, lower, upper, self.totals, 1.0, jnp.zeros_like(self.totals))[0]
+        return self.project(shares, lower, upper, self.totals)[0]
 
     def ray(self, beta: Array, scores: Array) -> tuple[Array, Array]:
         """For a hard margin, where beta may be scaled: the best factor, and a bound on the margin.

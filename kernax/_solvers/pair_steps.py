@@ -20,7 +20,7 @@ class Block(NamedTuple):
     slope: Array
     fall: Array
     rise: Array
-    index: Array
+    position: Array
     """0, 1, 2, ..., in an integer type as wide as the floats."""
     group: Array
 

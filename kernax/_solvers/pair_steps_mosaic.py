@@ -23,12 +23,13 @@ def solve_in_mosaic(distances: Array, block: Block, target: Array, groups: int) 
     size = max(next_power_of_two(count), _THREADS)
     distances = jnp.pad(distances, (0, size - count), constant_values=1)
     block = Block(*(jnp.pad(part, (0, size - count)) for part in block))
-    block = block._replace(index=jnp.arange(size, dtype=jnp.int32))
+    block = block._replace(position=jnp.arange(size, dtype=jnp.int32))
     layout = plgpu.Layout.WG_STRIDED((size,), vec_size=min(size // _THREADS, 4))
+
+    load: Any = functools.partial(plgpu.load, layout=layout, optimized=False)
 
     def body(distances_ref: Any, target_ref: Any, *refs: Any) -> None:
         *block_refs, change_ref = refs
-        load = functools.partial(plgpu.load, layout=layout, optimized=False)
         loaded = Block(*map(load, block_refs))
         change_ref[...] = pair_steps(
             lambda i: load(distances_ref.at[i]), loaded, target_ref[0], groups

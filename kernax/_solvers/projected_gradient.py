@@ -1,6 +1,6 @@
 """The dual by accelerated projected gradient."""
 
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -36,6 +36,9 @@ class ProjectedGradient(DualSolver):
     """
 
     _patience: ClassVar[int] = 200
+
+    def __init__(self, *, tol: Any = None, max_steps: Any = None) -> None:
+        super().__init__(tol=tol, max_steps=max_steps)
 
     def _limits(self, problem: Problem) -> Limits:
         return self._limits_or(problem, tol=1e-3, max_steps=50_000)
@@ -75,7 +78,6 @@ class ProjectedGradient(DualSolver):
             upper - own.offset,
             jnp.zeros_like(dual.totals),
             rate,
-            jnp.zeros_like(dual.totals),
         )
         offset = moved(own.offset, change, lower, upper)
         change_scores = problem.gram @ jnp.sum(offset - own.offset, 0)

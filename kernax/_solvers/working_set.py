@@ -60,12 +60,12 @@ class WorkingSet(DualSolver):
         (beta, kept), scores = state.memory, state.scores
         assert scores is not None
         slope = dual.slope(beta, scores)
-        if beta.size < self.block_size:
+        is_whole = beta.size < self.block_size
+        if is_whole:
             places = jnp.minimum(jnp.arange(beta.size + 1, dtype=jnp.int32), beta.size)[::-1]
         else:
             kept = kept.at[0].set(beta.size)  # `_solve_block` wants an empty first slot
-            added = _worst_violators(dual, beta, slope, kept)
-            places, kept = jnp.concatenate([kept, added]), added[::-1]
+            places = jnp.concatenate([kept, _worst_violators(dual, beta, slope, kept)])
 
         def at(array: Array) -> Array:
             return array.ravel().at[places].get(mode="fill", fill_value=0)
@@ -83,6 +83,12 @@ class WorkingSet(DualSolver):
         new = moved(old, change, lower, upper)
         scores = scores + problem.gram.rows(rows).T @ (new - old)
         beta = beta.ravel().at[places].set(new, mode="drop").reshape(beta.shape)
+        if not is_whole:
+            # Free variables are the likeliest to move again, then those that moved, then the new.
+            age = jnp.linspace(0, 0.5, len(places), dtype=beta.dtype)
+            rank = jnp.where((lower < new) & (new < upper), 2 + age, age)
+            rank = jnp.where(real, jnp.where(new != old, rank + 1, rank), -1)
+            kept = places[lax.top_k(rank, len(kept))[1]][::-1]
         factor = growth(dual, beta, scores)
         state = state._replace(indefinite=state.indefinite | indefinite)
         return self._measured(dual, state, Memory(factor * beta, kept), factor * scores)
@@ -145,7 +151,7 @@ def _solve_block(
         slope = jnp.where(member, slope - midpoint(top, bottom), slope)
         violation = jnp.maximum(violation, top - bottom)
     target = jnp.maximum(violation / 10, jnp.minimum(tol, violation) / 2)
-    arguments = distances, block._replace(slope=slope, index=index), target
+    arguments = distances, block._replace(slope=slope, position=index), target
     in_xla = functools.partial(solve_in_xla, groups=groups)
     if dtype != jnp.float32 or not device.tuning().mosaic:
         return in_xla(*arguments), indefinite

@@ -18,7 +18,7 @@ def test_projection_matches_a_root_finder(x64):
             return np.clip(point - shift * rate, lower, upper)
 
         root = scipy.optimize.brentq(lambda s, t=total: clipped(s).sum() - t, -1e7, 1e7, xtol=1e-15)
-        actual, _ = jitted(point, lower, upper, total, rate=rate, guess=rng.standard_normal())
+        actual, _ = jitted(point, lower, upper, total, rate=rate)
         assert_allclose(actual, clipped(root), atol=1e-9)
 
 
