@@ -1,4 +1,4 @@
-"""Settings shared by the tests, the docstring examples and the examples in the docs."""
+"""Settings shared by the tests and the docstring examples."""
 
 import os
 from pathlib import Path

@@ -11,7 +11,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from kernax._solvers.base import Limits, Problem, Solver, SolverState
 from kernax._status import Status
