@@ -20,6 +20,8 @@ class Tuning:
     """The largest Gram matrix that `mode="auto"` stores."""
     few_features: int
     """Up to this many features, summing differences is as fast as a matrix product."""
+    fuse_differences: bool = True
+    """False where XLA's autotuner hangs on a sum of differences that is fused into a reduction."""
     split: bool = False
     """Whether float32 products run on float16 tensor cores."""
     mosaic: bool = False
@@ -38,6 +40,7 @@ GPU = Tuning(
     widest_tile=4096,
     dense_bytes=2**34,
     few_features=8,
+    fuse_differences=False,
     split=True,
 )
 HOPPER = dataclasses.replace(GPU, mosaic=True)

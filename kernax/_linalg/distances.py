@@ -129,7 +129,8 @@ def coordinate_sums(term: Callable[[Array], Array], X: Any, Z: Any, inverse_scal
     width = X.shape[1]
     features = X.T, Z.T, jnp.broadcast_to(inverse_scale, (width,))
     if width <= _UNROLL:
-        return unrolled(*features)
+        sums = unrolled(*features)
+        return sums if device.tuning().fuse_differences else lax.optimization_barrier(sums)
 
     def in_chunks(array: Array) -> Array:
         padding = [(0, -width % _UNROLL)] + [(0, 0)] * (array.ndim - 1)

@@ -53,7 +53,7 @@ class Streamed(TwoSided):
     def _matmul(self, matrix: Array) -> Array:
         (height, width), tuning = self.shape, device.tuning()
         widest = max(min(tuning.tile_entries // height, tuning.widest_tile), tuning.tile_columns)
-        columns = ceil_divide(width, ceil_divide(width, widest))
+        columns = min(width, widest - widest % tuning.tile_columns)
 
         def times(chosen: Batch, weights: Array) -> Array:
             return batches.map_tiles(

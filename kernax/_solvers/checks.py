@@ -9,7 +9,7 @@ from jax import Array
 
 from kernax._arguments import as_floats, as_numbers, show
 from kernax._losses import Hinge, Loss
-from kernax._solvers.base import Problem
+from kernax._solvers.base import Problem, Solver
 from kernax._solvers.solution import Solution
 from kernax._tracing import concrete
 
@@ -32,6 +32,12 @@ def as_targets(y: Any, loss: Loss, rows: int, dtype: Any) -> Array:
             "Give one target for each row, with y.ravel() if it is a column."
         )
     return y
+
+
+def as_solver(solver: Any) -> Solver:
+    if not isinstance(solver, Solver):
+        raise TypeError(f"solver must be None or a solver such as kx.WorkingSet(), got {solver!r}.")
+    return solver
 
 
 def as_shaped(value: Any, name: str, shape: tuple[int, ...], dtype: Any) -> Array:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from tqdm import tqdm
 
@@ -54,7 +55,7 @@ def drive(solver: Solver, problem: Problem, run: Run, *, progress: bool) -> Run:
     with tqdm(desc=type(solver).__name__, unit="step", disable=not progress) as bar:
         while True:
             started = time.perf_counter()
-            run = _advance_jitted(solver, problem, run, jax.device_put(jnp.int32(steps + length)))
+            run = _advance_jitted(solver, problem, run, np.int32(steps + length))
             status, reached, error = jax.device_get((run.status, run.steps, run.state.error))
             bar.set_postfix(error=f"{error:.1e}", refresh=False)
             bar.update(int(reached) - steps)

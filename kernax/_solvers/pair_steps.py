@@ -69,7 +69,7 @@ def pair_steps(row: Callable[[Array], Array], block: Block, target: Array, group
         _, j = best(to_bits(drop * ideal))
         at_i, at_j, headroom, legroom = index == i, index == j, rise - change, change - fall
         room = jnp.where(at_j, jnp.minimum(ideal, legroom), jnp.where(at_i, headroom, _HUGE))
-        move = to_float(jnp.min(to_bits(room)))  # a GPU reduces integers in one instruction
+        move = jnp.min(room)
         raised = jnp.where(move >= headroom, rise, change + move)
         lowered = jnp.where(move >= legroom, fall, change - move)
         change = jnp.where(at_j, lowered, jnp.where(at_i, raised, change))

@@ -16,6 +16,7 @@ from kernax._losses import Loss, Squared
 from kernax._operators.base import Gram
 from kernax._operators.build import require_one_device
 from kernax._operators.dense import Dense
+from kernax._operators.factored import Factored
 from kernax._solvers import checks, driver
 from kernax._solvers.base import Problem, Solver
 from kernax._solvers.cholesky import Cholesky, bytes_to_factor
@@ -24,6 +25,7 @@ from kernax._solvers.report import report
 from kernax._solvers.ridge_systems import order
 from kernax._solvers.solution import Solution, conclude
 from kernax._solvers.working_set import WorkingSet
+from kernax._sparse import SparseRows
 from kernax._tracing import concrete
 
 
@@ -101,17 +103,17 @@ def make_problem(
 
 def dense_rows(solver: Solver | None, loss: Loss) -> float:
     """The most rows at which the solver, given or still to be chosen, gains from a stored K."""
-    if solver is not None and not isinstance(solver, Solver):
-        raise TypeError(f"solver must be None or a solver such as kx.WorkingSet(), got {solver!r}.")
-    if solver is None and isinstance(loss, Squared):
-        return float("inf")
-    return (solver or WorkingSet())._dense_rows()
+    if solver is None:
+        return float("inf") if isinstance(loss, Squared) else WorkingSet()._dense_rows()
+    return checks.as_solver(solver)._dense_rows()
 
 
 def _choose_solver(problem: Problem) -> Solver:
     if not isinstance(problem.loss, Squared):
         return WorkingSet()
-    size = order(problem)
+    gram, size = problem.gram, order(problem)
+    if isinstance(gram, Factored) and isinstance(gram.features, SparseRows) and size > 2048:
+        return ConjugateGradient()  # a product costs the nonzeros, and a factor size^3
     fits = bytes_to_factor(size, problem.y.dtype) <= 0.8 * device.free_bytes()
     return Cholesky() if fits else ConjugateGradient()
 
@@ -125,8 +127,7 @@ def solve_problem(
     valid: Any,
 ) -> Solution:
     """`valid` is False if the caller found a wrong value under `jit`, where it cannot raise."""
-    dense_rows(solver, problem.loss)
-    solver = _choose_solver(problem) if solver is None else solver
+    solver = _choose_solver(problem) if solver is None else checks.as_solver(solver)
     solver.check(problem)
     init = checks.as_start(init, problem.y)
     faults = checks.find_faults(problem, init)

@@ -59,8 +59,7 @@ def test_accuracy_at_every_spread(products):
 
 def test_gradient_on_every_route(products):
     slope = jax.jit(jax.grad(lambda t, X: kx.gram(kx.RBF(t), X).sum()))
-    for spread, copies in [(0.3, 2), (100, 2), (100, 6)]:
-        X = clusters(spread, copies)
+    for X in (clusters(0.3, 2), clusters(100, 2), clusters(100, 6), table(48, 3)):
         expected = central_difference(lambda t, X=X: rbf(X, X, t).sum(), 1.0)
         assert_allclose(slope(1.0, X), expected, rtol=1e-5)
 
