@@ -55,6 +55,10 @@ def as_floats(value: Any, name: str, dtype: Any = None) -> Array:
         return jax.block_until_ready(jax.device_put(np.array(value, dtype, order="C", copy=copy)))
 
 
+def has_sign(value: Any, sign: Sign) -> Any:
+    return {"positive": value > 0, "non-negative": value >= 0, "real": True}[sign]
+
+
 def hyperparameter(value: Any, name: str, sign: Sign, *, per_feature: bool = False) -> Array:
     """A checked leaf. A Python float would be weakly typed, and would trace a second time."""
     value = as_numbers(value, name)
@@ -64,10 +68,8 @@ def hyperparameter(value: Any, name: str, sign: Sign, *, per_feature: bool = Fal
             f"{name} must be {wanted}, got shape {value.shape}. Use jax.vmap to try many values."
         )
     known = concrete(value)
-    if known is not None:
-        allowed = {"positive": known > 0, "non-negative": known >= 0, "real": True}[sign]
-        if not np.all(np.isfinite(known) & allowed):
-            raise ValueError(f"{name} must be finite and {sign}, got {known}.")
+    if known is not None and not np.all(np.isfinite(known) & has_sign(known, sign)):
+        raise ValueError(f"{name} must be finite and {sign}, got {known}.")
     return as_floats(value, name, None if isinstance(value, Array) else float_type())
 
 

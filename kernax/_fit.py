@@ -6,12 +6,13 @@ from typing import Any
 from jax import Array
 
 from kernax._arguments import require_finite
-from kernax._batches import as_batch
-from kernax._kernels.functions import as_kernel
+from kernax._batches import as_batch, example_type
+from kernax._kernels.functions import as_kernel, fingerprint
 from kernax._losses import EpsilonInsensitive, Hinge, Loss, Squared
-from kernax._model import Model
+from kernax._model import Model, stamp
 from kernax._operators.build import build_operator, require_one_device
 from kernax._operators.factored import Factored, can_factor
+from kernax._parametric import require_in_range
 from kernax._solvers.base import Solver
 from kernax._solvers.checks import reg_from
 from kernax._solvers.solve import dense_rows, make_problem, solve_problem
@@ -55,14 +56,14 @@ def fit(
     """
     require_one_device(mesh)
     kernel, X = as_kernel(kernel), as_batch(X, "X")
-    finite = require_finite(X, "X")
+    verdicts = require_finite(X, "X"), require_in_range(kernel, "kernel")
     gram = build_operator(kernel, (X,), mode, dense_rows=dense_rows(solver, loss))
     problem = make_problem(gram, y, loss, reg, weights, fit_intercept)
-    solution = solve_problem(problem, solver, key, init, progress, finite)
+    solution = solve_problem(problem, solver, key, init, progress, verdicts)
     if solution.primal_weights is None and can_factor(kernel, X):
         primal_weights = Factored.build(kernel, (X,)).primal_weights(solution.coef)
         solution = dataclasses.replace(solution, primal_weights=primal_weights)
-    return Model(kernel, X, solution.coef, solution)
+    return Model(kernel, X, solution.coef, solution, stamp(fingerprint(kernel, example_type(X))))
 
 
 def ridge(kernel: Any, X: Any, y: Any, *, reg: Any, **options: Any) -> Model:

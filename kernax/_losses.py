@@ -3,11 +3,10 @@
 import abc
 from typing import Any, ClassVar, NamedTuple
 
-import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
-from kernax._arguments import hyperparameter, show_fields
+from kernax._parametric import Parametric, leaf
 
 
 class Pieces(NamedTuple):
@@ -23,7 +22,7 @@ class Pieces(NamedTuple):
     curvature: Any = 0.0
 
 
-class Loss(eqx.Module):
+class Loss(Parametric):
     """A convex function of the score: loss(y, f)."""
 
     takes_labels: ClassVar[bool] = False
@@ -44,16 +43,9 @@ class Loss(eqx.Module):
     def _pieces(self, y: Array) -> Pieces | None:
         return None
 
-    def _is_valid(self) -> Array:
-        """Whether the parameters are in range. The constructor cannot check traced ones."""
-        return jnp.bool(True)
-
     def _on_domain(self, y: Array, u: Array, value: Array) -> Array:
         lower, upper = self.domain(y)
         return jnp.where((u < lower) | (u > upper), jnp.inf, value)
-
-    def __repr__(self) -> str:
-        return show_fields(self)
 
 
 class Squared(Loss):
@@ -90,13 +82,10 @@ class Hinge(Loss):
 class EpsilonInsensitive(Loss):
     """max(0, |f - y| - epsilon)."""
 
-    epsilon: Array
+    epsilon: Array = leaf("epsilon", "non-negative")
 
     def __init__(self, epsilon: Any) -> None:
-        self.epsilon = hyperparameter(epsilon, "epsilon", "non-negative")
-
-    def _is_valid(self) -> Array:
-        return self.epsilon >= 0
+        self.epsilon = epsilon
 
     def __call__(self, y: Array, f: Array) -> Array:
         distance = jnp.abs(f - y)

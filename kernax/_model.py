@@ -1,10 +1,13 @@
 """A fitted model."""
 
 import dataclasses
+import os
+import warnings
 from collections.abc import Hashable
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -35,6 +38,7 @@ class Model(eqx.Module):
     centres: Batch
     coef: Array
     solution: Solution
+    _stamp: tuple[Hashable, bytes] | None = eqx.field(static=True, default=None)
 
     @property
     def intercept(self) -> Array:
@@ -57,7 +61,15 @@ class Model(eqx.Module):
         X = batches.as_batch(X, "X")
         require_finite(X, "X")
         batches.require_same_examples(X, self.centres, ("X", "the training data"))
-        return _predict(self, X, fingerprint(self.kernel, batches.example_type(self.centres)))
+        version = fingerprint(self.kernel, batches.example_type(self.centres))
+        fitted, now = self._stamp, stamp(version)
+        if fitted and now and fitted[0] == now[0] and fitted != now:
+            warnings.warn(
+                f"kernel {self.kernel!r} reads a variable that has changed since the fit, so these "
+                "scores are not those of the fitted model. Pass it as kx.as_kernel(fn, params).",
+                stacklevel=2,
+            )
+        return _predict(self, X, version)
 
     def compact(self, size: int | None = None) -> "Model":
         """The same function, holding only its support vectors.
@@ -94,8 +106,17 @@ class Model(eqx.Module):
                 "Use jax.vmap(lambda model: model(X))(models)."
             )
 
+    def __hash__(self) -> int:
+        return id(self)  # for jax.jit(model); the default would hash the arrays
+
     def __repr__(self) -> str:
         return f"Model({self.kernel!r}, coef={list(self.coef.shape)}, {self.solution!r})"
+
+
+def stamp(version: Hashable) -> tuple[Hashable, bytes] | None:
+    """A kernel's fingerprint, with the setting within which two can be compared."""
+    setting = os.getpid(), jax.dtypes.canonicalize_dtype(np.float64)
+    return (setting, version) if isinstance(version, bytes) else None
 
 
 def _nonzero_rows(coef: Array) -> np.ndarray:

@@ -136,7 +136,7 @@ class SparseRows(eqx.Module):
         def add(total: Array, rows: Array, columns: Array, values: Array) -> Array:
             return total.at[columns].add(values[..., None] * dense[rows][:, None])
 
-        return self._fold(add, jnp.zeros((self.width, dense.shape[1]), self.dtype))
+        return self._fold(add, jnp.zeros((self.width, dense.shape[1]), self.dtype), dense.shape[1])
 
     def pair_sums(self, other: "SparseRows", term: Term) -> Array:
         """Entry (i, j) sums `term(self[i, c], other[j, c], c)` over the c where self[i, c] != 0."""
@@ -159,19 +159,21 @@ class SparseRows(eqx.Module):
 
     def _column_table(self) -> Callable[[Array], Array]:
         """A function from column numbers to those columns, dense, along a new last axis."""
-        columns, values = self._padded()
-        rows = jnp.arange(len(values))[:, None]
+        count = self.shape[0]
 
-        def table(slots: Array, size: int) -> Array:
-            return jnp.zeros((size, len(values)), self.dtype).at[slots, rows].add(values)
+        def table(slot_of: Callable[[Array], Array], size: int) -> Array:
+            def add(table: Array, rows: Array, columns: Array, values: Array) -> Array:
+                return table.at[slot_of(columns), rows[:, None]].add(values)
 
-        if self.width <= columns.size:
-            whole = table(columns, self.width)
+            return self._fold(add, jnp.zeros((size, count), self.dtype), 1)
+
+        if self.width <= count * self.longest:
+            whole = table(lambda columns: columns, self.width)
             return lambda wanted: whole[wanted]
 
         # Far more columns than entries: keep only the columns that are in use.
-        used = jnp.sort(columns.ravel())
-        compact = table(jnp.searchsorted(used, columns), len(used))
+        used = jnp.sort(self._padded()[0].ravel())
+        compact = table(lambda columns: jnp.searchsorted(used, columns), len(used))
 
         def look_up(wanted: Array) -> Array:
             slots = jnp.minimum(jnp.searchsorted(used, wanted), len(used) - 1)
@@ -193,16 +195,21 @@ class SparseRows(eqx.Module):
         def add(total: Array, rows: Array, columns: Array, values: Array) -> Array:
             return total.at[rows].add(jnp.sum(terms(columns, values), 1))
 
-        return self._fold(add, jnp.zeros((self.shape[0], outputs), self.dtype))
+        return self._fold(add, jnp.zeros((self.shape[0], outputs), self.dtype), outputs)
 
-    def _fold(self, add: Callable[[Array, Array, Array, Array], Array], total: Array) -> Array:
-        """Visits the entries in short runs, so that one long row pads no other."""
+    def _fold(
+        self, add: Callable[[Array, Array, Array, Array], Array], total: Array, cost: int
+    ) -> Array:
+        """Visits the entries in short runs, so that one long row pads no other.
+
+        `cost` is the number of floats that `add` makes of an entry.
+        """
         count, run = self.shape[0], min(max(self.typical // 4, 1), 32)
         runs = ceil_divide(self.lengths, run)
         ends = jnp.cumsum(runs)
         bound = self.capacity // run + count
         expected = count * ceil_divide(self.typical, run)
-        chunk = min(bound, expected, max(_CHUNK_FLOATS // (run * total.shape[1]), 1))
+        chunk = min(bound, expected, max(_CHUNK_FLOATS // (run * cost), 1))
 
         def visit(total: Array, first: Array) -> Array:
             numbers = first + jnp.arange(chunk, dtype=jnp.int32)

@@ -57,7 +57,7 @@ def box_qp(Q, target, lower, upper, rows=None, totals=None):
     push, pull = np.ones(len(x)), np.ones(len(x))
     for _ in range(200):
         mu = 0.2 * (below @ push + above @ pull) / (2 * len(x))
-        if mu < 1e-15:
+        if mu < 1e-15 * np.max(upper - lower):
             break
         system = np.block(
             [[Q + np.diag(push / below + pull / above), A.T], [A, np.zeros((len(A), len(A)))]]

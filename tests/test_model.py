@@ -117,3 +117,20 @@ def test_new_values_do_not_recompile():
         for value in (0.5, 1, 2.0, np.float64(3), np.float32(4)):
             fit_and_predict(value)
     assert not seen
+
+
+def test_a_model_can_be_jitted(model):
+    assert_allclose(jax.jit(model)(QUERIES), model(QUERIES), atol=2e-5)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_variable_that_changes_after_the_fit_is_reported():
+    def kernel(x, z):
+        return jnp.exp(-gamma * jnp.sum((x - z) ** 2))
+
+    gamma = 0.5
+    model = kx.ridge(kernel, X, Y, reg=1.0)
+    assert_allclose(jax.jit(lambda model: model(X))(model), model(X), atol=1e-6)
+    gamma = 0.1
+    with pytest.warns(UserWarning, match="changed since the fit"):
+        model(X)

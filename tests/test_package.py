@@ -11,6 +11,7 @@ LAYERS = [
     "_device",
     "_tracing",
     "_arguments",
+    "_parametric",
     "_sparse",
     "_batches",
     "_linalg",

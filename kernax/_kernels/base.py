@@ -13,13 +13,14 @@ from jax import Array
 
 from kernax import _batches as batches
 from kernax import _device as device
-from kernax._arguments import as_floats, show_fields
+from kernax._arguments import as_floats
 from kernax._batches import Batch
 from kernax._linalg.products import Table
+from kernax._parametric import Parametric
 from kernax._sparse import SparseRows
 
 
-class Kernel(eqx.Module):
+class Kernel(Parametric):
     """A function k(x, z) of two examples, and a pytree whose leaves are its hyperparameters.
 
     A subclass declares its hyperparameters as fields and writes `__call__`. It may add
@@ -34,15 +35,6 @@ class Kernel(eqx.Module):
     """
 
     __array_ufunc__ = None  # so that NumPy leaves `array * kernel` to `__rmul__`
-
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        # What a parent computes faster is the parent's function, not an overridden one.
-        own = vars(cls)
-        if not cls.__module__.startswith("kernax.") and "__call__" in own:
-            for name in _SHORTCUTS:
-                if name not in own:
-                    setattr(cls, name, inspect.getattr_static(Kernel, name))
 
     @abc.abstractmethod
     def __call__(self, x: Any, z: Any) -> Array:
@@ -97,9 +89,6 @@ class Kernel(eqx.Module):
         """k(x, z) / sqrt(k(x, x) k(z, z)), and 0 where k(x, x) or k(z, z) is 0."""
         return _closure().Normalized(self)
 
-    def __repr__(self) -> str:
-        return show_fields(self)
-
     # An operator encodes its batches once, and then asks for many blocks of their rows.
 
     def _encode(self, *sides: Batch) -> tuple[Batch, ...]:
@@ -126,19 +115,6 @@ class Kernel(eqx.Module):
     def _keeps_sparse(self) -> bool:
         """Whether `_feature_rows` takes sparse rows, and returns them sparse."""
         return False
-
-
-_SHORTCUTS = (
-    "pairwise",
-    "features",
-    "has_features",
-    "_encode",
-    "_block",
-    "_diagonal",
-    "_feature_rows",
-    "_reads_sparse",
-    "_keeps_sparse",
-)
 
 
 class StagedKernel(Kernel):

@@ -9,10 +9,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from kernax._arguments import as_floats, hyperparameter, show, whole_number
+from kernax._arguments import as_floats, show, whole_number
 from kernax._batches import Batch
 from kernax._kernels.base import Kernel, StagedKernel
 from kernax._kernels.functions import Function, as_kernel
+from kernax._parametric import leaf
 
 _SUM, _PRODUCT, _POWER, _CALL = range(4)
 
@@ -104,11 +105,7 @@ class Product(_Binary):
 
 
 class _WithConstant(_Unary):
-    constant: Array
-
-    def __init__(self, kernel: Kernel, constant: Any) -> None:
-        self.kernel = kernel
-        self.constant = hyperparameter(constant, "A kernel's factor or summand", "non-negative")
+    constant: Array = leaf("A kernel's factor or summand", "non-negative")
 
     def _constant_like(self, value: Array) -> Array:
         return jnp.asarray(self.constant, value.dtype)

@@ -7,10 +7,11 @@ import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
-from kernax._arguments import as_floats, hyperparameter, whole_number
+from kernax._arguments import as_floats, whole_number
 from kernax._batches import Batch
 from kernax._kernels.base import StagedKernel, as_table, as_vectors
 from kernax._linalg.products import Operand, Table, inner, operand, squared_norms
+from kernax._parametric import leaf
 
 
 class DotProduct(StagedKernel):
@@ -65,13 +66,13 @@ class Polynomial(DotProduct):
     """
 
     degree: int = eqx.field(static=True)
-    scale: Array
-    offset: Array
+    scale: Array = leaf("scale", "non-negative")
+    offset: Array = leaf("offset", "non-negative")
 
     def __init__(self, degree: int, *, scale: Any = 1.0, offset: Any = 1.0) -> None:
         self.degree = whole_number(degree, "degree")
-        self.scale = hyperparameter(scale, "scale", "non-negative")
-        self.offset = hyperparameter(offset, "offset", "non-negative")
+        self.scale = scale
+        self.offset = offset
 
     def _profile(self, product: Array) -> Array:
         return _affine(product, self.scale, self.offset) ** self.degree
@@ -80,12 +81,12 @@ class Polynomial(DotProduct):
 class Sigmoid(DotProduct):
     """tanh(scale x . z + offset). Not a valid kernel: its Gram matrix can be indefinite."""
 
-    scale: Array
-    offset: Array
+    scale: Array = leaf("scale", "real")
+    offset: Array = leaf("offset", "real")
 
     def __init__(self, *, scale: Any = 1.0, offset: Any = 0.0) -> None:
-        self.scale = hyperparameter(scale, "scale", "real")
-        self.offset = hyperparameter(offset, "offset", "real")
+        self.scale = scale
+        self.offset = offset
 
     def _profile(self, product: Array) -> Array:
         return jnp.tanh(_affine(product, self.scale, self.offset))

@@ -12,6 +12,7 @@ from jax.extend.core import Literal
 
 from kernax._arguments import as_floats, float_type, show
 from kernax._kernels.base import Kernel
+from kernax._parametric import is_built_in
 from kernax._tracing import is_traced
 
 
@@ -85,7 +86,8 @@ def as_kernel(fn: Callable[..., Any], params: Any = None) -> Kernel:
     """Makes a kernel of `fn(x, z)`, or of `fn(params, x, z)` with `params` as its leaves.
 
     Every function that takes a kernel also takes a plain `fn(x, z)`. Use `as_kernel` for the
-    algebra, and for values that should change without a new compilation.
+    algebra, and for values that should change without a new compilation. Python numbers in
+    `params` become float arrays, so close over an integer that sets a shape.
 
     >>> def cauchy(width, x, z):
     ...     return 1 / (1 + jnp.sum((x - z) ** 2) / width)
@@ -112,9 +114,14 @@ def fingerprint(kernel: Kernel, example: Any) -> Hashable:
     if not _has_user_code(kernel):
         return None
     arrays, others = eqx.partition(kernel, eqx.is_array)
-    traced = jax.make_jaxpr(lambda arrays, x, z: eqx.combine(arrays, others)(x, z))(
-        arrays, example, example
-    )
+    trace = jax.make_jaxpr(lambda arrays, x, z: eqx.combine(arrays, others)(x, z))
+    try:
+        traced = trace(arrays, example, example)
+    except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
+        raise TypeError(
+            f"kernel {kernel!r} cannot be traced by JAX. Write it with jax.numpy in place of "
+            "NumPy, and with jnp.where in place of an `if` on the data."
+        ) from error
     inputs = [var for equation in traced.jaxpr.eqns for var in equation.invars]
     constants = [*traced.consts, *(var.val for var in inputs if isinstance(var, Literal))]
     if is_traced(constants):
@@ -128,7 +135,7 @@ def fingerprint(kernel: Kernel, example: Any) -> Hashable:
 
 def _has_user_code(kernel: Kernel) -> bool:
     def is_users(node: Any) -> bool:
-        built_in = type(node).__module__.startswith("kernax.")
-        return isinstance(node, Function) or (isinstance(node, Kernel) and not built_in)
+        is_own_class = isinstance(node, Kernel) and not is_built_in(type(node))
+        return is_own_class or isinstance(node, Function)
 
     return any(map(is_users, jax.tree.leaves(kernel, is_leaf=is_users)))

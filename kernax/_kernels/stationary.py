@@ -13,13 +13,14 @@ from kernax._arguments import hyperparameter
 from kernax._batches import Batch
 from kernax._kernels.base import StagedKernel, as_table, as_vectors
 from kernax._linalg.distances import Points, coordinate_sums, points, squared_distances
+from kernax._parametric import leaf
 
 
 class Stationary(StagedKernel):
-    lengthscale: Array
+    lengthscale: Array = leaf("lengthscale", "positive", per_feature=True)
 
     def __init__(self, lengthscale: Any = 1.0) -> None:
-        self.lengthscale = hyperparameter(lengthscale, "lengthscale", "positive", per_feature=True)
+        self.lengthscale = lengthscale
 
     def _inverse_scale(self, like: Any) -> Array:
         return 1 / _for_features(self.lengthscale, "lengthscale", like)
@@ -89,11 +90,11 @@ class RBF(Radial):
 class RationalQuadratic(Radial):
     """(1 + |x - z|^2 / (2 alpha lengthscale^2)) ** -alpha."""
 
-    alpha: Array
+    alpha: Array = leaf("alpha", "positive")
 
     def __init__(self, lengthscale: Any = 1.0, *, alpha: Any = 1.0) -> None:
         super().__init__(lengthscale)
-        self.alpha = hyperparameter(alpha, "alpha", "positive")
+        self.alpha = alpha
 
     def _profile(self, squared: Array) -> Array:
         alpha = jnp.asarray(self.alpha, squared.dtype)
@@ -106,7 +107,7 @@ class Matern(Radial):
     Here r = sqrt(2 nu) |x - z| / lengthscale.
     """
 
-    nu: float = eqx.field(static=True)
+    nu: float = eqx.field(static=True, default=1.5)
 
     def __init__(self, lengthscale: Any = 1.0, *, nu: float = 1.5) -> None:
         if nu not in (0.5, 1.5, 2.5):
@@ -177,11 +178,11 @@ class Periodic(Stationary):
     entry for each feature.
     """
 
-    period: Array
+    period: Array = leaf("period", "positive", per_feature=True)
 
     def __init__(self, lengthscale: Any = 1.0, *, period: Any = 1.0) -> None:
         super().__init__(lengthscale)
-        self.period = hyperparameter(period, "period", "positive", per_feature=True)
+        self.period = period
 
     def _on_circles(self, table: Any) -> Array:
         """Rows between which this kernel is the unit RBF, so that no pair needs a sine."""

@@ -16,7 +16,7 @@ from kernax._kernels.base import Kernel
 from kernax._kernels.densified import for_batches
 from kernax._linalg.products import add_compensated, contract
 from kernax._operators.two_sided import TwoSided
-from kernax._tracing import ceil_divide, fold_while, in_any_lane
+from kernax._tracing import fold_while, in_any_lane
 
 _STRANDS = 13  # odd, so that no SIMD lane meets one strand only
 

@@ -8,8 +8,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from kernax._arguments import as_floats, hyperparameter, show_fields, whole_number
+from kernax._linalg.products import Table
 from kernax._losses import Loss
 from kernax._operators.base import Gram
+from kernax._sparse import SparseRows
 from kernax._status import Status
 
 
@@ -30,17 +32,28 @@ class Problem(eqx.Module):
             jnp.where(self.weights > 0, jnp.abs(self.y).reshape(len(self.y), -1).max(1), 0)
         )
 
+    def mean_row(self, table: Table) -> Array:
+        """The weighted mean of the rows if there is an intercept, else zeros, as one row."""
+        if not self.fit_intercept:
+            return jnp.zeros((1, table.shape[1]), table.dtype)
+        shares = (self.weights / jnp.sum(self.weights))[:, None]
+        if isinstance(table, SparseRows):
+            return table.transposed_matmul(shares).T
+        # Taking off one row first makes the mean of a constant column exact.
+        row = table[jnp.argmax(self.weights)][None]
+        return row + jnp.sum(shares * (table - row), 0, keepdims=True)
+
     def row_norms(self) -> Array:
         """sqrt(k(x, x)), and 0 for the rows of weight 0."""
         return jnp.where(self.weights > 0, jnp.sqrt(jnp.abs(self.gram.diagonal())), 0)
 
 
 def rounding(row_norms: Array, coef: Array) -> Array:
-    """The likely size of the largest rounding error in K coef."""
+    """The likely size of the rounding error in each row of K coef."""
     terms = coef.reshape(len(coef), -1) * row_norms[:, None]
     largest = jnp.max(jnp.abs(terms))  # squares of large targets would overflow
     norm = largest * jnp.max(jnp.linalg.norm(terms / jnp.where(largest > 0, largest, 1), axis=0))
-    return jnp.finfo(coef.dtype).eps * jnp.max(row_norms) * norm
+    return jnp.finfo(coef.dtype).eps * row_norms * norm
 
 
 class SolverState(NamedTuple):

@@ -82,7 +82,6 @@ def _faults(problem: Problem, init: Array | None) -> Array:
             ~jnp.all(jnp.isfinite(weights) & (weights >= 0)) | ~jnp.any(weights > 0),
             problem.fit_intercept and one_class,
             init is not None and ~jnp.all(jnp.isfinite(init)),
-            ~loss._is_valid(),
         ]
     )
 
@@ -100,7 +99,6 @@ def _describe(problem: Problem, fault: int) -> str:
         f"{weights.min():g} to {weights.max():g}. Use 0 to leave a row out.",
         "y has only one class among the rows of positive weight. Give rows of both -1 and +1.",
         "init holds NaN or infinity. Start from a fit that succeeded, or from init=None.",
-        f"loss has a parameter out of range: {problem.loss!r}.",
     ][fault]
 
 

@@ -7,7 +7,7 @@ from jax import Array
 
 from kernax._losses import Squared
 from kernax._solvers.base import Limits, Problem, Solver, SolverState
-from kernax._solvers.ridge_systems import System, build_system
+from kernax._solvers.ridge_systems import System, build_system, is_primal
 from kernax._status import Status
 
 
@@ -43,10 +43,10 @@ class ConjugateGradient(Solver):
         super().__init__(tol=tol, max_steps=max_steps)
 
     def check(self, problem: Problem) -> None:
-        if type(problem.loss) is not Squared:
+        if not isinstance(problem.loss, Squared):
             raise TypeError(
                 f"solver {type(self).__name__} takes only kx.Squared(), got loss {problem.loss!r}. "
-                "Use solver=None."
+                "For another built-in loss, use solver=None."
             )
 
     def _limits(self, problem: Problem, max_steps: int = 10_000) -> Limits:
@@ -74,9 +74,7 @@ class ConjugateGradient(Solver):
             error=jnp.array(jnp.inf),
             memory=_Memory(unknown, zeros, zeros, zeros, zeros[:1]),
             scores=jnp.zeros_like(coef),
-            primal_weights=(
-                zeros.reshape(-1, *coef.shape[1:]) if len(unknown) < len(coef) else None
-            ),
+            primal_weights=(zeros.reshape(-1, *coef.shape[1:]) if is_primal(problem) else None),
         )
 
     def step(self, problem: Problem, state: SolverState) -> SolverState:

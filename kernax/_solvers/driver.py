@@ -32,7 +32,7 @@ class Run(NamedTuple):
     steps: Array
     audit_due: Array
     best: Array
-    """The lowest running error since the last audit."""
+    """The running error when it last fell by `_PROGRESS`, at `best_step`."""
     best_step: Array
     best_audited: Array
     strikes: Array
@@ -49,7 +49,7 @@ def begin(solver: Solver, problem: Problem, coef: Array, key: Array, valid: Arra
 
 def drive(solver: Solver, problem: Problem, run: Run, *, progress: bool) -> Run:
     """Runs to the end: as one loop if traced, else in chunks, so that Ctrl-C is heard."""
-    if is_traced(run.status):
+    if is_traced((solver, problem, run)):
         return _advance(solver, problem, run, jnp.iinfo(jnp.int32).max)
     steps, length = 0, 4
     with tqdm(desc=type(solver).__name__, unit="step", disable=not progress) as bar:
@@ -86,7 +86,8 @@ _advance_jitted = eqx.filter_jit(_advance)
 
 def _step(solver: Solver, problem: Problem, run: Run) -> Run:
     state, steps = _typed(solver.step(problem, run.state), problem.y.dtype), run.steps + 1
-    best_step = jnp.where(state.error < run.best, steps, run.best_step)
+    is_record = state.error < _PROGRESS * run.best
+    best_step = jnp.where(is_record, steps, run.best_step)
     # A slow solve is also slow to set records, so it gets more patience.
     stuck = (state.error <= state.floor) & (steps - best_step > solver._patience + steps // 8)
     going_on = (state.error > run.limits.aim) & (state.error < jnp.inf) & (state.status == 0)
@@ -94,7 +95,7 @@ def _step(solver: Solver, problem: Problem, run: Run) -> Run:
         state=state,
         steps=steps,
         audit_due=~going_on | stuck | (steps >= run.limits.max_steps),
-        best=jnp.minimum(state.error, run.best),
+        best=jnp.where(is_record, state.error, run.best),
         best_step=best_step,
     )
 
@@ -104,6 +105,8 @@ def _audit(solver: Solver, problem: Problem, run: Run) -> Run:
     error, (tol, first_tol, aim, max_steps) = state.error, run.limits
     stepped, spent = run.steps > 0, run.steps >= max_steps
     strikes = jnp.where(stepped & ~(error < _PROGRESS * run.best_audited), run.strikes + 1, 0)
+    # A solver that got stuck short of its aim has one more try, from the refreshed state.
+    strikes = jnp.where(stepped & (run.state.error > aim), run.strikes + _STRIKES - 1, strikes)
     outcomes = [
         (state.status != 0, state.status),
         (jnp.isnan(error) | (stepped & jnp.isinf(error)), Status.BREAKDOWN.value),

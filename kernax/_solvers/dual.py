@@ -34,7 +34,7 @@ class Dual(eqx.Module):
     row_norms: Array
     """sqrt(k(x, x))."""
     unit: Array
-    """The unit of the violation: 1 as in LIBSVM, or the largest target if that is smaller."""
+    """The unit of the violation: 1 as in LIBSVM, unless the targets are too small or large."""
 
     @classmethod
     def of(cls, problem: Problem) -> Self:
@@ -45,6 +45,7 @@ class Dual(eqx.Module):
             jnp.broadcast_to(jnp.asarray(part, y.dtype), pieces.target.shape) for part in pieces
         )
         largest = problem.largest_target()
+        unit = jnp.clip(1, 1e5 * jnp.finfo(y.dtype).eps * largest, largest)
         return cls(
             target=target,
             lower=times_weight_over_reg(lower, weights, reg),
@@ -55,7 +56,7 @@ class Dual(eqx.Module):
             group=jnp.zeros(target.shape, jnp.int32),
             totals=jnp.zeros(int(problem.fit_intercept), y.dtype),
             row_norms=problem.row_norms(),
-            unit=jnp.where((largest > 0) & (largest < 1), largest, 1),
+            unit=jnp.where(largest > 0, unit, 1),
         )
 
     def members(self) -> list[Any]:
@@ -110,20 +111,23 @@ class Dual(eqx.Module):
     def ray(self, beta: Array, scores: Array) -> tuple[Array, Array]:
         """For a hard margin, where beta may be scaled: the best factor, and a bound on the margin.
 
-        The bound is squared, and relative to the largest k(x, x). Else returns 1 and infinity.
+        The bound is squared, and relative to the size of the rows that carry beta. For any other
+        problem this returns 1 and infinity.
         """
         is_cone = jnp.all(self.totals == 0) & jnp.all(
             ((self.lower == 0) | jnp.isinf(self.lower))
             & ((self.upper == 0) | jnp.isinf(self.upper))
             & (self.curvature == 0)
         )
-        gain = jnp.sum(self.target * beta)
+        gain, limits = jnp.sum(self.target * beta), jnp.finfo(beta.dtype)
         applies = is_cone & (gain > 0)
         gain = jnp.where(applies, gain, 1)
         cost = jnp.sum(beta / gain * scores[None])
-        radius = jnp.maximum(jnp.max(self.row_norms) ** 2, jnp.finfo(beta.dtype).tiny)
+        radius = jnp.sum(jnp.abs(beta) / gain * self.row_norms[None])
+        # A row at the origin can carry all of beta and has no size.
+        squared = jnp.maximum(radius**2, limits.eps * jnp.max(self.row_norms) ** 2 + limits.tiny)
         factor = 1 / jnp.where(applies & (cost > 0), cost, 1)
-        return factor, jnp.where(applies, cost / gain / radius, jnp.inf)
+        return factor, jnp.where(applies, cost / gain / squared, jnp.inf)
 
 
 def midpoint(top: Array, bottom: Array) -> Array:
@@ -160,8 +164,8 @@ class DualSolver(Solver):
             )
         if type(problem.loss)._pieces is Loss._pieces:
             raise TypeError(
-                f"solver {name} needs a loss whose dual is a quadratic program, "
-                f"got {problem.loss!r}. Use solver=None."
+                f"solver {name} takes only the built-in losses, got loss {problem.loss!r}. "
+                "Use one of those, or pass a kx.Solver of your own."
             )
 
     def prepare(self, problem: Problem) -> Dual:
@@ -200,7 +204,7 @@ class DualSolver(Solver):
             scores=scores,
             memory=memory,
             error=jnp.where(finite, violation / dual.unit, jnp.nan),
-            floor=8 * (rounding(dual.row_norms, coef) + eps * largest_target) / dual.unit,
+            floor=8 * (jnp.max(rounding(dual.row_norms, coef)) + eps * largest_target) / dual.unit,
             status=jnp.where(finite & inseparable, failure, 0),
         )
 

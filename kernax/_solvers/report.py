@@ -34,13 +34,16 @@ def report(solver: Solver, problem: Problem, solution: Solution) -> None:
     if status == Status.MAX_STEPS:
         _warn(f"{name} ran out of steps {progress}. {remedy} Or allow a larger max_steps or tol.")
     elif status == Status.STALLED:
-        _warn(f"{name} stalled {progress}: rounding in {problem.y.dtype} is above tol. {remedy}")
+        _warn(
+            f"{name} stalled {progress}: rounding in {problem.y.dtype} is too large to "
+            f"certify the answer. {remedy}"
+        )
     else:
         causes = {
             Status.BREAKDOWN: "broke down: kernel values overflowed, the kernel is indefinite, "
             f"or the system is singular in {problem.y.dtype}. {remedy}",
             Status.INFEASIBLE: "found no hard margin: the classes cannot be separated, to within "
-            f"the precision of {problem.y.dtype}. Use a finite C.",
+            f"the precision of {problem.y.dtype}. Use a finite C, or try scaling the features.",
             Status.UNBOUNDED: "found the dual unbounded, because the kernel is indefinite. "
             "Use a valid kernel, or a finite C.",
         }

@@ -38,22 +38,15 @@ def order(problem: Problem) -> int:
     return len(problem.y)
 
 
-def _mean(problem: Problem, table: Table) -> Array:
-    """The weighted mean row if there is an intercept, else zeros."""
-    if not problem.fit_intercept:
-        return jnp.zeros((1, table.shape[1]), table.dtype)
-    shares = (problem.weights / jnp.sum(problem.weights))[:, None]
-    if isinstance(table, SparseRows):
-        return transposed_matmul(table, shares).T
-    # Taking off one row first makes the mean of a constant column exact.
-    row = table[jnp.argmax(problem.weights)][None]
-    return row + jnp.sum(shares * (table - row), 0, keepdims=True)
+def _features(problem: Problem) -> Table:
+    assert isinstance(problem.gram, Factored)
+    return problem.gram.features
 
 
 def _targets(problem: Problem) -> tuple[Array, Array]:
     """The centred targets, and their mean."""
     y = problem.y.reshape(len(problem.y), -1)
-    mean = _mean(problem, y)
+    mean = problem.mean_row(y)
     return y - mean, mean
 
 
@@ -94,7 +87,7 @@ class DualSystem(eqx.Module):
     def fit(self, problem: Problem, a: Array) -> Fit:
         (y, y_mean), coef = _targets(problem), self.roots * a
         scores = problem.gram._precise_matmul(coef)
-        shift = _mean(problem, y - scores)
+        shift = problem.mean_row(y - scores)
         residual = self.confine(self.roots * (y - scores - shift) - problem.reg * a)
         return Fit(coef, scores, y_mean + shift, residual)
 
@@ -105,50 +98,44 @@ class PrimalSystem(eqx.Module):
     It is scaled to a unit diagonal, or the residual would not see the features of small size.
     """
 
-    features: Table
     mean: Array
+    """Each product takes it off the features, since sparse ones would fill in if centred."""
     scale: Array
     normal: None = None
 
     @classmethod
     def build(cls, problem: Problem) -> Self:
-        assert isinstance(problem.gram, Factored)
-        features, weights = problem.gram.features, problem.weights[:, None]
-        mean = _mean(problem, features)
-        if isinstance(features, SparseRows):
-            squares = features.map_values(jnp.square).transposed_matmul(weights)
-            spread = jnp.maximum(squares - jnp.sum(weights) * mean.T**2, 1e-6 * squares)
-        else:
-            features = features - mean
-            spread = jnp.sum(weights * features**2, 0)[:, None]
-        return cls(features, mean, 1 / jnp.sqrt(spread + problem.reg))
+        features, weights = _features(problem), problem.weights[:, None]
+        mean = problem.mean_row(features)
+        squared = (
+            features.map_values(jnp.square) if isinstance(features, SparseRows) else features**2
+        )
+        squares = transposed_matmul(squared, weights)
+        spread = jnp.maximum(squares - jnp.sum(weights) * mean.T**2, 1e-6 * squares)
+        return cls(mean, 1 / jnp.sqrt(spread + problem.reg))
 
     def confine(self, a: Array) -> Array:
         return a
 
-    def _pending_mean(self) -> Array:
-        """Sparse features would fill in if centred, so each product centres them."""
-        return self.mean if isinstance(self.features, SparseRows) else jnp.zeros_like(self.mean)
-
-    def _forward(self, primal_weights: Array) -> Array:
-        return matmul(self.features, primal_weights) - dot(self._pending_mean(), primal_weights)
+    def _forward(self, problem: Problem, primal_weights: Array) -> Array:
+        return matmul(_features(problem), primal_weights) - dot(self.mean, primal_weights)
 
     def _backward(self, problem: Problem, values: Array) -> Array:
         values = problem.weights[:, None] * values
-        centring = self._pending_mean().T * jnp.sum(values, 0, keepdims=True)
-        return transposed_matmul(self.features, values) - centring
+        centring = self.mean.T * jnp.sum(values, 0, keepdims=True)
+        return transposed_matmul(_features(problem), values) - centring
 
     def right_side(self, problem: Problem) -> Array:
         return self.scale * self._backward(problem, _targets(problem)[0])
 
     def matrix(self, problem: Problem) -> Array:
-        count, width = self.features.shape
+        count, width = _features(problem).shape
         rows = min(count, max(batches.DENSE_TILE_FLOATS // width, 256))
 
         def add_rows(total: Array, first: Array) -> Array:
             places = first + jnp.arange(rows, dtype=jnp.int32)
             chosen = jnp.minimum(places, count - 1)
-            tile = batches.densify(batches.take(self.features, chosen)) - self._pending_mean()
+            tile = batches.densify(batches.take(_features(problem), chosen)) - self.mean
             weights = jnp.where(places < count, problem.weights[chosen], 0)
             return total + dot(tile.T, weights[:, None] * tile)
 
@@ -159,16 +146,16 @@ class PrimalSystem(eqx.Module):
     def apply(self, problem: Problem, a: Array) -> Array:
         weights = self.scale * a
         return self.scale * (
-            self._backward(problem, self._forward(weights)) + problem.reg * weights
+            self._backward(problem, self._forward(problem, weights)) + problem.reg * weights
         )
 
     def unknown(self, problem: Problem, coef: Array) -> Array:
-        return transposed_matmul(self.features, coef) / self.scale
+        return transposed_matmul(_features(problem), coef) / self.scale
 
     def fit(self, problem: Problem, a: Array) -> Fit:
         (y, y_mean), weights = _targets(problem), self.scale * a
-        centred_scores, offset = self._forward(weights), dot(self.mean, weights)
-        shift = _mean(problem, y - centred_scores)
+        centred_scores, offset = self._forward(problem, weights), dot(self.mean, weights)
+        shift = problem.mean_row(y - centred_scores)
         misfit = y - centred_scores - shift
         residual = self.scale * (self._backward(problem, misfit) - problem.reg * weights)
         coef = problem.weights[:, None] * misfit / problem.reg

@@ -5,15 +5,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from kernax._arguments import show
+from kernax._losses import Squared
 from kernax._operators.factored import Factored
 from kernax._solvers.base import Problem, Solver, rounding
 from kernax._solvers.certificate import objective_and_gap
 from kernax._solvers.driver import Run
 from kernax._status import Status
 from kernax._tracing import concrete
-
-# Rounding in K coef, relative to the largest target, beyond which a small error may be luck.
-_MOST_ROUNDING = 1e-2
 
 
 class Solution(eqx.Module):
@@ -62,8 +60,7 @@ def conclude(solver: Solver, problem: Problem, run: Run) -> Solution:
     )
     status, primal_weights = run.status, state.primal_weights
     if primal_weights is None:
-        allowed = jnp.maximum(run.limits.tol, _MOST_ROUNDING) * problem.largest_target()
-        drowned = rounding(problem.row_norms(), state.coef) > allowed
+        drowned = _is_drowned(problem, state.coef, scores + state.intercept[None], run.limits.tol)
         status = jnp.where(
             (status == Status.CONVERGED.value) & drowned, Status.STALLED.value, status
         )
@@ -84,3 +81,14 @@ def conclude(solver: Solver, problem: Problem, run: Run) -> Solution:
         status=status,
         primal_weights=None if primal_weights is None else or_nan(primal_weights),
     )
+
+
+def _is_drowned(problem: Problem, coef: Array, f: Array, tol: Array) -> Array:
+    """Whether rounding in K coef is so large that a small error may be luck.
+
+    The worst error in a prediction is about three times the estimate. So these limits hold it
+    to 5e-3 of the largest target for ridge, and to 2e-2 for the other losses.
+    """
+    limit = jnp.maximum(tol, 1.5e-3 if isinstance(problem.loss, Squared) else 7e-3)
+    size = jnp.maximum(problem.largest_target(), jnp.max(jnp.abs(f).reshape(len(f), -1), 1))
+    return jnp.any(rounding(problem.row_norms(), coef) > limit * size)

@@ -17,8 +17,10 @@ from kernax._operators.base import Gram
 from kernax._operators.build import require_one_device
 from kernax._operators.dense import Dense
 from kernax._operators.factored import Factored
+from kernax._parametric import require_in_range
 from kernax._solvers import checks, driver
 from kernax._solvers.base import Problem, Solver
+from kernax._solvers.centring import centre, uncentre
 from kernax._solvers.cholesky import Cholesky, bytes_to_factor
 from kernax._solvers.conjugate_gradient import ConjugateGradient
 from kernax._solvers.report import report
@@ -49,19 +51,19 @@ def solve(
     [1.0, 2.0]
     """
     require_one_device(mesh)
-    operator, valid = _as_operator(gram)
+    operator, verdicts = _as_operator(gram)
     problem = make_problem(operator, y, loss, reg, weights, fit_intercept)
-    return solve_problem(problem, solver, key, init, progress, valid)
+    return solve_problem(problem, solver, key, init, progress, verdicts)
 
 
-def _as_operator(gram: Any) -> tuple[Gram, Any]:
+def _as_operator(gram: Any) -> tuple[Gram, tuple[Array, ...]]:
     if isinstance(gram, Gram) and not isinstance(gram, Dense):
         if not gram._is_symmetric:
             raise ValueError(
                 f"gram must be on one batch, got an operator of shape {gram.shape} on two. "
                 "Build it as gram_operator(kernel, X)."
             )
-        return gram, True
+        return gram, ()
     if scipy.sparse.issparse(gram):
         raise TypeError("gram must be a dense matrix or an operator. Use gram.toarray().")
     matrix = gram.matrix if isinstance(gram, Dense) else as_floats(gram, "gram")
@@ -71,7 +73,7 @@ def _as_operator(gram: Any) -> tuple[Gram, Any]:
     known = concrete(symmetric)
     if known is not None and not known:
         raise ValueError("gram is not symmetric. Use kx.gram(kernel, X), or (gram + gram.T) / 2.")
-    return Dense(matrix), finite & symmetric
+    return Dense(matrix), (finite, symmetric)
 
 
 @jax.jit
@@ -124,25 +126,26 @@ def solve_problem(
     key: Array | None,
     init: Any,
     progress: bool,
-    valid: Any,
+    verdicts: tuple[Array, ...],
 ) -> Solution:
-    """`valid` is False if the caller found a wrong value under `jit`, where it cannot raise."""
+    """A verdict is False if the caller found a wrong value under `jit`, where it cannot raise."""
     solver = _choose_solver(problem) if solver is None else checks.as_solver(solver)
     solver.check(problem)
     init = checks.as_start(init, problem.y)
     faults = checks.find_faults(problem, init)
-    problem = _without_derivative(problem)
-    prepared, run = _begin(solver, problem, init, key, faults, jnp.asarray(valid))
+    verdicts = *verdicts, require_in_range(problem.loss, "loss")
+    problem, mean = centre(_without_derivative(problem))
+    prepared, run = _begin(solver, problem, init, key, faults, verdicts)
     problem = dataclasses.replace(problem, prepared=prepared)
     run = driver.drive(solver, problem, run, progress=progress)
-    solution = _without_derivative(_conclude(solver, problem, run))
+    solution = _without_derivative(uncentre(_conclude(solver, problem, run), mean))
     report(solver, problem, solution)
     return solution
 
 
 @eqx.filter_jit
 def _begin(
-    solver: Solver, problem: Problem, init: Any, key: Any, faults: Array, valid: Array
+    solver: Solver, problem: Problem, init: Any, key: Any, faults: Array, verdicts: Any
 ) -> tuple[Any, driver.Run]:
     prepared = solver.prepare(problem)
     return prepared, driver.begin(
@@ -150,7 +153,7 @@ def _begin(
         dataclasses.replace(problem, prepared=prepared),
         jnp.zeros_like(problem.y) if init is None else init,
         jax.random.key(0) if key is None else key,
-        valid & ~jnp.any(faults),
+        jnp.all(jnp.array(verdicts)) & ~jnp.any(faults),
     )
 
 

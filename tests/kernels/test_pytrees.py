@@ -108,13 +108,17 @@ def test_composites_use_their_parts_pairwise():
     assert_allclose(kx.gram(Marked().normalize(), X), 2)
 
 
-def test_overriding_call_drops_the_parents_shortcuts():
-    class Doubled(kx.Linear):
-        def __call__(self, x, z):
-            return 2 * super().__call__(x, z)
+@pytest.mark.parametrize("built_in", [kx.Linear, kx.RBF, kx.Hinge])
+def test_built_in_classes_are_final(built_in):
+    with pytest.raises(TypeError, match=r"Subclass kx\.(Kernel|Loss)"):
 
-    assert not Doubled().has_features
-    assert_allclose(kx.gram(Doubled(), X), 2 * X @ X.T, atol=1e-5)
+        class Changed(built_in):
+            pass
+
+
+def test_a_kernel_can_be_jitted():
+    for scale in (1.0, 2.0):
+        assert_allclose(jax.jit(kx.RBF(scale))(X[0], X[1]), rbf(X, X, scale)[0, 1], rtol=1e-5)
 
 
 def test_features_reproduce_a_composite():
@@ -158,6 +162,7 @@ def test_repr_shows_values_and_algebra():
         (lambda: kx.RBF() + -1, ValueError, "non-negative"),
         (lambda: kx.RBF() ** 0, ValueError, "exponent"),
         (lambda: kx.RBF().warp(3), TypeError, "fn must be"),
+        (lambda: kx.gram(np.dot, X), TypeError, "jax.numpy"),
         (lambda: kx.gram(kx.RBF, X), TypeError, "kernel must be"),
         (lambda: kx.gram(kx.RBF([1, 2]), X), ValueError, r"lengthscale.*\(2,\).*3 features"),
         (lambda: kx.gram(lambda x, z: x * z, X), ValueError, "must return a scalar"),

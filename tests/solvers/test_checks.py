@@ -55,6 +55,16 @@ def test_wrong_reg(reg):
     assert np.all(np.isnan(jax.vmap(ridge)(jnp.array([reg])).primal_weights))
 
 
+def test_hyperparameters_that_no_constructor_saw_are_checked():
+    def status(scale, factor):
+        return kx.ridge(factor * kx.RBF(scale) + 1, X, Y, reg=10.0).solution.status
+
+    statuses = jax.vmap(status)(jnp.array([1.0, -1, 0, 1]), jnp.array([1.0, 1, 1, -0.1]))
+    assert statuses.tolist() == [kx.Status.CONVERGED] + 3 * [kx.Status.INVALID_INPUT]
+    with pytest.raises(ValueError, match=r"out of range: Laplacian\(lengthscale=-1\)"):
+        kx.ridge(jax.tree.map(jnp.negative, kx.Laplacian()), X, Y, reg=1.0)
+
+
 def test_a_traced_epsilon_is_checked():
     fit = jax.jit(
         lambda epsilon: kx.svr(kx.RBF(), X, Y, epsilon=epsilon, solver=kx.ProjectedGradient())

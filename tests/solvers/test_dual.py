@@ -181,7 +181,9 @@ def test_an_unreachable_tolerance_stalls_promptly(solver):
         model = kx.svm(kx.RBF(2.0), X, labels(X), C=10, solver=SOLVERS[solver](tol=0))
     assert model.solution.status == kx.Status.STALLED
     assert model.solution.error < 1e-4
-    assert model.solution.steps < (3000 if solver == "gradient" else 300)
+    reachable = kx.svm(kx.RBF(2.0), X, labels(X), C=10, solver=SOLVERS[solver](tol=1e-4))
+    # Two audits each wait out the solver's patience, and a share of the steps so far.
+    assert model.solution.steps < 3 * reachable.solution.steps + 5 * SOLVERS[solver]()._patience
 
 
 @both_solvers
@@ -192,11 +194,12 @@ def test_an_indefinite_kernel_voids_the_gap(solver):
     assert np.all(np.isfinite(model(X)))
 
 
-def test_small_targets_are_not_mistaken_for_solved():
-    y, K = 1e-6 * targets(X), rbf(X, X, 2.0)
-    coef, intercept = reference.svr(K, 1e6 * y, 1, 0.1)
-    model = kx.svr(kx.RBF(2.0), X, y, C=1e-6, epsilon=1e-7)
-    assert_allclose(1e6 * model(X), K @ coef + intercept, atol=1e-2)
+@pytest.mark.parametrize("unit", [1e-6, 1e6])
+def test_targets_of_any_size(unit):
+    K = rbf(X, X, 2.0)
+    coef, intercept = reference.svr(K, targets(X), 1, 0.1)
+    model = kx.svr(kx.RBF(2.0), X, unit * targets(X), C=unit, epsilon=0.1 * unit)
+    assert_allclose(model(X) / unit, K @ coef + intercept, atol=1e-2)
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
@@ -223,3 +226,22 @@ def test_a_large_fit_stores_no_matrix():
         return kx.svm(kx.RBF(), X, y).coef
 
     assert reference.temporary_bytes(fit, (200_000, 3), (200_000,)) < 2**30
+
+
+@both_solvers
+def test_one_large_row_hides_no_hard_margin(solver):
+    rows, y = X.copy(), np.sign(X[:, 0] + X[:, 1])
+    rows[5] = y[5] * np.array([1e3, 1e3, 0, 0, 0])
+    model = kx.svm(kx.Linear(), rows, y, C=np.inf, fit_intercept=False, solver=solver)
+    assert_allclose(np.min(y * model(rows)), 1, atol=2e-3)
+    rows[5] = 0
+    with pytest.raises(kx.SolveError, match="cannot be separated"):
+        kx.svm(kx.Linear(), rows, y, C=np.inf, fit_intercept=False, solver=solver)
+
+
+@both_solvers
+def test_an_intercept_absorbs_a_column_of_years(solver):
+    y, dated = labels(X), X + np.array([2000, 0, 0, 0, 0])
+    coef, intercept = reference.svm(X @ X.T, y, 1)
+    model = kx.svm(kx.Linear(), dated, y, solver=solver)
+    assert_allclose(model(dated), X @ X.T @ coef + intercept, atol=1e-2)

@@ -114,9 +114,30 @@ def test_the_default_turns_to_cg_when_a_factor_would_not_fit(monkeypatch):
         kx.ridge(kx.RBF(2.0), X, y, reg=0.1, solver=kx.Cholesky())
 
 
-def test_vmap_over_reg_and_lengthscale():
-    X, y, regs, scales = table(), targets(table()), np.array([0.1, 10]), np.array([1.0, 3.0])
-    scores = jax.vmap(lambda reg, t: kx.ridge(kx.RBF(t), X, y, reg=reg)(X))(regs, scales)
-    for actual, reg, t in zip(scores, regs, scales, strict=True):
-        K = rbf(X, X, t)
+@pytest.mark.parametrize("varied", ["reg", "lengthscale"])
+def test_vmap_over_one_hyperparameter(varied):
+    X, y, values = table(), targets(table()), np.array([0.5, 3.0])
+
+    def settings(value):
+        return (value, 2.0) if varied == "reg" else (0.1, value)
+
+    def scores(value):
+        reg, lengthscale = settings(value)
+        return kx.ridge(kx.RBF(lengthscale), X, y, reg=reg)(X)
+
+    for actual, value in zip(jax.vmap(scores)(values), values, strict=True):
+        reg, lengthscale = settings(value)
+        K = rbf(X, X, lengthscale)
         assert_allclose(actual, K @ reference.ridge(K, y, reg)[0], atol=1e-4)
+
+
+def test_a_fit_is_accurate_or_says_that_it_is_not():
+    X, y = table(400), targets(table(400))
+    K, fit = rbf(X, X, 7.0), jax.jit(lambda reg: kx.ridge(kx.RBF(7.0), X, y, reg=reg))
+    for reg in np.logspace(-6, -1, 11):
+        model = fit(reg)
+        assert model.solution.converged or reg < 1e-3
+        if model.solution.converged:
+            assert_allclose(
+                model(X), K @ reference.ridge(K, y, reg)[0], atol=5e-3 * np.abs(y).max()
+            )

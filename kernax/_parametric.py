@@ -1,0 +1,69 @@
+"""What kernels and losses share: checked hyperparameters, as the leaves of a pytree."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from kernax._arguments import Sign, has_sign, hyperparameter, show_fields
+from kernax._tracing import concrete
+
+
+def leaf(name: str, sign: Sign, *, per_feature: bool = False) -> Any:
+    """Declares a hyperparameter. It is checked when given, and again by a fit."""
+    convert = functools.partial(hyperparameter, name=name, sign=sign, per_feature=per_feature)
+    return eqx.field(converter=convert, metadata={"sign": sign})
+
+
+class Parametric(eqx.Module):
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        # A built-in class has fast routes, which would ignore the methods of a subclass.
+        built_in = [base for base in cls.__mro__ if is_built_in(base) and base is not Parametric]
+        if not is_built_in(cls) and len(built_in) > 1:
+            raise TypeError(
+                f"{cls.__name__} cannot subclass {built_in[0].__name__}. Subclass "
+                f"kx.{built_in[-1].__name__}, and hold a {built_in[0].__name__} in a field."
+            )
+
+    def __hash__(self) -> int:
+        return id(self)  # for jax.jit(kernel); the default would hash the arrays
+
+    def __repr__(self) -> str:
+        return show_fields(self)
+
+
+def is_built_in(cls: type) -> bool:
+    return cls.__module__.startswith("kernax.")
+
+
+def _declared_leaves(tree: Any) -> Iterator[tuple[Array, Sign]]:
+    for node in jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, Parametric)):
+        for field in dataclasses.fields(node) if isinstance(node, Parametric) else ():
+            if "sign" in field.metadata:
+                yield getattr(node, field.name), field.metadata["sign"]
+            else:
+                yield from _declared_leaves(getattr(node, field.name))
+
+
+@eqx.filter_jit
+def _in_range(tree: Any) -> Array:
+    flags = [jnp.all(jnp.isfinite(v) & has_sign(v, sign)) for v, sign in _declared_leaves(tree)]
+    return jnp.all(jnp.array(flags, bool))
+
+
+def require_in_range(tree: Any, name: str) -> Array:
+    """Catches what no constructor saw: a traced value, or a leaf that an optimiser has moved."""
+    in_range = _in_range(tree)
+    known = concrete(in_range)
+    if known is not None and not known:
+        raise ValueError(
+            f"{name} has a hyperparameter out of range: {tree!r}. To keep one positive while "
+            "tuning it, work on its logarithm."
+        )
+    return in_range
