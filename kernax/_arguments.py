@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from kernax import _device as device
-from kernax._tracing import concrete, is_traced
+from kernax._tracing import concrete, is_traced, known_false
 
 Sign = Literal["positive", "non-negative", "real"]
 
@@ -89,8 +89,7 @@ def all_finite(tree: Any) -> Array:
 def require_finite(tree: Any, name: str) -> Array:
     """Raises if `tree` is known to hold NaN or infinity. Returns the flag for traced callers."""
     finite = all_finite(tree)
-    known = concrete(finite)
-    if known is not None and not known:
+    if known_false(finite):
         raise ValueError(
             f"{name} holds NaN, infinity or a value too large for its float type. "
             "Drop, fill in or rescale those entries."

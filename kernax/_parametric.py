@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from kernax._arguments import Sign, has_sign, hyperparameter, show_fields
-from kernax._tracing import concrete
+from kernax._tracing import known_false
 
 
 def leaf(name: str, sign: Sign, *, per_feature: bool = False) -> Any:
@@ -60,8 +60,7 @@ def _in_range(tree: Any) -> Array:
 def require_in_range(tree: Any, name: str) -> Array:
     """Catches what no constructor saw: a traced value, or a leaf that an optimiser has moved."""
     in_range = _in_range(tree)
-    known = concrete(in_range)
-    if known is not None and not known:
+    if known_false(in_range):
         raise ValueError(
             f"{name} has a hyperparameter out of range: {tree!r}. To keep one positive while "
             "tuning it, work on its logarithm."

@@ -18,6 +18,11 @@ def concrete(value: Any) -> np.ndarray | None:
     return None if value is None else np.asarray(value)
 
 
+def known_false(flag: Array) -> bool:
+    known = concrete(flag)
+    return known is not None and not known
+
+
 def is_traced(tree: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 

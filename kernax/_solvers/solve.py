@@ -28,7 +28,7 @@ from kernax._solvers.ridge_systems import order
 from kernax._solvers.solution import Solution, conclude
 from kernax._solvers.working_set import WorkingSet
 from kernax._sparse import SparseRows
-from kernax._tracing import concrete
+from kernax._tracing import known_false
 
 
 def solve(
@@ -70,8 +70,7 @@ def _as_operator(gram: Any) -> tuple[Gram, tuple[Array, ...]]:
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or matrix.size == 0:
         raise ValueError(f"gram must be square, got shape {matrix.shape}. Use kx.gram(kernel, X).")
     finite, symmetric = require_finite(matrix, "gram"), _is_symmetric(matrix)
-    known = concrete(symmetric)
-    if known is not None and not known:
+    if known_false(symmetric):
         raise ValueError("gram is not symmetric. Use kx.gram(kernel, X), or (gram + gram.T) / 2.")
     return Dense(matrix), (finite, symmetric)
 
@@ -82,7 +81,7 @@ def _is_symmetric(matrix: Array) -> Array:
     operator = Dense(matrix)
     v = jnp.sin(jnp.arange(1, len(matrix) + 1, dtype=matrix.dtype) ** 1.5)
     size = jnp.max(jnp.abs(matrix)) * jnp.linalg.norm(v)
-    return jnp.max(jnp.abs(operator @ v - (v[None] @ matrix)[0])) <= 1e-3 * size
+    return jnp.max(jnp.abs(operator @ v - operator.T @ v)) <= 1e-3 * size
 
 
 def make_problem(

@@ -84,14 +84,18 @@ class WorkingSet(DualSolver):
         scores = scores + problem.gram.rows(rows).T @ (new - old)
         beta = beta.ravel().at[places].set(new, mode="drop").reshape(beta.shape)
         if not is_whole:
-            # Free variables are the likeliest to move again, then those that moved, then the new.
-            age = jnp.linspace(0, 0.5, len(places), dtype=beta.dtype)
-            rank = jnp.where((lower < new) & (new < upper), 2 + age, age)
-            rank = jnp.where(real, jnp.where(new != old, rank + 1, rank), -1)
-            kept = places[lax.top_k(rank, len(kept))[1]][::-1]
+            kept = _worth_keeping(places, real, (lower < new) & (new < upper), new != old)
         factor = growth(dual, beta, scores)
         state = state._replace(indefinite=state.indefinite | indefinite)
         return self._measured(dual, state, Memory(factor * beta, kept), factor * scores)
+
+
+def _worth_keeping(places: Array, real: Array, is_free: Array, has_moved: Array) -> Array:
+    """The half of a block that is likeliest to move again, the least likely first."""
+    newness = jnp.linspace(0, 0.5, len(places), dtype=jnp.float32)
+    rank = jnp.where(is_free, 2 + newness, newness)
+    rank = jnp.where(real, jnp.where(has_moved, rank + 1, rank), -1)
+    return places[lax.top_k(rank, len(places) // 2)[1]][::-1]
 
 
 def _worst_violators(dual: Dual, beta: Array, slope: Array, kept: Array) -> Array:
