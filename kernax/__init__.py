@@ -3,19 +3,35 @@
 The names in `__all__` are the public interface. Modules that start with an underscore are not.
 """
 
-from kernax._fit import fit, ridge, svm, svr
+from kernax._duality import dual_value, duality_gap, primal_value, primal_weights
+from kernax._fit import fit, logistic, ridge, svm, svr
 from kernax._kernels.base import Kernel
 from kernax._kernels.dot_product import Linear, Polynomial, Sigmoid
 from kernax._kernels.functions import as_kernel
 from kernax._kernels.stationary import RBF, Laplacian, Matern, Periodic, RationalQuadratic
-from kernax._losses import EpsilonInsensitive, Hinge, Loss, Squared
+from kernax._losses.base import Loss
+from kernax._losses.logistic import Logistic
+from kernax._losses.piecewise import (
+    EpsilonInsensitive,
+    Hinge,
+    Huber,
+    Quantile,
+    SmoothHinge,
+    Squared,
+    SquaredHinge,
+)
 from kernax._model import Model
 from kernax._operators.base import Gram
 from kernax._operators.build import gram, gram_operator
 from kernax._solvers.base import Solver, SolverState
 from kernax._solvers.cholesky import Cholesky
 from kernax._solvers.conjugate_gradient import ConjugateGradient
+from kernax._solvers.coordinate_descent import CoordinateDescent
+from kernax._solvers.newton import Newton
 from kernax._solvers.projected_gradient import ProjectedGradient
+from kernax._solvers.sag import SAG, SAGA
+from kernax._solvers.sdca import SDCA
+from kernax._solvers.sgd import SGD
 from kernax._solvers.solution import Solution
 from kernax._solvers.solve import solve
 from kernax._solvers.working_set import WorkingSet
@@ -25,34 +41,50 @@ __version__ = "0.1.0"
 
 __all__ = [
     "RBF",
+    "SAG",
+    "SAGA",
+    "SDCA",
+    "SGD",
     "Cholesky",
     "ConjugateGradient",
     "ConvergenceWarning",
+    "CoordinateDescent",
     "EpsilonInsensitive",
     "Gram",
     "Hinge",
+    "Huber",
     "Kernel",
     "Laplacian",
     "Linear",
+    "Logistic",
     "Loss",
     "Matern",
     "Model",
+    "Newton",
     "Periodic",
     "Polynomial",
     "ProjectedGradient",
+    "Quantile",
     "RationalQuadratic",
     "Sigmoid",
+    "SmoothHinge",
     "Solution",
     "SolveError",
     "Solver",
     "SolverState",
     "Squared",
+    "SquaredHinge",
     "Status",
     "WorkingSet",
     "as_kernel",
+    "dual_value",
+    "duality_gap",
     "fit",
     "gram",
     "gram_operator",
+    "logistic",
+    "primal_value",
+    "primal_weights",
     "ridge",
     "solve",
     "svm",

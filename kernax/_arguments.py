@@ -12,7 +12,7 @@ from jax import Array
 from kernax import _device as device
 from kernax._tracing import concrete, is_traced, known_false
 
-Sign = Literal["positive", "non-negative", "real"]
+Sign = Literal["positive", "non-negative", "between 0 and 1", "real"]
 
 
 def float_type(dtype: Any = int) -> np.dtype:
@@ -56,7 +56,12 @@ def as_floats(value: Any, name: str, dtype: Any = None) -> Array:
 
 
 def has_sign(value: Any, sign: Sign) -> Any:
-    return {"positive": value > 0, "non-negative": value >= 0, "real": True}[sign]
+    return {
+        "positive": value > 0,
+        "non-negative": value >= 0,
+        "between 0 and 1": (value > 0) & (value < 1),
+        "real": True,
+    }[sign]
 
 
 def hyperparameter(value: Any, name: str, sign: Sign, *, per_feature: bool = False) -> Array:

@@ -20,6 +20,10 @@ class Tuning:
     """The largest Gram matrix that `mode="auto"` stores."""
     few_features: int
     """Up to this many features, summing differences is as fast as a matrix product."""
+    sweep_block: int = 1024
+    """The visits of a stochastic solver that go through one Gram matrix."""
+    native_loops: bool = False
+    """Whether a loop of small steps can be compiled whole, which makes a plain scan fast."""
     fuse_differences: bool = True
     """False where XLA's autotuner hangs on a sum of differences that is fused into a reduction."""
     split: bool = False
@@ -29,7 +33,13 @@ class Tuning:
 
 
 CPU = Tuning(
-    tile_entries=2**20, tile_columns=256, widest_tile=256, dense_bytes=2**30, few_features=4
+    tile_entries=2**20,
+    tile_columns=256,
+    widest_tile=256,
+    dense_bytes=2**30,
+    few_features=4,
+    sweep_block=512,
+    native_loops=True,
 )
 TPU = Tuning(
     tile_entries=2**24, tile_columns=1024, widest_tile=4096, dense_bytes=2**32, few_features=4

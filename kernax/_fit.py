@@ -8,14 +8,17 @@ from jax import Array
 from kernax._arguments import require_finite
 from kernax._batches import as_batch, example_type
 from kernax._kernels.functions import as_kernel, fingerprint
-from kernax._losses import EpsilonInsensitive, Hinge, Loss, Squared
+from kernax._losses.base import Loss
+from kernax._losses.logistic import Logistic
+from kernax._losses.piecewise import EpsilonInsensitive, Hinge, Squared
 from kernax._model import Model, stamp
 from kernax._operators.build import build_operator, require_one_device
 from kernax._operators.factored import Factored, can_factor
 from kernax._parametric import require_in_range
 from kernax._solvers.base import Solver
 from kernax._solvers.checks import reg_from
-from kernax._solvers.solve import dense_rows, make_problem, solve_problem
+from kernax._solvers.choice import choose_solver, dense_rows
+from kernax._solvers.solve import make_problem, solve_problem
 
 
 def fit(
@@ -49,7 +52,7 @@ def fit(
         fit_intercept: Whether to add an unpenalised constant.
         solver: A `Solver`. None picks the fastest that is right for the problem and the device.
         key: A random key for a solver that needs one. None means a fixed seed.
-        init: A warm start: a `Solution`, or its `coef`.
+        init: A warm start: a `Model`, a `Solution`, or its `coef`.
         mode: The Gram operator, as in `gram_operator`.
         mesh: Must be None.
         progress: Whether an eager fit shows a progress bar.
@@ -59,6 +62,7 @@ def fit(
     verdicts = require_finite(X, "X"), require_in_range(kernel, "kernel")
     gram = build_operator(kernel, (X,), mode, dense_rows=dense_rows(solver, loss))
     problem = make_problem(gram, y, loss, reg, weights, fit_intercept)
+    solver = choose_solver(problem, solver, reg)
     solution = solve_problem(problem, solver, key, init, progress, verdicts)
     if solution.primal_weights is None and can_factor(kernel, X):
         primal_weights = Factored.build(kernel, (X,)).primal_weights(solution.coef)
@@ -87,6 +91,18 @@ def svm(
     ([1, 2], [-2.0, 3.0])
     """
     return fit(kernel, X, y, Hinge(), reg=reg_from(C), fit_intercept=fit_intercept, **options)
+
+
+def logistic(
+    kernel: Any, X: Any, y: Any, *, reg: Any, fit_intercept: bool = True, **options: Any
+) -> Model:
+    """Logistic regression for y in {-1, +1}. Scores are log-odds, and `reg` is 1 / C.
+
+    >>> model = kx.logistic(kx.Linear(), [[0], [1], [2], [3]], [-1, 1, -1, 1], reg=1.0)
+    >>> print(f"{jax.nn.sigmoid(model([[1.5]])[0]):.2f}")
+    0.50
+    """
+    return fit(kernel, X, y, Logistic(), reg=reg, fit_intercept=fit_intercept, **options)
 
 
 def svr(

@@ -13,11 +13,13 @@ from jax import Array, lax
 from jax.experimental.sparse import BCOO
 
 from kernax._arguments import as_numbers, float_type
+from kernax._native import gather
 from kernax._tracing import ceil_divide, fold_while, is_traced, next_power_of_two
 
 # Floats in a gathered chunk of entries, and in a dense table of a few rows.
 _CHUNK_FLOATS = 2**20
 _TABLE_FLOATS = 2**24
+_LONGEST_RUN = 8
 
 Term = Callable[[Array, Array, Array], Array]
 
@@ -36,16 +38,37 @@ class SparseRows(eqx.Module):
     """The mean number of entries in a row, roughly."""
     capacity: int = eqx.field(static=True)
     """A bound on the entries of all rows together."""
+    owners: Array | None
+    """The row of each run of entries. None in a selection, which does not use them all."""
 
     @classmethod
     def from_scipy(cls, matrix: Any, name: str) -> Self:
         # Cast before summing duplicates, which could overflow a narrow integer.
-        entries = scipy.sparse.coo_array(matrix)
-        values = as_numbers(entries.data, name).astype(float_type(entries.dtype))
-        matrix = scipy.sparse.csr_array((values, (entries.row, entries.col)), entries.shape)
-        lengths = np.diff(matrix.indptr)
-        return cls._from_sorted(
-            matrix.data, matrix.indices, lengths, matrix.shape[1], lengths.max()
+        matrix = matrix.copy() if matrix.format == "csr" else scipy.sparse.coo_array(matrix)
+        matrix.data = as_numbers(matrix.data, name).astype(float_type(matrix.dtype), copy=False)
+        matrix = matrix.tocsr()
+        matrix.sum_duplicates()
+        lengths = np.diff(matrix.indptr).astype(np.int32)
+        typical = next_power_of_two(matrix.nnz // len(lengths))
+
+        # Zeros fill each row up to whole runs, and one run more, so that there always is one.
+        run = min(max(typical // 4, 1), _LONGEST_RUN)
+        runs = ceil_divide(lengths, run)
+        runs[-1] += 1
+        counts = np.stack([lengths, runs * run - lengths], 1).ravel()
+        is_entry = np.repeat(np.tile([True, False], len(lengths)), counts)
+        values, columns = np.zeros(len(is_entry), matrix.dtype), np.zeros(len(is_entry), np.int32)
+        values[is_entry], columns[is_entry] = matrix.data, matrix.indices
+        return cls(
+            values=jnp.asarray(values),
+            columns=jnp.asarray(columns),
+            starts=jnp.asarray((np.cumsum(runs, dtype=np.int32) - runs) * run),
+            lengths=jnp.asarray(lengths),
+            width=int(matrix.shape[1]),
+            longest=min(next_power_of_two(int(lengths.max())), int(matrix.shape[1])),
+            typical=typical,
+            capacity=int(matrix.nnz),
+            owners=jnp.asarray(np.repeat(np.arange(len(runs), dtype=np.int32), runs)),
         )
 
     @classmethod
@@ -58,25 +81,29 @@ class SparseRows(eqx.Module):
             entries = (values[real], tuple(indices[real].T))
             return cls.from_scipy(scipy.sparse.coo_array(entries, matrix.shape), name)
         matrix = matrix.sum_duplicates(nse=matrix.nse)
-        rows, columns = matrix.indices.T
-        lengths = jnp.zeros(count, jnp.int32).at[rows].add(1, mode="drop")
-        return cls._from_sorted(matrix.data, columns, lengths, width, matrix.nse)
+        return cls._from_sorted(matrix.data, *matrix.indices.T, shape=(count, width))
 
     @classmethod
     def _from_sorted(
-        cls, values: Any, columns: Any, lengths: Any, width: int, longest: int
+        cls, values: Array, rows: Array, columns: Array, shape: tuple[int, int]
     ) -> Self:
-        lengths = jnp.asarray(lengths, jnp.int32)
+        """From entries in the order of their rows. Those in a row past the last are padding."""
+        (count, width), is_entry = shape, rows < shape[0]
+        lengths = jnp.zeros(count, jnp.int32).at[rows].add(1, mode="drop")
+
+        def filled(array: Array) -> Array:
+            return jnp.pad(jnp.where(is_entry, array, 0), (0, 1))
+
         return cls(
-            # One spare entry, so that a matrix of zeros has something to gather.
-            values=jnp.pad(jnp.asarray(values), (0, 1)),
-            columns=jnp.pad(jnp.asarray(columns, jnp.int32), (0, 1)),
+            values=filled(values),
+            columns=filled(columns.astype(jnp.int32)),
             starts=jnp.cumsum(lengths) - lengths,
             lengths=lengths,
-            width=int(width),
-            longest=min(next_power_of_two(int(longest)), int(width)),
-            typical=next_power_of_two(len(values) // len(lengths)),
+            width=width,
+            longest=min(next_power_of_two(len(values)), width),
+            typical=next_power_of_two(len(values) // count),
             capacity=len(values),
+            owners=filled(rows.astype(jnp.int32)),
         )
 
     def to_scipy(self) -> scipy.sparse.csr_array:
@@ -110,11 +137,23 @@ class SparseRows(eqx.Module):
         """The rows that `pick` takes from any array with one entry for each row."""
         starts, lengths = pick(self.starts), pick(self.lengths)
         capacity = len(starts) * self.longest
-        return dataclasses.replace(self, starts=starts, lengths=lengths, capacity=capacity)
+        return dataclasses.replace(
+            self, starts=starts, lengths=lengths, capacity=capacity, owners=None
+        )
 
     def scale_columns(self, scale: Array) -> Self:
         scale = scale[self.columns] if scale.ndim else scale
         return self.map_values(lambda values: values * scale)
+
+    def transposed(self) -> Self:
+        """The columns as rows. It sorts the entries."""
+        count, ends = self.shape[0], jnp.cumsum(self.lengths)
+        entry = jnp.arange(self.capacity, dtype=jnp.int32)
+        rows = jnp.minimum(jnp.searchsorted(ends, entry, side="right"), count - 1)
+        columns, values = self._entries(rows, (entry - (ends - self.lengths)[rows])[:, None])
+        columns = jnp.where(entry < ends[-1], columns[:, 0], self.width)
+        order = jnp.argsort(columns)
+        return self._from_sorted(values[order, 0], columns[order], rows[order], self.shape[::-1])
 
     def todense(self) -> Array:
         columns, values = self._padded()
@@ -122,16 +161,26 @@ class SparseRows(eqx.Module):
         return jnp.zeros(self.shape, self.dtype).at[rows, columns].add(values)
 
     def squared_norms(self) -> Array:
+        if self.owners is not None:
+            return self._sum_over_runs(lambda _, values: values**2)
         return self._sum_over_entries(lambda _, values: values[..., None] ** 2, 1)[:, 0]
 
     def matmul(self, dense: Array) -> Array:
         """`self @ dense`, for a matrix."""
+        if self.owners is not None and dense.shape[1] == 1:
+            vector = dense[:, 0]
+            return self._sum_over_runs(lambda columns, values: values * gather(vector, columns))[
+                :, None
+            ]
         return self._sum_over_entries(
             lambda columns, values: values[..., None] * dense[columns], dense.shape[1]
         )
 
     def transposed_matmul(self, dense: Array) -> Array:
         """`self.T @ dense`, for a matrix."""
+        if self.owners is not None and dense.shape[1] == 1:
+            terms = self.values.reshape(len(self.owners), -1) * gather(dense, self.owners)
+            return _sum_into(self.width, self.columns, terms.ravel())[:, None]
 
         def add(total: Array, rows: Array, columns: Array, values: Array) -> Array:
             return total.at[columns].add(values[..., None] * dense[rows][:, None])
@@ -191,6 +240,13 @@ class SparseRows(eqx.Module):
         offsets = jnp.arange(self.longest, dtype=jnp.int32)[None]
         return self._entries(jnp.arange(self.shape[0]), offsets)
 
+    def _sum_over_runs(self, term: Callable[[Array, Array], Array]) -> Array:
+        """Each row's sum of `term`, which is 0 for a value of 0, in one pass over the storage."""
+        assert self.owners is not None
+        columns, values = (a.reshape(len(self.owners), -1) for a in (self.columns, self.values))
+        runs = sum(term(columns[:, k], values[:, k]) for k in range(values.shape[1]))
+        return _sum_into(self.shape[0], self.owners, runs)
+
     def _sum_over_entries(self, terms: Callable[[Array, Array], Array], outputs: int) -> Array:
         def add(total: Array, rows: Array, columns: Array, values: Array) -> Array:
             return total.at[rows].add(jnp.sum(terms(columns, values), 1))
@@ -219,3 +275,8 @@ class SparseRows(eqx.Module):
             return add(total, rows, *self._entries(rows, offsets[:, None] + within))
 
         return fold_while(visit, total, stride=chunk, stop=ends[-1], bound=bound)
+
+
+def _sum_into(size: int, places: Array, terms: Any) -> Array:
+    zeros = jnp.zeros(size, terms.dtype)
+    return zeros.at[places].add(terms, mode="promise_in_bounds", wrap_negative_indices=False)

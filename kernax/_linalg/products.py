@@ -71,6 +71,13 @@ def squared_norms(table: Table) -> Array:
     return table.squared_norms() if isinstance(table, SparseRows) else jnp.sum(table * table, 1)
 
 
+def weighted_squares(table: Table, weights: Array) -> Array:
+    """The weighted sum of squares of each column."""
+    if isinstance(table, SparseRows):
+        return table.map_values(jnp.square).transposed_matmul(weights[:, None])[:, 0]
+    return jnp.sum(weights[:, None] * table * table, 0)
+
+
 class Operand(eqx.Module):
     """Rows made ready for `inner`.
 

@@ -9,10 +9,13 @@ from jax import Array
 
 from kernax._arguments import as_floats, hyperparameter, show_fields, whole_number
 from kernax._linalg.products import Table
-from kernax._losses import Loss
+from kernax._losses.base import Loss
 from kernax._operators.base import Gram
 from kernax._sparse import SparseRows
 from kernax._status import Status
+
+NEGATIVE_CURVATURE = 4096
+"""Curvature this many eps below zero, relative to the diagonal, is more than rounding."""
 
 
 class Problem(eqx.Module):
@@ -26,6 +29,7 @@ class Problem(eqx.Module):
     fit_intercept: bool = eqx.field(static=True)
     prepared: Any = None
     """What the solver's `prepare` returned."""
+    known_norms: Array | None = None
 
     def largest_target(self) -> Array:
         return jnp.max(
@@ -43,8 +47,18 @@ class Problem(eqx.Module):
         row = table[jnp.argmax(self.weights)][None]
         return row + jnp.sum(shares * (table - row), 0, keepdims=True)
 
+    def weighted(self, values: Array) -> Array:
+        """weights * values, and 0 where the weight is 0, whatever the value."""
+        weights = self.weights.reshape(-1, *[1] * (values.ndim - 1))
+        return jnp.where(weights > 0, weights * values, 0)
+
+    def mean(self, values: Array) -> Array:
+        return jnp.sum(self.weighted(values)) / jnp.sum(self.weights)
+
     def row_norms(self) -> Array:
         """sqrt(k(x, x)), and 0 for the rows of weight 0."""
+        if self.known_norms is not None:
+            return self.known_norms
         return jnp.where(self.weights > 0, jnp.sqrt(jnp.abs(self.gram.diagonal())), 0)
 
 
@@ -54,6 +68,13 @@ def rounding(row_norms: Array, coef: Array) -> Array:
     largest = jnp.max(jnp.abs(terms))  # squares of large targets would overflow
     norm = largest * jnp.max(jnp.linalg.norm(terms / jnp.where(largest > 0, largest, 1), axis=0))
     return jnp.finfo(coef.dtype).eps * row_norms * norm
+
+
+class History(NamedTuple):
+    """Entry k is the value after k steps. Entries past the last step are NaN."""
+
+    objective: Array
+    gap: Array
 
 
 class SolverState(NamedTuple):
@@ -75,6 +96,9 @@ class SolverState(NamedTuple):
     """`BREAKDOWN` or a later status, to end the solve."""
     indefinite: Any = False
     """Whether the solver has met negative curvature."""
+    certificate: tuple[Array, Array] | None = None
+    """The objective and the gap, if `refresh` computes them."""
+    history: History | None = None
 
 
 class Limits(NamedTuple):
@@ -108,6 +132,7 @@ class Solver(eqx.Module):
 
     _keeps_dual_feasible: ClassVar[bool] = False
     """Whether `coef` is always a feasible dual point, which spares the certificate a product."""
+    _takes_hard_margin: ClassVar[bool] = True
     _patience: ClassVar[int] = 10
     """Steps without a new best error, under the state's `floor`, that suggest a stall."""
 
@@ -135,6 +160,19 @@ class Solver(eqx.Module):
     def refresh(self, problem: Problem, state: SolverState) -> SolverState:
         """The same iterate, with running sums recomputed. Every solve ends on one."""
         return state
+
+    def _start(
+        self, problem: Problem, coef: Array, primal_weights: Array | None, key: Array
+    ) -> SolverState:
+        """`start`, for a solver that can also use a warm start's primal weights."""
+        return self.start(problem, coef, key)
+
+    def _require_one_target(self, problem: Problem) -> None:
+        if problem.y.ndim != 1:
+            raise ValueError(
+                f"y has shape {problem.y.shape}, and solver {type(self).__name__} needs "
+                f"{problem.y.shape[:1]}. Use y.ravel() for one target, and jax.vmap for several."
+            )
 
     def _limits(self, problem: Problem) -> Limits:
         return self._limits_or(problem, tol=1e-3, max_steps=10_000)

@@ -1,4 +1,9 @@
-"""The objective of an iterate, and the duality gap that bounds its distance from the optimum."""
+"""The primal value, the dual value, and the gap that bounds a candidate's distance from the optimum.
+
+A dual point is written as coefficients: its slopes are u = -reg coef / weights.
+"""
+
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -6,49 +11,69 @@ from jax import Array
 
 from kernax._linalg.projection import project
 from kernax._operators.factored import Factored
-from kernax._solvers.base import Problem, SolverState
+from kernax._solvers.base import Problem
+
+
+class Candidate(NamedTuple):
+    coef: Array
+    intercept: Array
+    scores: Array
+    """K coef, or the scores of the primal weights."""
+    primal_weights: Array | None = None
+    """If given, these are the function, and `coef` is only a dual point."""
+
+    def f(self) -> Array:
+        return self.scores + self.intercept[None]
+
+    def squared_norm(self) -> Array:
+        if self.primal_weights is None:
+            return jnp.sum(self.coef * self.scores)
+        return jnp.sum(self.primal_weights**2)
+
+
+def primal_value(problem: Problem, candidate: Candidate) -> Array:
+    losses, penalty = problem.loss(problem.y, candidate.f()), candidate.squared_norm() / 2
+    return jnp.where(problem.reg == 0, penalty, _total(problem, losses) + problem.reg * penalty)
+
+
+def dual_value(problem: Problem, coef: Array) -> Array:
+    dual = feasible(problem, coef)
+    penalty = _squared_norm(problem, dual) / 2
+    conjugates = _total(problem, problem.loss.conjugate(problem.y, slopes(problem, dual)))
+    hard_margin = jnp.sum(dual * problem.y) - penalty
+    return jnp.where(problem.reg == 0, hard_margin, -conjugates - problem.reg * penalty)
 
 
 def objective_and_gap(
-    problem: Problem, state: SolverState, scores: Array, *, is_feasible: bool
+    problem: Problem, candidate: Candidate, dual: Array | None
 ) -> tuple[Array, Array]:
-    """`scores` is a fresh K coef. `is_feasible` says that `coef` needs no projection."""
-    y, loss, reg, coef = problem.y, problem.loss, problem.reg, state.coef
-    weights = problem.weights.reshape(-1, *[1] * (y.ndim - 1))
-    f = scores + state.intercept[None]
-    dual = coef if is_feasible else _feasible_coef(problem, weights, coef)
-
-    if state.primal_weights is not None:
+    """`dual` need not be feasible. None means `candidate.coef`, which then must be."""
+    point = candidate.coef if dual is None else feasible(problem, dual)
+    if candidate.primal_weights is not None:
         assert isinstance(problem.gram, Factored)
-        norm = jnp.sum(state.primal_weights**2)
-        mismatch = jnp.sum((state.primal_weights - problem.gram.primal_weights(dual)) ** 2)
+        mismatch = jnp.sum((candidate.primal_weights - problem.gram.primal_weights(point)) ** 2)
+    elif dual is None:
+        mismatch = jnp.zeros_like(problem.reg)
     else:
-        norm = jnp.sum(coef * scores)
-        mismatch = (
-            0 * norm if is_feasible else jnp.sum((coef - dual) * (problem.gram @ (coef - dual)))
-        )
-
-    def total(terms: Array) -> Array:
-        return jnp.sum(jnp.where(weights > 0, weights * terms, 0))
-
-    # Summed row by row, the gap is not a difference of two large numbers.
-    u = jnp.clip(-reg * dual / jnp.where(weights > 0, weights, 1), *loss.domain(y))
-    slack = jnp.maximum(loss(y, f) + loss.conjugate(y, u) - u * f, 0)
-    objective, gap = total(loss(y, f)) + reg / 2 * norm, total(slack) + reg / 2 * mismatch
-    hard_margin_gap = jnp.sum(coef * (scores - y))
-    return (
-        jnp.where(reg == 0, norm / 2, objective),
-        jnp.maximum(jnp.where(reg == 0, hard_margin_gap, gap), 0),
-    )
+        mismatch = _squared_norm(problem, candidate.coef - point)
+    return primal_value(problem, candidate), gap(problem, candidate, point, mismatch)
 
 
-def times_weight_over_reg(bound: Array, weights: Array, reg: Array) -> Array:
-    """A bound on -u as a bound on coef. It stays 0 where the bound or the weight is 0."""
-    return jnp.where((bound == 0) | (weights == 0), 0, bound * (weights / reg))
+def gap(problem: Problem, candidate: Candidate, dual: Array, mismatch: Array) -> Array:
+    """Primal minus dual value, summed row by row, so that no two large numbers cancel.
+
+    `dual` is feasible, and `mismatch` is its squared distance from the candidate as a function.
+    """
+    slack = jnp.maximum(problem.loss._slack(problem.y, candidate.f(), slopes(problem, dual)), 0)
+    soft = _total(problem, slack) + problem.reg / 2 * jnp.abs(mismatch)
+    hard = jnp.sum(dual * (candidate.scores - problem.y)) + mismatch / 2
+    return jnp.maximum(jnp.where(problem.reg == 0, hard, soft), 0)
 
 
-def _feasible_coef(problem: Problem, weights: Array, coef: Array) -> Array:
+def feasible(problem: Problem, coef: Array) -> Array:
+    """The nearest point within the conjugate's domain, and with an intercept of sum 0."""
     least, greatest = problem.loss.domain(problem.y)
+    weights = _row_weights(problem)
     lower, upper = (times_weight_over_reg(-u, weights, problem.reg) for u in (greatest, least))
     if not problem.fit_intercept:
         return jnp.clip(coef, lower, upper)
@@ -57,3 +82,33 @@ def _feasible_coef(problem: Problem, weights: Array, coef: Array) -> Array:
         return project(coef, lower, upper, 0.0)[0]
 
     return (balance if coef.ndim == 1 else jax.vmap(balance, 1, 1))(coef, lower, upper)
+
+
+def slopes(problem: Problem, coef: Array) -> Array:
+    """The u of a dual point. The clip undoes rounding."""
+    weights = _row_weights(problem)
+    u = -problem.reg * coef / jnp.where(weights > 0, weights, 1)
+    return jnp.clip(u, *problem.loss.domain(problem.y))
+
+
+def coefficients(problem: Problem, u: Array) -> Array:
+    return times_weight_over_reg(-u, _row_weights(problem), problem.reg)
+
+
+def times_weight_over_reg(bound: Array, weights: Array, reg: Array) -> Array:
+    """A bound on -u as a bound on coef. It stays 0 where the bound or the weight is 0."""
+    return jnp.where((bound == 0) | (weights == 0), 0, bound * (weights / reg))
+
+
+def _squared_norm(problem: Problem, coef: Array) -> Array:
+    if isinstance(problem.gram, Factored):
+        return jnp.sum(problem.gram.primal_weights(coef) ** 2)
+    return jnp.sum(coef * (problem.gram @ coef))
+
+
+def _row_weights(problem: Problem) -> Array:
+    return problem.weights.reshape(-1, *[1] * (problem.y.ndim - 1))
+
+
+def _total(problem: Problem, terms: Array) -> Array:
+    return jnp.sum(problem.weighted(terms))

@@ -3,12 +3,16 @@
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from kernax._arguments import as_floats, as_numbers, show
-from kernax._losses import Hinge, Loss
+from kernax._arguments import all_finite, as_floats, as_numbers, show
+from kernax._losses.base import Loss
+from kernax._losses.piecewise import Hinge
+from kernax._operators.factored import Factored
+from kernax._parametric import is_built_in, require_in_range
 from kernax._solvers.base import Problem, Solver
 from kernax._solvers.solution import Solution
 from kernax._tracing import concrete
@@ -48,11 +52,14 @@ def as_shaped(value: Any, name: str, shape: tuple[int, ...], dtype: Any) -> Arra
     return value
 
 
-def as_start(init: Any, y: Array) -> Array | None:
-    if init is None:
-        return None
-    init = getattr(init, "solution", init)
-    return as_shaped(init.coef if isinstance(init, Solution) else init, "init", y.shape, y.dtype)
+def as_start(init: Any, problem: Problem, name: str = "init") -> tuple[Array, Array | None]:
+    """The coefficients of a model, a solution or an array, and its primal weights if they fit."""
+    y, gram, init = problem.y, problem.gram, getattr(init, "solution", init)
+    if not isinstance(init, Solution):
+        return as_shaped(init, name, y.shape, y.dtype), None
+    coef, weights = as_shaped(init.coef, name, y.shape, y.dtype), init.primal_weights
+    fits = isinstance(gram, Factored) and np.shape(weights)[:1] == gram.features.shape[1:]
+    return coef, as_floats(weights, name, y.dtype) if fits else None
 
 
 def reg_from(C: Any) -> Any:
@@ -69,7 +76,7 @@ def reg_from(C: Any) -> Any:
 
 
 @eqx.filter_jit
-def _faults(problem: Problem, init: Array | None) -> Array:
+def _faults(problem: Problem, init: Any, takes_hard_margin: bool) -> Array:
     """One flag for each message of `_describe`."""
     y, weights, reg, loss = problem.y, problem.weights, problem.reg, problem.loss
     labels = loss.takes_labels
@@ -77,35 +84,61 @@ def _faults(problem: Problem, init: Array | None) -> Array:
     return jnp.array(
         [
             ~(jnp.isfinite(reg) & ((reg >= 0) if isinstance(loss, Hinge) else (reg > 0))),
+            not takes_hard_margin and reg == 0,
             ~jnp.all(jnp.isfinite(y)),
             labels and jnp.any(jnp.abs(y) != 1),
             ~jnp.all(jnp.isfinite(weights) & (weights >= 0)) | ~jnp.any(weights > 0),
             problem.fit_intercept and one_class,
-            init is not None and ~jnp.all(jnp.isfinite(init)),
+            init is not None and ~all_finite(init),
+            not is_built_in(type(loss)) and _bends_down(loss, y),
         ]
     )
 
 
-def _describe(problem: Problem, fault: int) -> str:
+def _bends_down(loss: Loss, y: Array) -> Array:
+    """Whether a few probes around each target prove that the loss is not convex."""
+    shape = jax.eval_shape(lambda y: loss(y, y), y).shape
+    if shape != y.shape:
+        raise ValueError(
+            f"loss must return a value for each score, of shape {y.shape}, got {shape}. "
+            "Leave out the sum or the mean."
+        )
+    offsets = 3.0 ** np.arange(-4, 4)
+    slopes = loss._slopes_around(y, y, np.concatenate([-offsets[::-1], offsets]))
+    noise = 1e-4 * jnp.max(jnp.where(jnp.isfinite(slopes), jnp.abs(slopes), 0), 0, keepdims=True)
+    return jnp.any(slopes[1:] < slopes[:-1] - noise)
+
+
+def _describe(problem: Problem, fault: int, init_name: str) -> str:
     y, weights = concrete(problem.y), concrete(problem.weights)
     assert y is not None
     assert weights is not None
     return [
         f"reg must be finite and positive, got {show(problem.reg)}. Only kx.Hinge() takes reg=0, "
         "or C=inf, which is the hard margin.",
+        "This solver cannot take reg=0, or C=inf. For a hard margin, use kx.WorkingSet().",
         "y holds NaN, infinity or a value too large for its float type. Drop or rescale it.",
         f"y must hold the labels -1 and +1, got {show(np.unique(y)[:6])}. {_RECODE}",
         "weights must be finite, non-negative and not all zero, got values from "
         f"{weights.min():g} to {weights.max():g}. Use 0 to leave a row out.",
         "y has only one class among the rows of positive weight. Give rows of both -1 and +1.",
-        "init holds NaN or infinity. Start from a fit that succeeded, or from init=None.",
+        f"{init_name} holds NaN or infinity. Take it from a fit that succeeded.",
+        f"loss {problem.loss!r} is not convex in the score, so no gap could certify a fit. "
+        "Use a convex one: for outliers, kx.Huber().",
     ][fault]
 
 
-def find_faults(problem: Problem, init: Array | None) -> Array:
-    """Raises for a wrong value that is known. Returns the flags for traced callers."""
-    faults = _faults(problem, init)
+def require_valid(
+    problem: Problem, init: Any, *, takes_hard_margin: bool = True, init_name: str = "init"
+) -> tuple[Array, ...]:
+    """Raises for a wrong value that is known. Returns verdicts for traced callers."""
+    in_range = require_in_range(problem.loss, "loss") if jax.tree.leaves(problem.loss) else True
+    faults = _faults(problem, init, takes_hard_margin)
     known = concrete(faults)
     if known is not None and known.any():
-        raise ValueError(_describe(problem, int(known.argmax())))
-    return faults
+        raise ValueError(_describe(problem, int(known.argmax()), init_name))
+    return jnp.asarray(in_range), ~faults
+
+
+def all_hold(verdicts: tuple[Array, ...]) -> Array:
+    return jnp.all(jnp.hstack(verdicts))

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from kernax._losses import Squared
+from kernax._losses.piecewise import Squared
 from kernax._solvers.base import Limits, Problem, Solver, SolverState
 from kernax._solvers.ridge_systems import System, build_system, is_primal
 from kernax._status import Status

@@ -38,8 +38,7 @@ class Run(NamedTuple):
     strikes: Array
 
 
-def begin(solver: Solver, problem: Problem, coef: Array, key: Array, valid: Array) -> Run:
-    state = solver.start(problem, coef, key)
+def begin(solver: Solver, problem: Problem, state: SolverState, valid: Array) -> Run:
     dtype, zero = problem.y.dtype, jnp.int32(0)
     infinity = jnp.array(jnp.inf, dtype)
     status = jnp.where(valid, _RUNNING, Status.INVALID_INPUT.value).astype(jnp.int32)

@@ -8,13 +8,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from kernax._linalg.projection import project
-from kernax._losses import Loss
+from kernax._losses.piecewise import Piecewise
 from kernax._solvers.base import Problem, Solver, SolverState, rounding
 from kernax._solvers.certificate import times_weight_over_reg
 from kernax._status import Status
-
-# Curvature this many eps below zero, relative to the diagonal, is more than rounding.
-NEGATIVE_CURVATURE = 4096
 
 
 class Dual(eqx.Module):
@@ -39,11 +36,14 @@ class Dual(eqx.Module):
     @classmethod
     def of(cls, problem: Problem) -> Self:
         y, reg, weights = problem.y, problem.reg, problem.weights[None]
-        pieces = problem.loss._pieces(y)
-        assert pieces is not None
-        target, lower, upper, curvature = (
-            jnp.broadcast_to(jnp.asarray(part, y.dtype), pieces.target.shape) for part in pieces
-        )
+        assert isinstance(problem.loss, Piecewise)
+        least, greatest = problem.loss.domain(y)
+        *_, curvature, tube = problem.loss._conjugate(y)
+        target, lower, upper = y[None], -greatest[None], -least[None]
+        if tube is not None:
+            target = jnp.stack([y - tube, y + tube])
+            lower, upper = jnp.vstack([0 * lower, lower]), jnp.vstack([upper, 0 * upper])
+        curvature = jnp.full_like(target, curvature)
         largest = problem.largest_target()
         unit = jnp.clip(1, 1e5 * jnp.finfo(y.dtype).eps * largest, largest)
         return cls(
@@ -156,16 +156,11 @@ class DualSolver(Solver):
     _keeps_dual_feasible: ClassVar[bool] = True
 
     def check(self, problem: Problem) -> None:
-        name = type(self).__name__
-        if problem.y.ndim != 1:
-            raise ValueError(
-                f"y has shape {problem.y.shape}, and solver {name} needs {problem.y.shape[:1]}. "
-                "Use y.ravel() for one target, and jax.vmap for several."
-            )
-        if type(problem.loss)._pieces is Loss._pieces:
+        self._require_one_target(problem)
+        if not isinstance(problem.loss, Piecewise):
             raise TypeError(
-                f"solver {name} takes only the built-in losses, got loss {problem.loss!r}. "
-                "Use one of those, or pass a kx.Solver of your own."
+                f"solver {type(self).__name__} takes only the built-in losses with a quadratic "
+                f"dual, got loss {problem.loss!r}. Use kx.SDCA(), which takes any, or solver=None."
             )
 
     def prepare(self, problem: Problem) -> Dual:

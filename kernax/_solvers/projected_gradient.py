@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from kernax._solvers.base import Limits, Problem, SolverState
-from kernax._solvers.dual import NEGATIVE_CURVATURE, Dual, DualSolver, Memory, growth, moved
+from kernax._solvers.base import NEGATIVE_CURVATURE, Limits, Problem, SolverState
+from kernax._solvers.dual import Dual, DualSolver, Memory, growth, moved
 
 
 class _Momentum(NamedTuple):

@@ -10,10 +10,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from kernax import _batches as batches
-from kernax._linalg.products import Table, dot, matmul, transposed_matmul
+from kernax._linalg.products import Table, dot, matmul, transposed_matmul, weighted_squares
 from kernax._operators.factored import Factored
 from kernax._solvers.base import Problem
-from kernax._sparse import SparseRows
 from kernax._tracing import fold_while
 
 
@@ -107,10 +106,7 @@ class PrimalSystem(eqx.Module):
     def build(cls, problem: Problem) -> Self:
         features, weights = _features(problem), problem.weights[:, None]
         mean = problem.mean_row(features)
-        squared = (
-            features.map_values(jnp.square) if isinstance(features, SparseRows) else features**2
-        )
-        squares = transposed_matmul(squared, weights)
+        squares = weighted_squares(features, problem.weights)[:, None]
         spread = jnp.maximum(squares - jnp.sum(weights) * mean.T**2, 1e-6 * squares)
         return cls(mean, 1 / jnp.sqrt(spread + problem.reg))
 

@@ -5,10 +5,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from kernax._arguments import show
-from kernax._losses import Squared
+from kernax._losses.piecewise import Squared
 from kernax._operators.factored import Factored
-from kernax._solvers.base import Problem, Solver, rounding
-from kernax._solvers.certificate import objective_and_gap
+from kernax._solvers.base import History, Problem, Solver, rounding
+from kernax._solvers.certificate import Candidate, objective_and_gap
 from kernax._solvers.driver import Run
 from kernax._status import Status
 from kernax._tracing import concrete
@@ -27,6 +27,7 @@ class Solution(eqx.Module):
         steps: The steps taken.
         status: A `Status`, as an integer array.
         primal_weights: The weights on the features if the problem had features, else None.
+        history: The `objective` and `gap` after each step, if the solver had `history=True`.
     """
 
     coef: Array
@@ -37,6 +38,7 @@ class Solution(eqx.Module):
     steps: Array
     status: Array
     primal_weights: Array | None
+    history: History | None = None
 
     @property
     def converged(self) -> Array:
@@ -55,8 +57,9 @@ class Solution(eqx.Module):
 def conclude(solver: Solver, problem: Problem, run: Run) -> Solution:
     state, gram = run.state, problem.gram
     scores = gram @ state.coef if state.scores is None else state.scores
-    objective, gap = objective_and_gap(
-        problem, state, scores, is_feasible=solver._keeps_dual_feasible
+    candidate = Candidate(state.coef, state.intercept, scores, state.primal_weights)
+    objective, gap = state.certificate or objective_and_gap(
+        problem, candidate, None if solver._keeps_dual_feasible else state.coef
     )
     status, primal_weights = run.status, state.primal_weights
     if primal_weights is None:
@@ -80,6 +83,7 @@ def conclude(solver: Solver, problem: Problem, run: Run) -> Solution:
         steps=run.steps,
         status=status,
         primal_weights=None if primal_weights is None else or_nan(primal_weights),
+        history=state.history,
     )
 
 

@@ -10,24 +10,17 @@ import numpy as np
 import scipy.sparse
 from jax import Array
 
-from kernax import _device as device
 from kernax._arguments import as_floats, require_finite
-from kernax._losses import Loss, Squared
+from kernax._losses.base import Loss
 from kernax._operators.base import Gram
 from kernax._operators.build import require_one_device
 from kernax._operators.dense import Dense
-from kernax._operators.factored import Factored
-from kernax._parametric import require_in_range
 from kernax._solvers import checks, driver
 from kernax._solvers.base import Problem, Solver
 from kernax._solvers.centring import centre, uncentre
-from kernax._solvers.cholesky import Cholesky, bytes_to_factor
-from kernax._solvers.conjugate_gradient import ConjugateGradient
+from kernax._solvers.choice import choose_solver
 from kernax._solvers.report import report
-from kernax._solvers.ridge_systems import order
 from kernax._solvers.solution import Solution, conclude
-from kernax._solvers.working_set import WorkingSet
-from kernax._sparse import SparseRows
 from kernax._tracing import known_false
 
 
@@ -51,12 +44,14 @@ def solve(
     [1.0, 2.0]
     """
     require_one_device(mesh)
-    operator, verdicts = _as_operator(gram)
+    operator, verdicts = as_operator(gram)
     problem = make_problem(operator, y, loss, reg, weights, fit_intercept)
-    return solve_problem(problem, solver, key, init, progress, verdicts)
+    return solve_problem(
+        problem, choose_solver(problem, solver, reg), key, init, progress, verdicts
+    )
 
 
-def _as_operator(gram: Any) -> tuple[Gram, tuple[Array, ...]]:
+def as_operator(gram: Any) -> tuple[Gram, tuple[Array, ...]]:
     if isinstance(gram, Gram) and not isinstance(gram, Dense):
         if not gram._is_symmetric:
             raise ValueError(
@@ -102,40 +97,21 @@ def make_problem(
     )
 
 
-def dense_rows(solver: Solver | None, loss: Loss) -> float:
-    """The most rows at which the solver, given or still to be chosen, gains from a stored K."""
-    if solver is None:
-        return float("inf") if isinstance(loss, Squared) else WorkingSet()._dense_rows()
-    return checks.as_solver(solver)._dense_rows()
-
-
-def _choose_solver(problem: Problem) -> Solver:
-    if not isinstance(problem.loss, Squared):
-        return WorkingSet()
-    gram, size = problem.gram, order(problem)
-    if isinstance(gram, Factored) and isinstance(gram.features, SparseRows) and size > 2048:
-        return ConjugateGradient()  # a product costs the nonzeros, and a factor size^3
-    fits = bytes_to_factor(size, problem.y.dtype) <= 0.8 * device.free_bytes()
-    return Cholesky() if fits else ConjugateGradient()
-
-
 def solve_problem(
     problem: Problem,
-    solver: Solver | None,
+    solver: Solver,
     key: Array | None,
     init: Any,
     progress: bool,
     verdicts: tuple[Array, ...],
 ) -> Solution:
     """A verdict is False if the caller found a wrong value under `jit`, where it cannot raise."""
-    solver = _choose_solver(problem) if solver is None else checks.as_solver(solver)
     solver.check(problem)
-    init = checks.as_start(init, problem.y)
-    faults = checks.find_faults(problem, init)
-    verdicts = *verdicts, require_in_range(problem.loss, "loss")
+    init = None if init is None else checks.as_start(init, problem)
+    verdicts += checks.require_valid(problem, init, takes_hard_margin=solver._takes_hard_margin)
     problem, mean = centre(_without_derivative(problem))
-    prepared, run = _begin(solver, problem, init, key, faults, verdicts)
-    problem = dataclasses.replace(problem, prepared=prepared)
+    prepared, norms, run = _begin(solver, problem, init, key, verdicts)
+    problem = dataclasses.replace(problem, prepared=prepared, known_norms=norms)
     run = driver.drive(solver, problem, run, progress=progress)
     solution = _without_derivative(uncentre(_conclude(solver, problem, run), mean))
     report(solver, problem, solution)
@@ -144,16 +120,14 @@ def solve_problem(
 
 @eqx.filter_jit
 def _begin(
-    solver: Solver, problem: Problem, init: Any, key: Any, faults: Array, verdicts: Any
-) -> tuple[Any, driver.Run]:
-    prepared = solver.prepare(problem)
-    return prepared, driver.begin(
-        solver,
-        dataclasses.replace(problem, prepared=prepared),
-        jnp.zeros_like(problem.y) if init is None else init,
-        jax.random.key(0) if key is None else key,
-        jnp.all(jnp.array(verdicts)) & ~jnp.any(faults),
-    )
+    solver: Solver, problem: Problem, init: Any, key: Any, verdicts: Any
+) -> tuple[Any, Array, driver.Run]:
+    norms = problem.row_norms()
+    problem = dataclasses.replace(problem, known_norms=norms)
+    problem = dataclasses.replace(problem, prepared=solver.prepare(problem))
+    coef, primal_weights = (jnp.zeros_like(problem.y), None) if init is None else init
+    state = solver._start(problem, coef, primal_weights, jax.random.key(0) if key is None else key)
+    return problem.prepared, norms, driver.begin(solver, problem, state, checks.all_hold(verdicts))
 
 
 _conclude = eqx.filter_jit(conclude)

@@ -9,9 +9,8 @@ from jax import Array, lax
 
 from kernax import _device as device
 from kernax._arguments import whole_number
-from kernax._solvers.base import Limits, Problem, SolverState
+from kernax._solvers.base import NEGATIVE_CURVATURE, Limits, Problem, SolverState
 from kernax._solvers.dual import (
-    NEGATIVE_CURVATURE,
     Dual,
     DualSolver,
     Memory,

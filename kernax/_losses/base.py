@@ -1,0 +1,137 @@
+"""The `Loss` class, which derives from a loss's value whatever a subclass leaves out."""
+
+import abc
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from kernax._arguments import as_floats
+from kernax._linalg.roots import increasing_root
+from kernax._parametric import Parametric
+
+
+class Loss(Parametric):
+    """A finite, convex function of the score: loss(y, f), entry by entry.
+
+    A subclass writes `__call__`. The other methods have numerical defaults, which it may replace
+    with closed forms for speed.
+
+    >>> class Poisson(kx.Loss):
+    ...     def __call__(self, y, f):
+    ...         return jnp.exp(f) - y * f
+    >>> print(f"{Poisson().conjugate(2.0, -1.0):.3f}", Poisson().conjugate(2.0, -3.0))
+    -1.000 inf
+    """
+
+    takes_labels: ClassVar[bool] = False
+    """Whether y must be -1 or +1."""
+    is_smooth: ClassVar[bool] = True
+    """Whether the derivative is continuous. A loss with a kink must set this to False."""
+
+    @abc.abstractmethod
+    def __call__(self, y: Any, f: Any) -> Array:
+        """The loss of each score."""
+
+    def derivative(self, y: Any, f: Any) -> Array:
+        """The slope in f, or at a kink a subgradient."""
+        y, f = in_common(y=y, f=f)
+        return _slope(lambda f: self(y, f), f)
+
+    def conjugate(self, y: Any, u: Any) -> Array:
+        """sup over f of u f - loss(y, f). Infinite outside `domain`."""
+        y, u = in_common(y=y, u=u)
+
+        def residual(f: Array) -> Array:
+            return self.derivative(y, f) - u
+
+        found = lax.stop_gradient(increasing_root(residual, jnp.zeros_like(y), 1.0))
+        f = _as_root_of(residual, jnp.where(jnp.isinf(found), 0, found))
+        return jnp.where(jnp.isinf(found), jnp.inf, u * f - self(y, f))
+
+    def domain(self, y: Any) -> tuple[Array, Array]:
+        """The least and the greatest u with a finite conjugate: the range of the derivative."""
+
+        def steepest(sign: int) -> Array:
+            slopes = sign * self._slopes_around(jnp.zeros_like(y), y, sign * 16.0 ** np.arange(16))
+            still_growing = slopes[-1] - slopes[-2] > 1e-2 * jnp.abs(slopes[-2])
+            return sign * jnp.where(still_growing, jnp.inf, jnp.nanmax(slopes, 0))
+
+        y = as_floats(y, "y")
+        return steepest(-1), steepest(1)
+
+    def prox(self, y: Any, v: Any, step: Any) -> Array:
+        """The f that minimises step loss(y, f) + (f - v)^2 / 2."""
+        y, v, step = in_common(y=y, v=v, step=step)
+
+        def residual(f: Array) -> Array:
+            return f - v + step * self.derivative(y, f)
+
+        size = jnp.abs(v) + jnp.abs(y)
+        found = lax.stop_gradient(increasing_root(residual, v, size))
+        if self.is_smooth:
+            return _as_root_of(residual, found)
+        # A point on a kink moves with it: with the crossing of the tangents on its two sides.
+        left, right = lax.stop_gradient(_just_around(found, size))
+        at_kink = residual(right) - residual(left) > 100 * (right - left) * _slope(residual, left)
+
+        def tangent(at: Array, f: Array) -> Array:
+            return self(y, at) + self.derivative(y, at) * (f - at)
+
+        return _as_root_of(
+            lambda f: jnp.where(at_kink, tangent(right, f) - tangent(left, f), residual(f)), found
+        )
+
+    def _dual_step(self, y: Array, u: Array, f: Array, stiffness: Array) -> Array:
+        """The new u that maximises new f - conjugate(y, new) - stiffness (new - u)^2 / 2."""
+        v = f + stiffness * u
+        point = self.prox(y, v, stiffness)
+        # The quotient is accurate at a kink, and the derivative where the step is short.
+        quotient = (v - point) / jnp.maximum(stiffness, 1e-30)
+        sides = _just_around(point, jnp.abs(v) + jnp.abs(y))
+        return jnp.clip(quotient, *(self.derivative(y, side) for side in sides))
+
+    def _slack(self, y: Array, f: Array, u: Array) -> Array:
+        """The Fenchel-Young gap, which is 0 where u is the derivative at f."""
+        return self(y, f) + self.conjugate(y, u) - u * f
+
+    def _curvature(self, y: Array, f: Array) -> Array:
+        return _slope(lambda f: self.derivative(y, f), f)
+
+    def _slopes_around(self, f: Array, y: Array, offsets: np.ndarray) -> Array:
+        """The derivative at f + offset max(|y|, 1), for each offset along a new first axis."""
+        unit = jnp.maximum(jnp.abs(y), 1)
+        return jax.vmap(lambda o: self.derivative(y, f + o * unit))(jnp.asarray(offsets, y.dtype))
+
+
+def in_common(**values: Any) -> list[Array]:
+    """The arguments as float arrays of one type and shape."""
+    arrays = [
+        value if isinstance(value, int | float) else as_floats(value, name)
+        for name, value in values.items()
+    ]
+    dtype = jnp.result_type(*arrays, 0.0)
+    return jnp.broadcast_arrays(*(jnp.asarray(array, dtype) for array in arrays))
+
+
+def _slope(fn: Callable[[Array], Array], f: Array) -> Array:
+    return jax.jvp(fn, (f,), (jnp.ones_like(f),))[1].astype(f.dtype)
+
+
+def _just_around(root: Array, scale: Array) -> tuple[Array, Array]:
+    """Two points that surely have the exact root between them."""
+    margin = 8 * jnp.finfo(root.dtype).eps * (jnp.abs(root) + jnp.where(scale > 0, scale, 1))
+    return root - margin, root + margin
+
+
+def _as_root_of(fn: Callable[[Array], Array], root: Array) -> Array:
+    """`root`, with the derivative that `fn(root) = 0` implies. On a flat part that is 0."""
+
+    def solve_linear(linear: Callable[[Array], Array], value: Array) -> Array:
+        slope = linear(jnp.ones_like(value))
+        return value / jnp.where(slope == 0, jnp.inf, slope)
+
+    return lax.custom_root(fn, root, lambda _, root: root, solve_linear)

@@ -1,0 +1,177 @@
+"""Losses made of linear and quadratic pieces, whose duals are quadratic programs."""
+
+import abc
+from typing import Any, ClassVar, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from kernax._losses.base import Loss, in_common
+from kernax._parametric import leaf
+
+
+class Conjugate(NamedTuple):
+    """u y + tube |u| + curvature u^2 / 2, for u from `lower` to `upper`."""
+
+    lower: Any
+    upper: Any
+    curvature: Any = 0.0
+    tube: Any = None
+
+
+class Piecewise(Loss):
+    """A subclass gives its value and its `Conjugate`, from which the proximal map follows."""
+
+    @abc.abstractmethod
+    def _value(self, y: Array, f: Array) -> Array: ...
+
+    @abc.abstractmethod
+    def _conjugate(self, y: Array) -> Conjugate: ...
+
+    def __call__(self, y: Any, f: Any) -> Array:
+        return self._value(*in_common(y=y, f=f))
+
+    def conjugate(self, y: Any, u: Any) -> Array:
+        y, u = in_common(y=y, u=u)
+        return u * y + self._beyond_linear(y, u)
+
+    def domain(self, y: Any) -> tuple[Array, Array]:
+        (y,) = in_common(y=y)
+        lower, upper, *_ = self._conjugate(y)
+        return jnp.full_like(y, lower), jnp.full_like(y, upper)
+
+    def prox(self, y: Any, v: Any, step: Any) -> Array:
+        y, v, step = in_common(y=y, v=v, step=step)
+        return v - step * self._dual_step(y, jnp.zeros_like(v), v, step)
+
+    def _dual_step(self, y: Array, u: Array, f: Array, stiffness: Array) -> Array:
+        lower, upper, curvature, tube = self._conjugate(y)
+        pull, rate = f - y - curvature * u, 1 / jnp.maximum(stiffness + curvature, 1e-30)
+        if tube is None:
+            return jnp.clip(u + pull * rate, lower, upper)
+        above, below = u + (pull - tube) * rate, u + (pull + tube) * rate
+        return jnp.clip(above, 0.0, upper) + jnp.clip(below, lower, 0.0)
+
+    def _slack(self, y: Array, f: Array, u: Array) -> Array:
+        return self(y, f) + u * (y - f) + self._beyond_linear(y, u)  # no cancellation for large y
+
+    def _beyond_linear(self, y: Array, u: Array) -> Array:
+        lower, upper, curvature, tube = self._conjugate(y)
+        value = curvature * u * u / 2 + (0 if tube is None else tube * jnp.abs(u))
+        return jnp.where((u < lower) | (u > upper), jnp.inf, value)
+
+
+class Squared(Piecewise):
+    """(f - y)^2 / 2."""
+
+    def _value(self, y: Array, f: Array) -> Array:
+        return (f - y) ** 2 / 2
+
+    def _conjugate(self, y: Array) -> Conjugate:
+        return Conjugate(-jnp.inf, jnp.inf, curvature=1.0)
+
+
+class Hinge(Piecewise):
+    """max(0, 1 - y f), for y in {-1, +1}."""
+
+    takes_labels: ClassVar[bool] = True
+    is_smooth: ClassVar[bool] = False
+
+    def _value(self, y: Array, f: Array) -> Array:
+        return jnp.maximum(1 - y * f, 0.0)
+
+    def _conjugate(self, y: Array) -> Conjugate:
+        return Conjugate(*_against_label(y, 1.0))
+
+
+class SquaredHinge(Piecewise):
+    """max(0, 1 - y f)^2, for y in {-1, +1}, as in LIBLINEAR."""
+
+    takes_labels: ClassVar[bool] = True
+
+    def _value(self, y: Array, f: Array) -> Array:
+        return jnp.maximum(1 - y * f, 0.0) ** 2
+
+    def _conjugate(self, y: Array) -> Conjugate:
+        return Conjugate(*_against_label(y, jnp.inf), curvature=0.5)
+
+
+class SmoothHinge(Piecewise):
+    """The hinge, made quadratic where 1 - width < y f < 1, and lower by width / 2 before that.
+
+    Its conjugate is the hinge's plus width u^2 / 2.
+    """
+
+    takes_labels: ClassVar[bool] = True
+    width: Array = leaf("width", "positive")
+
+    def __init__(self, width: Any = 1.0) -> None:
+        self.width = width
+
+    def _value(self, y: Array, f: Array) -> Array:
+        width = self.width.astype(f.dtype)
+        return _huber(jnp.maximum(1 - y * f, 0.0), width) / width
+
+    def _conjugate(self, y: Array) -> Conjugate:
+        return Conjugate(*_against_label(y, 1.0), curvature=self.width.astype(y.dtype))
+
+
+class EpsilonInsensitive(Piecewise):
+    """max(0, |f - y| - epsilon)."""
+
+    is_smooth: ClassVar[bool] = False
+    epsilon: Array = leaf("epsilon", "non-negative")
+
+    def __init__(self, epsilon: Any) -> None:
+        self.epsilon = epsilon
+
+    def _value(self, y: Array, f: Array) -> Array:
+        return jnp.maximum(jnp.abs(f - y) - self.epsilon.astype(f.dtype), 0.0)
+
+    def _conjugate(self, y: Array) -> Conjugate:
+        return Conjugate(-1.0, 1.0, tube=self.epsilon.astype(y.dtype))
+
+
+class Huber(Piecewise):
+    """(f - y)^2 / 2 while |f - y| <= delta, and delta (|f - y| - delta / 2) beyond."""
+
+    delta: Array = leaf("delta", "positive")
+
+    def __init__(self, delta: Any = 1.0) -> None:
+        self.delta = delta
+
+    def _value(self, y: Array, f: Array) -> Array:
+        return _huber(f - y, self.delta.astype(f.dtype))
+
+    def _conjugate(self, y: Array) -> Conjugate:
+        delta = self.delta.astype(y.dtype)
+        return Conjugate(-delta, delta, curvature=1.0)
+
+
+class Quantile(Piecewise):
+    """max(level (y - f), (1 - level) (f - y)). A share `level` of the targets ends up below f."""
+
+    is_smooth: ClassVar[bool] = False
+    level: Array = leaf("level", "between 0 and 1")
+
+    def __init__(self, level: Any = 0.5) -> None:
+        self.level = level
+
+    def _value(self, y: Array, f: Array) -> Array:
+        level = self.level.astype(f.dtype)
+        return jnp.maximum(level * (y - f), (1 - level) * (f - y))
+
+    def _conjugate(self, y: Array) -> Conjugate:
+        level = self.level.astype(y.dtype)
+        return Conjugate(-level, 1 - level)
+
+
+def _against_label(y: Array, most: float) -> tuple[Array, Array]:
+    """The u with 0 <= -u y <= most."""
+    zero = jnp.zeros_like(y)
+    return jnp.where(y > 0, -most, zero), jnp.where(y > 0, zero, most)
+
+
+def _huber(error: Array, delta: Array) -> Array:
+    size = jnp.abs(error)
+    return jnp.where(size <= delta, error * error / 2, delta * (size - delta / 2))

@@ -1,0 +1,84 @@
+"""What `solver=None` means."""
+
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from kernax import _device as device
+from kernax._arguments import as_numbers
+from kernax._losses.base import Loss
+from kernax._losses.piecewise import Hinge, Piecewise, Squared
+from kernax._operators.factored import Factored
+from kernax._parametric import is_built_in
+from kernax._solvers import checks
+from kernax._solvers.base import Problem, Solver
+from kernax._solvers.cholesky import Cholesky, bytes_to_factor
+from kernax._solvers.conjugate_gradient import ConjugateGradient
+from kernax._solvers.intercept import secant_curvature
+from kernax._solvers.newton import Newton
+from kernax._solvers.ridge_systems import order
+from kernax._solvers.sdca import SDCA
+from kernax._solvers.working_set import WorkingSet
+from kernax._sparse import SparseRows
+
+_MANY_ROWS = 4096
+_MANY_FEATURES = 256
+
+
+def choose_solver(problem: Problem, solver: Solver | None, reg: Any) -> Solver:
+    """`reg` is as the caller gave it, since under `jit` the problem's own is always hidden."""
+    if solver is not None:
+        return checks.as_solver(solver)
+    loss = problem.loss
+    if isinstance(loss, Squared):
+        return _for_ridge(problem)
+    if isinstance(problem.gram, Factored):
+        return _for_features(
+            problem, problem.gram.features.shape[1], concrete(as_numbers(reg, "reg"))
+        )
+    return _for_kernel(loss)
+
+
+def dense_rows(solver: Solver | None, loss: Loss) -> float:
+    """The most rows at which the solver, given or still to be chosen, gains from a stored K."""
+    if solver is None and (isinstance(loss, Squared) or not isinstance(loss, Loss)):
+        return float("inf")
+    return (_for_kernel(loss) if solver is None else checks.as_solver(solver))._dense_rows()
+
+
+def _for_ridge(problem: Problem) -> Solver:
+    gram, size = problem.gram, order(problem)
+    if isinstance(gram, Factored) and isinstance(gram.features, SparseRows) and size > 2048:
+        return ConjugateGradient()  # a product costs the nonzeros, and a factor size^3
+    fits = bytes_to_factor(size, problem.y.dtype) <= 0.8 * device.free_bytes()
+    return Cholesky() if fits else ConjugateGradient()
+
+
+def _for_kernel(loss: Loss) -> Solver:
+    if isinstance(loss, Piecewise):
+        return WorkingSet()
+    return Newton() if loss.is_smooth else SDCA()
+
+
+def _for_features(problem: Problem, width: int, reg: np.ndarray | None) -> Solver:
+    loss, is_tall = problem.loss, len(problem.y) >= _MANY_ROWS
+    if loss.is_smooth:
+        # SDCA needs a handful of passes if no row is stiff, and far more than Newton if one is.
+        if is_tall and width >= _MANY_FEATURES and is_built_in(type(loss)):
+            stiffness = concrete(_largest_stiffness(problem))
+            if stiffness is not None and stiffness <= 0.5:
+                return SDCA(tol=1e-6 if problem.y.dtype == np.float32 else 1e-12)
+        return Newton()
+    may_be_hard_margin = isinstance(loss, Hinge) and (reg is None or reg == 0)
+    if is_tall and not may_be_hard_margin:
+        return SDCA(tol=1e-5, max_steps=20_000)
+    return _for_kernel(loss)
+
+
+@eqx.filter_jit
+def _largest_stiffness(problem: Problem) -> Array:
+    sizes = problem.weighted(problem.row_norms() ** 2)
+    return jnp.max(sizes) * secant_curvature(problem) / problem.reg

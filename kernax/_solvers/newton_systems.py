@@ -1,0 +1,219 @@
+"""A rough Newton direction, on features or on a kernel.
+
+`slopes` and `curvatures` are the loss's first two derivatives times the weights. The intercept is
+the best for the current point, and is eliminated. `solve` returns the direction as a point, and
+the change of the scores, intercept included, along it.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.scipy.linalg import cho_solve
+
+from kernax import _batches as batches
+from kernax._linalg.pivoted_cholesky import pivoted_cholesky
+from kernax._linalg.products import dot, weighted_squares
+from kernax._operators.factored import Factored
+from kernax._solvers.base import Problem
+
+_MAX_PRODUCTS = 200
+_FORCING = 1e-2
+"""The share of the possible decrease that a direction may miss."""
+_MOST_FACTORED_FEATURES = 1024
+_RANK = 512
+
+
+class FeatureSystem(NamedTuple):
+    """(F' D F + reg I) direction = -gradient, preconditioned by the Hessian of a sample of rows."""
+
+    squares: Array
+    """The weighted sum of squares of each feature."""
+    sizes: Array
+    """The squared norm of each row."""
+
+    @classmethod
+    def build(cls, problem: Problem, key: Array) -> Self:
+        assert isinstance(problem.gram, Factored)
+        return cls(
+            weighted_squares(problem.gram.features, problem.weights), problem.row_norms() ** 2
+        )
+
+    def solve(
+        self, problem: Problem, point: Array, slopes: Array, curvatures: Array, key: Array
+    ) -> tuple[Array, Array]:
+        gram, reg = problem.gram, problem.reg
+        assert isinstance(gram, Factored)
+        centre = _centring(problem, curvatures)
+
+        def apply(direction: Array) -> tuple[Array, Array]:
+            f = centre(gram.scores(direction))
+            return gram.primal_weights(curvatures * f) + reg * direction, f
+
+        if problem.fit_intercept:  # what rounding left of the intercept's own slope
+            slopes = slopes - curvatures * (jnp.sum(slopes) / jnp.sum(curvatures))
+        return _conjugate_gradient(
+            apply,
+            self._preconditioner(problem, curvatures, key),
+            -gram.primal_weights(slopes) - reg * point,
+            jnp.zeros_like(slopes),
+            lambda cg: cg.energy <= _FORCING / 10 * cg.first_energy,
+        )
+
+    def _preconditioner(
+        self, problem: Problem, curvatures: Array, key: Array
+    ) -> Callable[[Array], Array]:
+        assert isinstance(problem.gram, Factored)
+        table = problem.gram.features
+        count, width = table.shape
+        diagonal = self.squares * (jnp.sum(curvatures) / jnp.sum(problem.weights))
+        if width > _MOST_FACTORED_FEATURES:
+            # Full diagonal scaling would spread the cluster of eigenvalues at reg.
+            return lambda residual: residual / (diagonal / 100 + problem.reg)
+
+        drawn = max(6 * width, 4096)
+        if count <= drawn:
+            sample, shares, unseen = batches.densify(table), curvatures, 0 * diagonal
+        else:
+            heft = curvatures * (self.sizes + jnp.mean(self.sizes) + 1e-30)
+            ends = jnp.cumsum(heft)
+            marks = jnp.arange(drawn, dtype=ends.dtype) + jax.random.uniform(key, (), ends.dtype)
+            rows = jnp.minimum(jnp.searchsorted(ends, marks * (ends[-1] / drawn)), count - 1)
+            sample = batches.densify(batches.take(table, rows))
+            shares = ends[-1] / drawn * curvatures[rows] / jnp.maximum(heft[rows], 1e-37)
+            unseen = diagonal / drawn  # a rare feature may be missing from the sample
+        if problem.fit_intercept:
+            sample = sample - dot(shares / jnp.sum(shares), sample)[None]
+        hessian = dot(sample.T, shares[:, None] * sample)
+        # Only the preconditioner gets this guard against rounding, so the answer is unchanged.
+        guard = 64 * jnp.finfo(hessian.dtype).eps * jnp.diagonal(hessian)
+        factor = jnp.linalg.cholesky(hessian + jnp.diag(problem.reg + unseen + guard))
+        return lambda residual: cho_solve((factor, True), residual)
+
+
+class KernelSystem(NamedTuple):
+    """(reg I + D K) direction = -(slopes + reg coef), made symmetric as in ridge.
+
+    The preconditioner replaces K by a factor of low rank, plus the diagonal that this leaves.
+    """
+
+    factor: Array
+    leftover: Array
+    sizes: Array
+    """The diagonal of K."""
+
+    @classmethod
+    def build(cls, problem: Problem, key: Array) -> Self:
+        gram, sizes = problem.gram, problem.row_norms() ** 2
+        factor, leftover = pivoted_cholesky(
+            lambda rows: gram.rows(rows)._dense(), sizes, _RANK, key
+        )
+        return cls(factor, leftover, sizes)
+
+    def solve(
+        self, problem: Problem, point: Array, slopes: Array, curvatures: Array, key: Array
+    ) -> tuple[Array, Array]:
+        gram, reg, roots = problem.gram, problem.reg, jnp.sqrt(curvatures)
+        coef, centre = point[: len(slopes)], _centring(problem, curvatures)
+        gradient = slopes + reg * coef
+
+        def confine(v: Array) -> Array:
+            if not problem.fit_intercept:
+                return v
+            return v - roots * (jnp.sum(roots * v) / jnp.sum(curvatures))
+
+        # A row of little curvature is solved directly, since dividing by its root would blow up.
+        is_weak = curvatures * self.sizes <= 1e-2 * reg
+        known = jnp.where(is_weak, -gradient / reg, 0)
+        if problem.fit_intercept:
+            known = known - curvatures * (jnp.sum(coef + known) / jnp.sum(curvatures))
+        known_scores = gram @ known
+        rest = -(gradient + reg * known) / jnp.where(roots > 0, roots, jnp.inf)
+
+        def apply(z: Array) -> tuple[Array, Array]:
+            scores = gram @ (roots * z)
+            return confine(roots * scores + reg * z), scores
+
+        def is_done(cg: _Iterate) -> Array:
+            decrease = -jnp.sum(gradient * centre(cg.scores))
+            return jnp.sum(cg.residual**2) <= _FORCING * decrease
+
+        precondition = self._preconditioner(reg, curvatures)
+        z, scores = _conjugate_gradient(
+            apply,
+            lambda residual: confine(precondition(residual)),
+            confine(rest - roots * known_scores),
+            known_scores,
+            is_done,
+        )
+        return jnp.concatenate([known + roots * z, scores]), centre(scores)
+
+    def _preconditioner(self, reg: Array, curvatures: Array) -> Callable[[Array], Array]:
+        # Woodbury's formula cancels, so its shift stays above the rounding of the trace.
+        guard = 16 * jnp.finfo(reg.dtype).eps * jnp.sum(curvatures * self.sizes)
+        scale = lax.rsqrt(reg + guard + curvatures * self.leftover)
+        scaled = self.factor * (scale * jnp.sqrt(curvatures))[None]
+        core = jnp.linalg.cholesky(dot(scaled, scaled.T) + jnp.eye(len(scaled), dtype=reg.dtype))
+
+        def precondition(residual: Array) -> Array:
+            residual = scale * residual
+            return scale * (residual - dot(cho_solve((core, True), dot(scaled, residual)), scaled))
+
+        return precondition
+
+
+def _centring(problem: Problem, curvatures: Array) -> Callable[[Array], Array]:
+    """Adds to a change of the scores the change of the intercept that answers it."""
+    if not problem.fit_intercept:
+        return lambda f: f
+    return lambda f: f - jnp.sum(curvatures * f) / jnp.sum(curvatures)
+
+
+class _Iterate(NamedTuple):
+    unknown: Array
+    scores: Array
+    residual: Array
+    direction: Array
+    energy: Array
+    """residual . preconditioned residual."""
+    first_energy: Array
+    products: Array
+
+
+def _conjugate_gradient(
+    apply: Callable[[Array], tuple[Array, Array]],
+    precondition: Callable[[Array], Array],
+    right_side: Array,
+    scores: Array,
+    is_done: Callable[[_Iterate], Array],
+) -> tuple[Array, Array]:
+    """`apply` also returns the scores of its argument. Their sum is added to `scores`."""
+    eps = jnp.finfo(right_side.dtype).eps
+
+    def step(cg: _Iterate) -> _Iterate:
+        image, scores = apply(cg.direction)
+        bend = jnp.sum(cg.direction * image)
+        length = jnp.where(bend > 0, cg.energy / bend, 0)
+        residual = cg.residual - length * image
+        preconditioned = precondition(residual)
+        energy = jnp.where(bend > 0, jnp.sum(residual * preconditioned), 0)
+        return _Iterate(
+            cg.unknown + length * cg.direction,
+            cg.scores + length * scores,
+            residual,
+            preconditioned + energy / cg.energy * cg.direction,
+            energy,
+            cg.first_energy,
+            cg.products + 1,
+        )
+
+    def goes_on(cg: _Iterate) -> Any:
+        has_digits = cg.energy > eps**2 * cg.first_energy
+        return has_digits & (cg.products < _MAX_PRODUCTS) & ((cg.products == 0) | ~is_done(cg))
+
+    direction = precondition(right_side)
+    energy, zeros = jnp.sum(right_side * direction), jnp.zeros_like(right_side)
+    start = _Iterate(zeros, scores, right_side, direction, energy, energy, jnp.int32(0))
+    return lax.while_loop(goes_on, step, start)[:2]

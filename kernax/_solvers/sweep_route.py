@@ -1,0 +1,29 @@
+"""Chooses how a pass runs. The routes give the same iterates, up to rounding."""
+
+from jax import Array
+
+from kernax import _device as device
+from kernax._operators.factored import Factored
+from kernax._solvers.base import Problem
+from kernax._solvers.sweep import Batches, Intercept, Plan, Response, Sweep
+from kernax._solvers.sweep_blocks import WIDE_BATCH, sweep_blocks
+from kernax._solvers.sweep_rows import sweep_rows
+
+
+def run_sweep(
+    problem: Problem,
+    respond: Response,
+    batches: Batches,
+    plan: Plan,
+    sweep: Sweep,
+    intercept: Intercept,
+) -> Sweep:
+    gram = problem.gram
+    arguments = respond, problem.loss, batches, plan, sweep
+    if isinstance(gram, Factored):
+        is_wide = isinstance(gram.features, Array) and batches.rows.shape[1] >= WIDE_BATCH
+        if is_wide or device.tuning().native_loops:
+            return sweep_rows(
+                gram.features, *arguments, intercept if problem.fit_intercept else None
+            )
+    return sweep_blocks(gram, *arguments, intercept)
