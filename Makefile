@@ -3,7 +3,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 # Where an NVIDIA driver is present, JAX comes with its CUDA libraries.
-JAX ?= $(if $(shell command -v nvidia-smi),jax[cuda13],jax)
+NVIDIA := $(shell command -v nvidia-smi)
+JAX ?= $(if $(NVIDIA),jax[cuda13],jax)
 PYTEST_ARGS ?=
 
 .PHONY: demo test test-full test-pallas lint notebooks clean
@@ -12,7 +13,7 @@ demo: $(VENV)/.benchmarks
 	$(VENV)/bin/python -m benchmarks.demo
 
 test: lint
-	$(VENV)/bin/python -m pytest -q -n 2 $(PYTEST_ARGS)
+	$(VENV)/bin/python -m pytest -q -n 2 $(if $(NVIDIA),,--quick-compile) $(PYTEST_ARGS)
 
 # Every combination of options, where `test` takes every pair.
 test-full: lint
@@ -23,9 +24,10 @@ lint: $(VENV)/.test
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
 
-# The Mosaic GPU kernels need JAX 0.11.2 or newer, and so Python 3.12.
+# The Mosaic GPU kernels need JAX 0.11.2 or newer, and so Python 3.12. The native CPU loops run
+# here too, on that JAX and fully optimised.
 test-pallas: .venv-pallas/.test
-	.venv-pallas/bin/python -m pytest -q -n 2 -m mosaic $(PYTEST_ARGS)
+	.venv-pallas/bin/python -m pytest -q -n 2 -m "mosaic or native" $(PYTEST_ARGS)
 
 notebooks: $(VENV)/.notebooks
 	PATH="$(abspath $(VENV))/bin:$$PATH" jupyter execute --inplace notebooks/*.ipynb

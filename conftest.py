@@ -16,6 +16,16 @@ import kernax
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="every combination, not every pair")
     parser.addoption("--data", type=Path, help="a folder of real data sets: docs/performance.md")
+    parser.addoption("--quick-compile", action="store_true", help="leave machine code unoptimised")
+
+
+def pytest_configure(config):
+    """Nearly all of the tests' time is compilation, and these flags save most of it."""
+    if config.getoption("quick_compile"):
+        flags = [os.environ.get("XLA_FLAGS", ""), "--xla_backend_optimization_level=0"]
+        if jax.__version_info__ < (0, 11):
+            flags.append("--xla_cpu_use_fusion_emitters=false")
+        os.environ["XLA_FLAGS"] = " ".join(flags).strip()
 
 
 @pytest.fixture(autouse=True)

@@ -114,6 +114,6 @@ def show(value: Any) -> str:
 
 
 def show_fields(module: Any) -> str:
-    fields = [field.name for field in dataclasses.fields(module)]
+    fields = [field.name for field in dataclasses.fields(module) if field.repr]
     shown = ", ".join(f"{name}={show(getattr(module, name))}" for name in fields)
     return f"{type(module).__name__}({shown})"

@@ -40,7 +40,7 @@ def primal_value(
     problem, verdicts = _problem(gram, y, loss, reg, weights, False)
     start, intercept = _parts(problem, candidate, intercept)
     verdicts += checks.require_valid(problem, (start, intercept), init_name="candidate")
-    return _or_nan(_primal_value(problem, *start, intercept), verdicts)
+    return _or_nan(_primal_value(problem, start, intercept), verdicts)
 
 
 def dual_value(
@@ -99,7 +99,7 @@ def duality_gap(
             f"The candidate has the intercept {show(intercept)}, but fit_intercept is False. "
             "Pass fit_intercept=True."
         )
-    return _or_nan(_gap(problem, *start, intercept, dual), verdicts)
+    return _or_nan(_gap(problem, start, intercept, dual), verdicts)
 
 
 def primal_weights(gram: Any, coef: Any) -> Array:
@@ -138,8 +138,8 @@ def _or_nan(value: Array, verdicts: tuple[Array, ...]) -> Array:
     return jnp.where(checks.all_hold(verdicts), value, jnp.nan)
 
 
-def _candidate(problem: Problem, coef: Array, weights: Array | None, intercept: Array) -> Candidate:
-    gram = problem.gram
+def _candidate(problem: Problem, start: Any, intercept: Array) -> Candidate:
+    gram, (coef, weights) = problem.gram, start
     if not isinstance(gram, Factored):
         return Candidate(coef, intercept, gram @ coef)
     weights = gram.primal_weights(coef) if weights is None else weights
@@ -147,13 +147,13 @@ def _candidate(problem: Problem, coef: Array, weights: Array | None, intercept: 
 
 
 @eqx.filter_jit
-def _primal_value(problem: Problem, coef: Array, weights: Any, intercept: Array) -> Array:
-    return certificate.primal_value(problem, _candidate(problem, coef, weights, intercept))
+def _primal_value(problem: Problem, start: Any, intercept: Array) -> Array:
+    return certificate.primal_value(problem, _candidate(problem, start, intercept))
 
 
 @eqx.filter_jit
-def _gap(problem: Problem, coef: Array, weights: Any, intercept: Array, dual: Array) -> Array:
-    candidate = _candidate(problem, coef, weights, intercept)
+def _gap(problem: Problem, start: Any, intercept: Array, dual: Array) -> Array:
+    candidate = _candidate(problem, start, intercept)
     return certificate.objective_and_gap(problem, candidate, dual)[1]
 
 

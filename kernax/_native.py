@@ -1,8 +1,8 @@
 """Runs a loop of small steps as one piece of machine code on a CPU.
 
 XLA otherwise dispatches each operation of each step, at about 50 ns apiece. It makes an exception
-for loops over tiny arrays, which it marks with an attribute. This module sets that attribute. An
-XLA that ignores it gives the same result, more slowly.
+for loops over tiny arrays, which it marks with an attribute. This module sets that attribute. It is
+no public interface, so other versions of JAX get the plain loop, which has the same result.
 """
 
 from collections.abc import Callable
@@ -17,13 +17,15 @@ from kernax import _device as device
 
 T = TypeVar("T")
 
+_NEWEST_TESTED_JAX = (0, 12)
 LONGEST_VECTOR = 2048
 """XLA hands longer ones to libraries and threads, which native code cannot call."""
 
 
 def available() -> bool:
+    is_tested = jax.__version_info__[:2] <= _NEWEST_TESTED_JAX
     # With several devices XLA may put collectives into the loop.
-    return device.tuning().native_loops and jax.device_count("cpu") == 1
+    return device.tuning().native_loops and is_tested and jax.device_count("cpu") == 1
 
 
 def run(fn: Callable[..., T], *arguments: Any) -> T:
@@ -33,7 +35,7 @@ def run(fn: Callable[..., T], *arguments: Any) -> T:
     run one after another.
     """
 
-    def with_witness(*arguments: Any) -> tuple[T, Array]:
+    def with_witness(*arguments: Any) -> tuple[T, Any]:
         # XLA aborts on an argument that its simplifier has left unused, so this uses them all.
         result = fn(*arguments)
         corners = [leaf[(0,) * leaf.ndim] for leaf in jax.tree.leaves((arguments, result))]
@@ -41,6 +43,8 @@ def run(fn: Callable[..., T], *arguments: Any) -> T:
 
     @jax.custom_batching.sequential_vmap
     def marked(*arguments: Any) -> T:
+        # A constant argument would be copied into the function, and so be left unused too.
+        arguments = lax.optimization_barrier(arguments)
         result, always = set_xla_metadata(
             jax.jit(with_witness)(*arguments), xla_cpu_small_call="true", inlineable="false"
         )

@@ -81,7 +81,8 @@ class SparseRows(eqx.Module):
             entries = (values[real], tuple(indices[real].T))
             return cls.from_scipy(scipy.sparse.coo_array(entries, matrix.shape), name)
         matrix = matrix.sum_duplicates(nse=matrix.nse)
-        return cls._from_sorted(matrix.data, *matrix.indices.T, shape=(count, width))
+        rows, columns = matrix.indices.T
+        return cls._from_sorted(matrix.data, rows, columns, (count, width))
 
     @classmethod
     def _from_sorted(

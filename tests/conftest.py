@@ -18,15 +18,21 @@ def every_pair(combinations):
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "cross(**options): every pair of values; with --full, all")
+    config.addinivalue_line("markers", "cross(only=None, **options): each pair; --full, all")
 
 
 def pytest_generate_tests(metafunc):
     for mark in metafunc.definition.iter_markers("cross"):
-        combinations = list(itertools.product(*mark.kwargs.values()))
+        options = dict(mark.kwargs)
+        is_valid = options.pop("only", lambda **_: True)
+        combinations = [
+            values
+            for values in itertools.product(*options.values())
+            if is_valid(**dict(zip(options, values, strict=True)))
+        ]
         full = metafunc.config.getoption("full")
         metafunc.parametrize(
-            list(mark.kwargs), combinations if full else list(every_pair(combinations))
+            list(options), combinations if full else list(every_pair(combinations))
         )
 
 

@@ -119,3 +119,8 @@ def compilations():
         yield seen
     finally:
         jax.monitoring.unregister_event_duration_listener(listen)
+
+
+def loop_bodies(program, function):
+    """The lines of compiled HLO that run inside the loops of a function of this name."""
+    return [line for line in program.splitlines() if function in line and "/while/body" in line]

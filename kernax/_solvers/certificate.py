@@ -1,4 +1,4 @@
-"""The primal value, the dual value, and the gap that bounds a candidate's distance from the optimum.
+"""The primal value, the dual value, and the gap that bounds how far a candidate is from optimal.
 
 A dual point is written as coefficients: its slopes are u = -reg coef / weights.
 """

@@ -58,7 +58,9 @@ def as_start(init: Any, problem: Problem, name: str = "init") -> tuple[Array, Ar
     if not isinstance(init, Solution):
         return as_shaped(init, name, y.shape, y.dtype), None
     coef, weights = as_shaped(init.coef, name, y.shape, y.dtype), init.primal_weights
-    fits = isinstance(gram, Factored) and np.shape(weights)[:1] == gram.features.shape[1:]
+    fits = (
+        isinstance(gram, Factored) and getattr(weights, "shape", ())[:1] == gram.features.shape[1:]
+    )
     return coef, as_floats(weights, name, y.dtype) if fits else None
 
 

@@ -23,6 +23,7 @@ from kernax._solvers.ridge_systems import order
 from kernax._solvers.sdca import SDCA
 from kernax._solvers.working_set import WorkingSet
 from kernax._sparse import SparseRows
+from kernax._tracing import concrete
 
 _MANY_ROWS = 4096
 _MANY_FEATURES = 256

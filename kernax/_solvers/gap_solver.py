@@ -36,10 +36,10 @@ class Memory(NamedTuple):
 
 
 class GapSolver(Solver):
-    """A subclass moves the point. This class finds the intercept, certifies and keeps the history."""
+    """A subclass moves the point. This class finds the intercept, certifies and records."""
 
-    history: int = eqx.field(static=True)
-    """The entries to record."""
+    history: bool = eqx.field(static=True)
+    _entries: int = eqx.field(static=True, repr=False)
 
     _takes_hard_margin: ClassVar[bool] = False
     _patience: ClassVar[int] = 30
@@ -51,7 +51,7 @@ class GapSolver(Solver):
             raise TypeError(f"history must be True or False, got {history!r}.")
         unknown = max_steps is None or isinstance(max_steps, jax.core.Tracer)
         steps = _DEFAULT_HISTORY if unknown else min(int(max_steps), _LONGEST_HISTORY)
-        self.history = steps + 1 if history else 0
+        self.history, self._entries = history, steps + 1 if history else 0
 
     def check(self, problem: Problem) -> None:
         self._require_one_target(problem)
@@ -88,7 +88,7 @@ class GapSolver(Solver):
         key, own_key = jax.random.split(key)
         unknown, blank = (
             jnp.full_like(problem.reg, jnp.inf),
-            jnp.full(self.history, jnp.nan, coef.dtype),
+            jnp.full(self._entries, jnp.nan, coef.dtype),
         )
         return SolverState(
             coef,

@@ -33,6 +33,9 @@ class Newton(GapSolver):
 
     _patience: ClassVar[int] = 3
 
+    def __init__(self, *, tol: Any = None, max_steps: Any = None, history: bool = False) -> None:
+        super().__init__(tol=tol, max_steps=max_steps, history=history)
+
     def check(self, problem: Problem) -> None:
         super().check(problem)
         require_smooth(self, problem.loss)

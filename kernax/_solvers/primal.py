@@ -77,7 +77,7 @@ def require_smooth(solver: Solver, loss: Loss) -> None:
     if not loss.is_smooth:
         raise TypeError(
             f"solver {type(solver).__name__} needs a smooth loss, and {loss!r} has a kink. Use "
-            "kx.SmoothHinge() or kx.Huber() in its place, or solver=kx.SDCA(), which takes any loss."
+            "kx.SmoothHinge() or kx.Huber() in its place, or solver=kx.SDCA(), which takes any."
         )
 
 

@@ -1,7 +1,7 @@
 """Stochastic average gradient: SAG, and its unbiased form SAGA.
 
 With g the sum of the remembered gradients, a visit moves the point x to
-(x - rate (g + boost * change)) / (1 + rate reg). Done so, it would touch every coordinate. But after
+(x - rate (g + boost * change)) / (1 + rate reg). That would touch every coordinate. But after
 t visits x = s v + (1 - s) a, where s = (1 + rate reg)^-t and a = -g / reg, and both v and a change
 only by multiples of the visited example. So they are the two tracks of a sweep.
 """
@@ -15,6 +15,7 @@ from jax import Array, lax
 from kernax._arguments import whole_number
 from kernax._solvers import certificate, points, sampling
 from kernax._solvers.base import Problem, SolverState
+from kernax._solvers.gap_solver import GapSolver
 from kernax._solvers.intercept import lift
 from kernax._solvers.primal import PrimalSolver, derivative_at
 from kernax._solvers.sweep import Batches, Intercept, Plan, Sweep
@@ -29,8 +30,8 @@ class _Lottery(NamedTuple):
     """Draws heavy batches more often, so that the mean batch sets the step, and not the worst."""
 
     tickets: Array
-    """The batch of each ticket. Only the first `count` are in use."""
-    count: Array
+    """The batch of each ticket. Only the first `issued` are in use."""
+    issued: Array
     odds: Array
     """1 / the probability of each batch."""
     stiffness: Array
@@ -56,7 +57,7 @@ class _AverageGradient(PrimalSolver):
     def __init__(
         self, *, tol: Any = None, max_steps: Any = None, batch_size: int = 1, history: bool = False
     ) -> None:
-        super().__init__(tol=tol, max_steps=max_steps, history=history)
+        GapSolver.__init__(self, tol=tol, max_steps=max_steps, history=history)
         self.batch_size = whole_number(batch_size, "batch_size")
 
     def prepare(self, problem: Problem) -> Array:
@@ -76,9 +77,9 @@ class _AverageGradient(PrimalSolver):
         (point, _, passes, _), reg = state.memory, problem.reg
         batches, lottery, visits = own.batches, own.lottery, len(own.slopes)
         if self._is_unbiased:  # SAG needs independent draws, and SAGA is faster without
-            drawn = sampling.among(key, jnp.arange(len(lottery.tickets)) < lottery.count, visits)
+            drawn = sampling.among(key, jnp.arange(len(lottery.tickets)) < lottery.issued, visits)
         else:
-            drawn = sampling.with_replacement(key, lottery.count, visits)
+            drawn = sampling.with_replacement(key, lottery.issued, visits)
         order = lottery.tickets[drawn]
 
         rate = self._boldness / (curvature * lottery.stiffness + visits * reg)

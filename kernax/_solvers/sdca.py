@@ -1,7 +1,7 @@
 """Stochastic dual coordinate ascent."""
 
 # An example is visited if this share of the last pass's change in the scores could move it.
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -47,6 +47,9 @@ class SDCA(GapSolver):
     >>> print(f"{model.primal_weights[0]:.2f}")
     1.60
     """
+
+    def __init__(self, *, tol: Any = None, max_steps: Any = None, history: bool = False) -> None:
+        super().__init__(tol=tol, max_steps=max_steps, history=history)
 
     def _dense_rows(self) -> float:
         return 0

@@ -73,7 +73,7 @@ class Intercept(NamedTuple):
 def in_blocks(
     batches: Batches, plan: Plan, sweep: Sweep, visits: int
 ) -> tuple[Batches, Plan, Sweep]:
-    """Cuts the plan into blocks of `visits`. It fills the last with visits to a batch of padding."""
+    """Cuts the plan into blocks of `visits`. Visits to a batch of padding fill the last."""
     blocks, count = ceil_divide(len(plan.batch), visits), len(batches.rows)
 
     def cut(array: Array, fill: int) -> Array:

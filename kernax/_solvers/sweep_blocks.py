@@ -82,7 +82,7 @@ def sweep_blocks(
 
 
 def _on_first_visit(identity: Array, gains: Array) -> Array:
-    """Gives each example one sum. A product skips the zeros, and a scatter's order cannot matter."""
+    """Gives each example one sum. A product skips the zeros, and a scatter needs no order."""
     same = identity[:, None] == identity[None]
     is_first = ~jnp.any(jnp.tril(same, -1), 1)
     return jnp.where(is_first[:, None], dot(same.astype(gains.dtype), gains), 0)

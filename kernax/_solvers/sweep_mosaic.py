@@ -26,7 +26,7 @@ def walk_in_mosaic(
 
     def body(influence_ref: Any, position_ref: Any, refs: Walk, *rest: Any) -> None:
         *parameter_refs, slopes_ref, changes_ref = rest
-        loss = structure.unflatten([ref[0] for ref in parameter_refs])
+        loss = jax.tree.unflatten(structure, [ref[0] for ref in parameter_refs])
         position, identity = load(position_ref), load(refs.identity)
 
         def fetch(t: Array) -> tuple[Array, ...]:

@@ -1,4 +1,4 @@
-"""The Mosaic GPU kernel: interpreted and lowered anywhere, and run where there is a Hopper GPU."""
+"""The Mosaic GPU kernels: interpreted and lowered anywhere, and run on a Hopper GPU."""
 
 import contextlib
 import functools
@@ -11,8 +11,12 @@ from numpy.testing import assert_allclose
 
 import kernax as kx
 from kernax import _device
+from kernax._solvers import sdca, sweep_blocks
 from kernax._solvers.pair_steps import Block
+from kernax._solvers.primal import derivative_at
+from kernax._solvers.sweep_blocks import Walk, walk_in_xla
 from tests import reference
+from tests.losses.catalogue import LOSSES, SMOOTH
 from tests.reference import labels, rbf, table
 
 pytestmark = pytest.mark.mosaic
@@ -68,3 +72,61 @@ def test_fits_on_a_gpu_are_right_and_repeatable(block_size):
     assert_allclose(model(X), SVC(C=10, gamma=0.05).fit(X, y).decision_function(X), atol=5e-3)
     for _ in range(20):  # a race would show as a change
         assert np.array_equal(fit().coef, model.coef)
+
+
+@pytest.mark.parametrize("name", ["hinge", "logistic", "tube", "huber", "gradient"])
+def test_the_kernel_walks_a_block_as_the_scan_does(name):
+    from kernax._solvers.sweep_mosaic import walk_in_mosaic
+
+    respond, name = (derivative_at, "logistic") if name == "gradient" else (sdca._respond, name)
+    loss, identity = LOSSES[name].make(), np.random.default_rng(0).integers(20, size=30)
+    X = table(20)
+    K = (X @ X.T)[np.ix_(identity, identity)]
+    walk = Walk(labels(X)[identity], np.diag(K), identity, np.zeros(30), X[identity, 0])
+    arguments = jax.tree.map(jnp.asarray, (loss, -np.triu(K, 1), walk))
+    with on_this_machine():
+        walked = walk_in_mosaic(respond, *arguments)
+    assert_allclose(walked, walk_in_xla(respond, 1, *arguments), atol=1e-5)
+
+
+@pytest.mark.cross(
+    only=lambda solver, loss, batched: solver is not kx.SAGA or loss in SMOOTH,
+    solver=[kx.SDCA, kx.SAGA, kx.SGD],
+    loss=[name for name in LOSSES if not name.startswith("own")],
+    batched=[False, True],
+)
+def test_a_pass_lowers_for_cuda(solver, loss, batched, tune):
+    tune(_device.HOPPER)
+    respond = sdca._respond if solver is kx.SDCA else derivative_at
+    vector = jnp.ones(1024)
+    walk = Walk(vector, vector, vector.astype(int), vector, vector)
+
+    def run(influence):
+        return sweep_blocks._walk(respond, 1, LOSSES[loss].make(), influence, walk)
+
+    traced = jax.jit(jax.vmap(run) if batched else run).trace(jnp.ones([2] * batched + [1024] * 2))
+    assert "mosaic_gpu" in traced.lower(lowering_platforms=("cuda",)).as_text()
+
+
+@pytest.mark.parametrize("solver", [kx.SDCA(), kx.SAGA(batch_size=4)], ids=repr)
+@pytest.mark.parametrize("kernel", [kx.Linear(), kx.RBF()], ids=repr)
+def test_a_stochastic_fit_lowers_for_cuda(solver, kernel, tune):
+    tune(_device.HOPPER)
+    X = table(3000, 20)
+    fit = jax.jit(lambda reg: kx.logistic(kernel, X, labels(X), reg=reg, solver=solver).coef)
+    assert "mosaic_gpu" in fit.trace(1.0).lower(lowering_platforms=("cuda",)).as_text()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("solver", [kx.SDCA, kx.SAG, kx.SAGA])
+def test_passes_on_a_gpu_are_the_scans_and_repeatable(solver, tune):
+    X = table(3001, 20) / 4
+
+    def fit():
+        return kx.logistic(kx.Linear(), X, labels(X), reg=1.0, solver=solver()).primal_weights
+
+    weights = fit()
+    for _ in range(20):
+        assert np.array_equal(fit(), weights)
+    tune(mosaic=False)
+    assert_allclose(fit(), weights, atol=1e-3)
