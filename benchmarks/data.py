@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import scipy.ndimage
+import scipy.sparse
 from sklearn import datasets
 
 
@@ -38,12 +39,28 @@ class Data(NamedTuple):
         return self._replace(X=self.X / divisor, X_test=self.X_test / divisor)
 
 
-def load(folder: Path, name: str) -> Data:
-    path = folder / f"{name}.npz"
+def _open(path: Path) -> np.lib.npyio.NpzFile:
     if not path.is_file():
         raise SystemExit(f"{path} is missing. Choose other --tasks, or see docs/performance.md.")
-    with np.load(path) as file:
+    return np.load(path)
+
+
+def load(folder: Path, name: str) -> Data:
+    with _open(folder / f"{name}.npz") as file:
         X, X_test = (file[key].astype(np.float32) for key in ("X_train", "X_test"))
+        return Data(X, file["y_train"], X_test, file["y_test"])
+
+
+def load_sparse(folder: Path, name: str) -> Data:
+    with _open(folder / "sparse" / f"{name}.npz") as file:
+        X, X_test = (
+            scipy.sparse.csr_matrix(
+                tuple(file[f"{key}_{part}"] for part in ("data", "indices", "indptr")),
+                tuple(file[f"{key}_shape"]),
+                np.float32,
+            )
+            for key in ("X_train", "X_test")
+        )
         return Data(X, file["y_train"], X_test, file["y_test"])
 
 

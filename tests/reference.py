@@ -1,6 +1,7 @@
 """Data, and float64 answers that share no code with kernax."""
 
 import contextlib
+import re
 
 import jax
 import numpy as np
@@ -121,6 +122,13 @@ def compilations():
         jax.monitoring.unregister_event_duration_listener(listen)
 
 
-def loop_bodies(program, function):
-    """The lines of compiled HLO that run inside the loops of a function of this name."""
-    return [line for line in program.splitlines() if function in line and "/while/body" in line]
+def loop_body(program, trips):
+    """The lines of compiled HLO in the loops that make this many trips, and in all they call."""
+    computations = dict(re.findall(r"^(%\S+) .*? \{\n(.*?)^\}", program, re.MULTILINE | re.DOTALL))
+    waiting = re.findall(rf'body=(%[\w.-]+).*"known_trip_count":{{"n":"{trips}"}}', program)
+    lines = []
+    while waiting:
+        body = computations.pop(waiting.pop(), "")
+        waiting += re.findall(r"(?:calls|body|condition|to_apply)=(%[\w.-]+)", body)
+        lines += body.splitlines()
+    return lines

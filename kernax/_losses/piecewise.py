@@ -20,7 +20,7 @@ class Conjugate(NamedTuple):
 
 
 class Piecewise(Loss):
-    """A subclass gives its value and its `Conjugate`, from which the proximal map follows."""
+    """A subclass gives its value and its `Conjugate`, from which all else follows."""
 
     @abc.abstractmethod
     def _value(self, y: Array, f: Array) -> Array: ...
@@ -30,6 +30,14 @@ class Piecewise(Loss):
 
     def __call__(self, y: Any, f: Any) -> Array:
         return self._value(*in_common(y=y, f=f))
+
+    def derivative(self, y: Any, f: Any) -> Array:
+        y, f = in_common(y=y, f=f)
+        lower, upper, curvature, tube = self._conjugate(y)
+        error = f - y if tube is None else f - y - jnp.clip(f - y, -tube, tube)
+        if self.is_smooth:
+            return jnp.clip(error / curvature, lower, upper)
+        return jnp.where(error > 0, upper, jnp.where(error < 0, lower, 0 * error))
 
     def conjugate(self, y: Any, u: Any) -> Array:
         y, u = in_common(y=y, u=u)

@@ -180,8 +180,8 @@ def test_an_unreachable_tolerance_stalls_promptly(solver):
     with pytest.warns(kx.ConvergenceWarning, match="stalled.*float64"):
         model = kx.svm(kx.RBF(2.0), X, labels(X), C=10, solver=SOLVERS[solver](tol=0))
     assert model.solution.status == kx.Status.STALLED
-    assert model.solution.error < 1e-4
-    reachable = kx.svm(kx.RBF(2.0), X, labels(X), C=10, solver=SOLVERS[solver](tol=1e-4))
+    assert model.solution.error < 1e-5
+    reachable = kx.svm(kx.RBF(2.0), X, labels(X), C=10, solver=SOLVERS[solver](tol=1e-5))
     # Two audits each wait out the solver's patience, and a share of the steps so far.
     assert model.solution.steps < 3 * reachable.solution.steps + 5 * SOLVERS[solver]()._patience
 

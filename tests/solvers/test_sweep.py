@@ -16,7 +16,7 @@ from kernax._solvers.primal import derivative_at
 from kernax._solvers.solve import make_problem
 from kernax._solvers.sweep import Batches, Intercept, Plan, Sweep
 from kernax._solvers.sweep_route import run_sweep
-from tests.reference import labels, loop_bodies, table, uneven_weights
+from tests.reference import labels, loop_body, table, uneven_weights
 
 ROUTES = {
     "native": {"base": _device.CPU},
@@ -122,6 +122,6 @@ def test_a_visit_touches_no_long_vector(solver, is_sparse):
     y = np.resize([1, -1], 3001)
     fit = jax.jit(lambda reg: kx.logistic(kx.Linear(), rows, y, reg=reg, solver=solver()).coef)
     text = fit.lower(1.0).compile().as_text()
-    lines = loop_bodies(text, "_scan")
+    lines = loop_body(text, trips=94)  # blocks of 32 visits
     assert any("dynamic-update-slice" in line and "f32[3002,1]" in line for line in lines)
     assert [x for x in lines if " copy(" in x and ("[3002" in x or "[5003" in x)] == []
