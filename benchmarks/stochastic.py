@@ -1,9 +1,9 @@
 """Linear classifiers on rows of unit length: the time to a relative excess of 1e-4."""
 
-import functools
 import math
 import warnings
 from collections.abc import Callable, Iterator
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,8 +25,13 @@ TASKS: dict[str, Callable[[Path], sets.Data]] = {
     "mnist": lambda at: sets.load(at, "mnist").one_against_rest(0, 2, 4, 6, 8),
     "news20": lambda at: sets.load_sparse(at, "news20_counts").one_against_rest(*range(10)),
 }
-Method = Callable[[int], Any]
-"""The primal weights after some effort: a number of passes, or for LIBLINEAR a tolerance."""
+
+
+class Method(NamedTuple):
+    run: Callable[[int], Any]
+    """The primal weights after some effort."""
+    counts_passes: bool = True
+    """If not, each unit of effort halves a tolerance."""
 
 
 class Problem(NamedTuple):
@@ -62,7 +67,7 @@ def our_methods(problem: Problem) -> dict[str, Method]:
         return problem.fit(solver(tol=0, max_steps=passes)).primal_weights
 
     solvers = [kx.SDCA, *([kx.SAG, kx.SAGA, kx.Newton] if problem.loss == "logistic" else [])]
-    return {solver.__name__: functools.partial(run, solver) for solver in solvers}
+    return {solver.__name__: Method(partial(run, solver)) for solver in solvers}
 
 
 def peer_methods(problem: Problem) -> dict[str, Method]:
@@ -73,17 +78,23 @@ def peer_methods(problem: Problem) -> dict[str, Method]:
         peer = LogisticRegression(solver=solver, tol=0, max_iter=passes, **shared)
         return peer.fit(problem.X, problem.y).coef_
 
-    def liblinear(dual: bool, effort: int) -> Any:
-        options = {"dual": dual, "tol": 2.0 ** (3 - effort), "max_iter": 10**6, **shared}
-        if problem.loss == "hinge":
-            return LinearSVC(loss="hinge", **options).fit(wide, problem.y).coef_
-        return LogisticRegression(solver="liblinear", **options).fit(wide, problem.y).coef_
+    def dual_logistic(passes: int) -> Any:
+        options = {"solver": "liblinear", "dual": True, "tol": 1e-12, "max_iter": passes}
+        return LogisticRegression(**options, **shared).fit(wide, problem.y).coef_
 
-    methods: dict[str, Method] = {"LIBLINEAR dual": functools.partial(liblinear, True)}
-    if problem.loss == "logistic":
-        methods["LIBLINEAR primal"] = functools.partial(liblinear, False)
-        methods |= {f"peer {s.upper()}": functools.partial(averaged, s) for s in ("sag", "saga")}
-    return methods
+    def to_tolerance(peer: Any, effort: int) -> Any:
+        peer.set_params(tol=2.0 ** (3 - effort), max_iter=10**6, **shared)
+        return peer.fit(wide, problem.y).coef_
+
+    if problem.loss == "hinge":  # its shrinking depends on the tolerance
+        return {"LIBLINEAR dual": Method(partial(to_tolerance, LinearSVC(loss="hinge")), False)}
+    primal = LogisticRegression(solver="liblinear")
+    return {
+        "LIBLINEAR dual": Method(dual_logistic),
+        "LIBLINEAR primal": Method(partial(to_tolerance, primal), False),
+        "peer SAG": Method(partial(averaged, "sag")),
+        "peer SAGA": Method(partial(averaged, "saga")),
+    }
 
 
 def least_effort(excess: Callable[[int], float], counts_passes: bool) -> int | None:
@@ -105,18 +116,18 @@ def least_effort(excess: Callable[[int], float], counts_passes: bool) -> int | N
 def race(name: str, problem: Problem, table: Table, args: Any) -> None:
     best, judge = problem.optimum(), problem.in_float64()
     methods = our_methods(problem) | ({} if args.no_peer else peer_methods(problem))
-    for label, method in methods.items():
+    for label, (method, counts_passes) in methods.items():
         if args.solvers and not any(word in label for word in args.solvers):
             continue
 
-        @functools.cache
-        def trial(effort: int, method: Method = method) -> tuple[float, float]:
-            weights, seconds = once(functools.partial(method, effort))
+        @cache
+        def trial(effort: int, method: Any = method) -> tuple[float, float]:
+            weights, seconds = once(partial(method, effort))
             return judge.objective(weights) / best - 1, seconds
 
-        counts_passes, is_ours = "LIBLINEAR" not in label, label in our_methods(problem)
+        is_ours = label in our_methods(problem)
         jax.clear_caches()
-        first = f"{once(functools.partial(method, 1))[1]:.1f}" if is_ours else ""
+        first = f"{once(partial(method, 1))[1]:.1f}" if is_ours else ""
         effort = least_effort(lambda effort: trial(effort)[0], counts_passes)
         cells = [name, problem.loss, f"{problem.reg:g}", label, first]
         if effort is None:
@@ -124,15 +135,15 @@ def race(name: str, problem: Problem, table: Table, args: Any) -> None:
             continue
         excess, seconds = trial(effort)
         if seconds < 5:
-            again = (once(functools.partial(method, effort))[1] for _ in range(args.repeats))
+            again = (once(partial(method, effort))[1] for _ in range(args.repeats))
             seconds = min(seconds, *again)
         table.row(*cells, str(effort) if counts_passes else "", f"{excess:.1e}", f"{seconds:.3f}")
 
 
-def nanoseconds(method: Method, rows: int) -> str:
+def nanoseconds(method: Callable[[int], Any], rows: int) -> str:
     """For one example, without what a fit spends before its first pass."""
     method(1)
-    one, six = (timed_peer(functools.partial(method, passes))[1] for passes in (1, 6))
+    one, six = (timed_peer(partial(method, passes))[1] for passes in (1, 6))
     return f"{(six - one) / (5 * rows) * 1e9:,.0f}"
 
 
@@ -142,7 +153,7 @@ def pass_costs(tables: list[tuple[str, Any, np.ndarray]], no_peer: bool) -> None
     for name, X, y in tables:
         problem = Problem(X, y, "logistic", 0.01)
         methods = our_methods(problem) | peer_methods(problem)
-        table.row(name, *(nanoseconds(methods[label], len(y)) for label in labels))
+        table.row(name, *(nanoseconds(methods[label].run, len(y)) for label in labels))
 
 
 def unit_rows(args: Any) -> Iterator[tuple[str, Any, np.ndarray]]:
