@@ -3,6 +3,8 @@
 The names in `__all__` are the public interface. Modules that start with an underscore are not.
 """
 
+from kernax import multiclass, tuning
+from kernax._diagnostics import gradient_diagnostics
 from kernax._duality import dual_value, duality_gap, primal_value, primal_weights
 from kernax._fit import fit, logistic, ridge, svm, svr
 from kernax._kernels.base import Kernel
@@ -80,13 +82,16 @@ __all__ = [
     "dual_value",
     "duality_gap",
     "fit",
+    "gradient_diagnostics",
     "gram",
     "gram_operator",
     "logistic",
+    "multiclass",
     "primal_value",
     "primal_weights",
     "ridge",
     "solve",
     "svm",
     "svr",
+    "tuning",
 ]

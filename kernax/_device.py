@@ -22,6 +22,12 @@ class Tuning:
     """Up to this many features, summing differences is as fast as a matrix product."""
     sweep_block: int = 1024
     """The visits of a stochastic solver that go through one Gram matrix."""
+    factor_tile: int = 2048
+    """The grain at which the cost of a derivative follows the number of free rows."""
+    factor_floats: int = 2**28
+    """The most floats in the factor of a derivative's linear system."""
+    lanes: int = 16
+    """The problems of a grid or of a many-class fit that are solved side by side."""
     native_loops: bool = False
     """Whether a loop of small steps can be compiled whole, which makes a plain scan fast."""
     fuse_differences: bool = True
@@ -39,6 +45,9 @@ CPU = Tuning(
     dense_bytes=2**30,
     few_features=4,
     sweep_block=512,
+    lanes=1,
+    factor_tile=512,
+    factor_floats=2**25,
     native_loops=True,
 )
 TPU = Tuning(

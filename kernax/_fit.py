@@ -1,20 +1,15 @@
 """`fit`, and the recipes that name its common uses."""
 
-import dataclasses
 from typing import Any
 
 from jax import Array
 
-from kernax._arguments import require_finite
-from kernax._batches import as_batch, example_type
-from kernax._kernels.functions import as_kernel, fingerprint
 from kernax._losses.base import Loss
 from kernax._losses.logistic import Logistic
 from kernax._losses.piecewise import EpsilonInsensitive, Hinge, Squared
-from kernax._model import Model, stamp
+from kernax._model import Model, Task
 from kernax._operators.build import build_operator, require_one_device
-from kernax._operators.factored import Factored, can_factor
-from kernax._parametric import require_in_range
+from kernax._setup import as_model, checked_inputs
 from kernax._solvers.base import Solver
 from kernax._solvers.checks import reg_from
 from kernax._solvers.choice import choose_solver, dense_rows
@@ -58,16 +53,12 @@ def fit(
         progress: Whether an eager fit shows a progress bar.
     """
     require_one_device(mesh)
-    kernel, X = as_kernel(kernel), as_batch(X, "X")
-    verdicts = require_finite(X, "X"), require_in_range(kernel, "kernel")
+    kernel, X, verdicts = checked_inputs(kernel, X)
     gram = build_operator(kernel, (X,), mode, dense_rows=dense_rows(solver, loss))
     problem = make_problem(gram, y, loss, reg, weights, fit_intercept)
     solver = choose_solver(problem, solver, reg)
     solution = solve_problem(problem, solver, key, init, progress, verdicts)
-    if solution.primal_weights is None and can_factor(kernel, X):
-        primal_weights = Factored.build(kernel, (X,)).primal_weights(solution.coef)
-        solution = dataclasses.replace(solution, primal_weights=primal_weights)
-    return Model(kernel, X, solution.coef, solution, stamp(fingerprint(kernel, example_type(X))))
+    return as_model(kernel, X, solution, Task.of(problem, solver))
 
 
 def ridge(kernel: Any, X: Any, y: Any, *, reg: Any, **options: Any) -> Model:

@@ -4,7 +4,7 @@ import dataclasses
 import os
 import warnings
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, Self
 
 import equinox as eqx
 import jax
@@ -15,13 +15,37 @@ from jax import Array
 from kernax import _batches as batches
 from kernax._arguments import require_finite, whole_number
 from kernax._batches import Batch
+from kernax._derivatives import constant
 from kernax._kernels.base import Kernel
-from kernax._kernels.functions import fingerprint
+from kernax._kernels.functions import Function, fingerprint
+from kernax._operators.base import Gram
 from kernax._operators.factored import Factored, can_factor
 from kernax._operators.streamed import Streamed
+from kernax._solvers.base import Problem, Solver
 from kernax._solvers.solution import Solution
 from kernax._sparse import SparseRows
 from kernax._tracing import concrete, is_traced
+
+
+class Task(eqx.Module):
+    """The rest of the problem that a model solves, for `gradient_diagnostics`."""
+
+    y: Array
+    loss: Function
+    reg: Array
+    weights: Array
+    fit_intercept: bool = eqx.field(static=True)
+    mode: str = eqx.field(static=True)
+    needs_polish: bool = eqx.field(static=True)
+
+    @classmethod
+    def of(cls, problem: Problem, solver: Solver) -> Self:
+        mode = "factored" if isinstance(problem.gram, Factored) else "streamed"
+        data = constant((problem.y, Function(problem.loss), problem.reg, problem.weights))
+        return cls(*data, problem.fit_intercept, mode, solver._needs_polish)
+
+    def problem(self, gram: Gram) -> Problem:
+        return Problem(gram, self.y, self.loss.fn, self.reg, self.weights, self.fit_intercept)
 
 
 class Model(eqx.Module):
@@ -39,6 +63,7 @@ class Model(eqx.Module):
     coef: Array
     solution: Solution
     _stamp: tuple[Hashable, bytes] | None = eqx.field(static=True, default=None)
+    _task: Task | None = None
 
     @property
     def intercept(self) -> Array:
@@ -97,7 +122,7 @@ class Model(eqx.Module):
         if isinstance(centres, SparseRows) and not is_traced(centres):
             centres = SparseRows.from_scipy(centres.to_scipy(), "centres")  # frees the rest
         coef = jnp.where(overflow, jnp.nan, self.coef[rows])
-        return dataclasses.replace(self, centres=centres, coef=coef)
+        return dataclasses.replace(self, centres=centres, coef=coef, _task=None)
 
     def _require_one(self) -> None:
         if self.solution.status.ndim:

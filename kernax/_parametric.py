@@ -42,18 +42,18 @@ def is_built_in(cls: type) -> bool:
     return cls.__module__.startswith("kernax.")
 
 
-def _declared_leaves(tree: Any) -> Iterator[tuple[Array, Sign]]:
+def declared_leaves(tree: Any) -> Iterator[tuple[Array, Sign]]:
     for node in jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, Parametric)):
         for field in dataclasses.fields(node) if isinstance(node, Parametric) else ():
             if "sign" in field.metadata:
                 yield getattr(node, field.name), field.metadata["sign"]
             else:
-                yield from _declared_leaves(getattr(node, field.name))
+                yield from declared_leaves(getattr(node, field.name))
 
 
 @eqx.filter_jit
 def _in_range(tree: Any) -> Array:
-    flags = [jnp.all(jnp.isfinite(v) & has_sign(v, sign)) for v, sign in _declared_leaves(tree)]
+    flags = [jnp.all(jnp.isfinite(v) & has_sign(v, sign)) for v, sign in declared_leaves(tree)]
     return jnp.all(jnp.array(flags, bool))
 
 

@@ -10,6 +10,7 @@ LAYERS = [
     "_status",
     "_device",
     "_tracing",
+    "_derivatives",
     "_native",
     "_arguments",
     "_parametric",
@@ -22,7 +23,11 @@ LAYERS = [
     "_solvers",
     "_duality",
     "_model",
+    "_setup",
+    "_diagnostics",
     "_fit",
+    "tuning",
+    "multiclass",
     "__init__",
 ]
 

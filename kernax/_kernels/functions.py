@@ -105,13 +105,17 @@ def as_kernel(fn: Callable[..., Any], params: Any = None) -> Kernel:
     return FunctionKernel(Function(fn), _with_array_leaves(params))
 
 
+class Unrepeatable:
+    """The fingerprint of a kernel that closes over traced values. No two are equal."""
+
+
 def fingerprint(kernel: Kernel, example: Any) -> Hashable:
     """Changes whenever a user's function computes something else.
 
     `jit` knows a function by its identity, and would go on using the old value of a global
     variable that the function reads. As a static argument, this makes it trace again.
     """
-    if not _has_user_code(kernel):
+    if not any(map(is_user_code, jax.tree.leaves(kernel, is_leaf=is_user_code))):
         return None
     arrays, others = eqx.partition(kernel, eqx.is_array)
     trace = jax.make_jaxpr(lambda arrays, x, z: eqx.combine(arrays, others)(x, z))
@@ -125,7 +129,7 @@ def fingerprint(kernel: Kernel, example: Any) -> Hashable:
     inputs = [var for equation in traced.jaxpr.eqns for var in equation.invars]
     constants = [*traced.consts, *(var.val for var in inputs if isinstance(var, Literal))]
     if is_traced(constants):
-        return object()
+        return Unrepeatable()
     digest = hashlib.blake2b(str(traced.jaxpr).encode())
     for constant in constants:
         is_key = jax.dtypes.issubdtype(getattr(constant, "dtype", float), jax.dtypes.prng_key)
@@ -133,9 +137,6 @@ def fingerprint(kernel: Kernel, example: Any) -> Hashable:
     return digest.digest()
 
 
-def _has_user_code(kernel: Kernel) -> bool:
-    def is_users(node: Any) -> bool:
-        is_own_class = isinstance(node, Kernel) and not is_built_in(type(node))
-        return is_own_class or isinstance(node, Function)
-
-    return any(map(is_users, jax.tree.leaves(kernel, is_leaf=is_users)))
+def is_user_code(node: Any) -> bool:
+    is_own_class = isinstance(node, Kernel) and not is_built_in(type(node))
+    return is_own_class or isinstance(node, Function | FunctionKernel)

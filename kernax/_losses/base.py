@@ -75,7 +75,7 @@ class Loss(Parametric):
         if self.is_smooth:
             return _as_root_of(residual, found)
         # A point on a kink moves with it: with the crossing of the tangents on its two sides.
-        left, right = lax.stop_gradient(_just_around(found, size))
+        left, right = lax.stop_gradient(just_around(found, size))
         at_kink = residual(right) - residual(left) > 100 * (right - left) * _slope(residual, left)
 
         def tangent(at: Array, f: Array) -> Array:
@@ -91,7 +91,7 @@ class Loss(Parametric):
         point = self.prox(y, v, stiffness)
         # The quotient is accurate at a kink, and the derivative where the step is short.
         quotient = (v - point) / jnp.maximum(stiffness, 1e-30)
-        sides = _just_around(point, jnp.abs(v) + jnp.abs(y))
+        sides = just_around(point, jnp.abs(v) + jnp.abs(y))
         return jnp.clip(quotient, *(self.derivative(y, side) for side in sides))
 
     def _slack(self, y: Array, f: Array, u: Array) -> Array:
@@ -100,6 +100,17 @@ class Loss(Parametric):
 
     def _curvature(self, y: Array, f: Array) -> Array:
         return _slope(lambda f: self.derivative(y, f), f)
+
+    def _kink(self, y: Array, u: Array, f: Array) -> Array:
+        """The kink near f that has the subgradient u, if there is one, as a function of y."""
+        step = lax.stop_gradient(_reach(y, f) / jnp.maximum(jnp.max(jnp.abs(u)), 1e-12))
+        return self.prox(y, f + step * u, step)
+
+    def _flat_range(self, y: Array, f: Array) -> tuple[Array, Array]:
+        """The ends of the linear piece that f lies on, as functions of y."""
+        u, reach = lax.stop_gradient((self.derivative(y, f), _reach(y, f)))
+        step = 50 * reach / jnp.maximum(jnp.max(jnp.abs(u)), 1e-12)
+        return self.prox(y, f + step * u - reach, step), self.prox(y, f + step * u + reach, step)
 
     def _slopes_around(self, f: Array, y: Array, offsets: np.ndarray) -> Array:
         """The derivative at f + offset max(|y|, 1), for each offset along a new first axis."""
@@ -121,7 +132,11 @@ def _slope(fn: Callable[[Array], Array], f: Array) -> Array:
     return jax.jvp(fn, (f,), (jnp.ones_like(f),))[1].astype(f.dtype)
 
 
-def _just_around(root: Array, scale: Array) -> tuple[Array, Array]:
+def _reach(y: Array, f: Array) -> Array:
+    return 2 * jnp.max(jnp.abs(y) + jnp.abs(f))
+
+
+def just_around(root: Array, scale: Array) -> tuple[Array, Array]:
     """Two points that surely have the exact root between them."""
     margin = 8 * jnp.finfo(root.dtype).eps * (jnp.abs(root) + jnp.where(scale > 0, scale, 1))
     return root - margin, root + margin

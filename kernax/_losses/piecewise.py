@@ -63,6 +63,18 @@ class Piecewise(Loss):
     def _slack(self, y: Array, f: Array, u: Array) -> Array:
         return self(y, f) + u * (y - f) + self._beyond_linear(y, u)  # no cancellation for large y
 
+    def _kink(self, y: Array, u: Array, f: Array) -> Array:
+        tube = self._conjugate(y).tube
+        return y if tube is None else y + jnp.where(jnp.where(u == 0, f > y, u > 0), tube, -tube)
+
+    def _flat_range(self, y: Array, f: Array) -> tuple[Array, Array]:
+        (lower, upper, curvature, tube), u = self._conjugate(y), self.derivative(y, f)
+        centre, tube = y + curvature * u, 0 if tube is None else tube
+        return (
+            jnp.where(u <= lower, -jnp.inf, centre + jnp.where(u > 0, tube, -tube)),
+            jnp.where(u >= upper, jnp.inf, centre + jnp.where(u < 0, -tube, tube)),
+        )
+
     def _beyond_linear(self, y: Array, u: Array) -> Array:
         lower, upper, curvature, tube = self._conjugate(y)
         value = curvature * u * u / 2 + (0 if tube is None else tube * jnp.abs(u))

@@ -77,6 +77,23 @@ class Gram(eqx.Module):
     @abc.abstractmethod
     def _matmul(self, matrix: Array) -> Array: ...
 
+    def _matmul_rows(self, wanted: Array, matrix: Array) -> Array:
+        """The product in the rows of a mask. The other rows hold either theirs or 0."""
+        return self._matmul(matrix)
+
+    @abc.abstractmethod
+    def _subset(self, indices: Array) -> "Gram":
+        """For an operator on one batch, the operator on these rows of it."""
+
+    def _for_derivative(self) -> "Gram":
+        """The same operator, in which only `_moving` is sure to have derivatives."""
+        return self
+
+    @property
+    def _moving(self) -> "Gram":
+        """The form of this operator that is cheapest to differentiate."""
+        return self
+
     def _precise_matmul(self, matrix: Array) -> Array:
         """The product for a certificate, where large coefficients cancel and rounding shows."""
         return self._matmul(matrix)
@@ -101,10 +118,14 @@ def matrix_bytes(shape: tuple[int, int], dtype: np.dtype) -> int:
     return shape[0] * shape[1] * dtype.itemsize
 
 
-def require_memory(shape: tuple[int, int], dtype: np.dtype) -> None:
+def require_memory(
+    shape: tuple[int, int],
+    dtype: np.dtype,
+    remedy: str = 'Use mode="streamed", which never stores it.',
+) -> None:
     needed, free = matrix_bytes(shape, dtype), device.free_bytes()
     if needed > free:
         raise ValueError(
             f"A dense {shape[0]:,} x {shape[1]:,} matrix takes {needed / 1e9:,.1f} GB, and "
-            f'{free / 1e9:,.1f} GB are free. Use mode="streamed", which never stores it.'
+            f"{free / 1e9:,.1f} GB are free. {remedy}"
         )

@@ -89,4 +89,4 @@ def _build(kernel: Kernel, sides: tuple[Batch, ...], mode: str, version: Hashabl
     if mode == "factored":
         return Factored.build(kernel, sides)
     streamed = Streamed.build(kernel, sides, version)
-    return streamed if mode == "streamed" else Dense(streamed._dense())
+    return streamed if mode == "streamed" else Dense(streamed._dense(), streamed)

@@ -14,11 +14,15 @@ from kernax import _device as device
 from kernax._batches import Batch
 from kernax._kernels.base import Kernel
 from kernax._kernels.densified import for_batches
+from kernax._kernels.functions import Unrepeatable
+from kernax._kernels.hoisting import without_closures
 from kernax._linalg.products import add_compensated, contract
 from kernax._operators.two_sided import TwoSided
-from kernax._tracing import fold_while, in_any_lane
+from kernax._tracing import ceil_divide, fold_while, in_any_lane
 
 _STRANDS = 13  # odd, so that no SIMD lane meets one strand only
+# A reverse derivative spends O(n d) on each group of rows, even one that is skipped.
+_MOST_ROW_GROUPS = 12
 
 
 class Streamed(TwoSided):
@@ -30,6 +34,8 @@ class Streamed(TwoSided):
 
     @classmethod
     def build(cls, kernel: Kernel, sides: tuple[Batch, ...], fingerprint: Hashable = None) -> Self:
+        if isinstance(fingerprint, Unrepeatable):
+            kernel = without_closures(kernel, batches.example_type(sides[-1]))
         kernel = for_batches(kernel, *sides)
         return cls(kernel._encode(*sides), kernel, batches.dtype_of(sides), fingerprint)
 
@@ -78,6 +84,22 @@ class Streamed(TwoSided):
             add_columns, (zeros, zeros), stride=columns, stop=stop, bound=width
         )
         return total + lost
+
+    def _matmul_rows(self, wanted: Array, matrix: Array) -> Array:
+        height = self.shape[0]
+        rows = max(ceil_divide(height, _MOST_ROW_GROUPS), device.tuning().factor_tile)
+        if rows >= height:
+            return self._matmul(matrix)
+        order, count = _nonzero_first(wanted[:, None])
+
+        def add_rows(product: Array, first: Array) -> Array:
+            places = first + jnp.arange(rows, dtype=jnp.int32)
+            chosen = order[jnp.minimum(places, height - 1)]
+            values = self.rows(chosen)._matmul(matrix)
+            return product.at[chosen].add(jnp.where((places < count)[:, None], values, 0))
+
+        zeros = jnp.zeros((height, matrix.shape[1]), self.dtype)
+        return fold_while(add_rows, zeros, stride=rows, stop=count, bound=height)
 
 
 def _nonzero_first(matrix: Array) -> tuple[Array, Array]:

@@ -27,6 +27,9 @@ class TwoSided(Gram):
         chosen = batches.take(self.sides[0], jnp.asarray(indices))
         return dataclasses.replace(self, sides=(chosen, self.sides[-1]))
 
+    def _subset(self, indices: Array) -> Self:
+        return dataclasses.replace(self, sides=(batches.take(self.sides[0], indices),))
+
     @property
     def _is_symmetric(self) -> bool:
         return len(self.sides) == 1

@@ -1,6 +1,7 @@
 """What a solver is given, what it keeps, and what it must define."""
 
 import abc
+from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
@@ -133,6 +134,8 @@ class Solver(eqx.Module):
     _keeps_dual_feasible: ClassVar[bool] = False
     """Whether `coef` is always a feasible dual point, which spares the certificate a product."""
     _takes_hard_margin: ClassVar[bool] = True
+    _needs_polish: ClassVar[bool] = True
+    """Whether a converged answer may be too rough to differentiate at."""
     _patience: ClassVar[int] = 10
     """Steps without a new best error, under the state's `floor`, that suggest a stall."""
 
@@ -181,6 +184,10 @@ class Solver(eqx.Module):
         chosen = as_floats(tol if self.tol is None else self.tol, "tol", problem.y.dtype)
         steps = jnp.int32(max_steps) if self.max_steps is None else self.max_steps
         return Limits(chosen, chosen, chosen, steps)
+
+    def _lend_inverse(self, prepared: Any) -> Callable[[Array], Array] | None:
+        """For ridge: a pytree that inverts K + reg / weights, or on features F' W F + reg I."""
+        return None
 
     def _dense_rows(self) -> float:
         """The most rows at which this solver gains from a stored Gram matrix."""

@@ -6,7 +6,7 @@ A column such as a year would otherwise swamp K in float32.
 import dataclasses
 
 import equinox as eqx
-from jax import Array
+from jax import Array, lax
 
 from kernax._linalg.products import dot
 from kernax._operators.factored import Factored
@@ -25,7 +25,7 @@ def centre(problem: Problem) -> tuple[Problem, Array | None]:
 
 @eqx.filter_jit
 def _centre(problem: Problem, features: Array) -> tuple[Array, Array]:
-    mean = problem.mean_row(features)
+    mean = lax.stop_gradient(problem.mean_row(features))  # any shift gives the same function
     return features - mean, mean[0]
 
 

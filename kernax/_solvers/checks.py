@@ -15,7 +15,7 @@ from kernax._operators.factored import Factored
 from kernax._parametric import is_built_in, require_in_range
 from kernax._solvers.base import Problem, Solver
 from kernax._solvers.solution import Solution
-from kernax._tracing import concrete
+from kernax._tracing import concrete, is_traced
 
 _RECODE = "Recode them, as in np.where(y == positive_class, 1, -1)."
 
@@ -23,6 +23,8 @@ _RECODE = "Recode them, as in np.where(y == positive_class, 1, -1)."
 def as_targets(y: Any, loss: Loss, rows: int, dtype: Any) -> Array:
     if not isinstance(loss, Loss):
         raise TypeError(f"loss must be a loss such as kx.Hinge(), got {loss!r}.")
+    if not is_built_in(type(loss)):
+        _require_no_closure(loss, dtype)
     try:
         y = as_floats(y, "y", dtype)
     except TypeError as error:
@@ -36,6 +38,17 @@ def as_targets(y: Any, loss: Loss, rows: int, dtype: Any) -> Array:
             "Give one target for each row, with y.ravel() if it is a column."
         )
     return y
+
+
+def _require_no_closure(loss: Loss, dtype: Any) -> None:
+    """The derivative rule would not see such a value."""
+    arrays, others = eqx.partition(loss, eqx.is_array)
+    trace = jax.make_jaxpr(lambda arrays, y: eqx.combine(arrays, others)(y, y))
+    if is_traced(trace(arrays, jax.ShapeDtypeStruct((1,), dtype)).consts):
+        raise TypeError(
+            f"loss {loss!r} reads a traced value from an enclosing function. Make it a field of "
+            "the class, as in `delta: jax.Array`."
+        )
 
 
 def as_solver(solver: Any) -> Solver:
@@ -62,6 +75,14 @@ def as_start(init: Any, problem: Problem, name: str = "init") -> tuple[Array, Ar
         isinstance(gram, Factored) and getattr(weights, "shape", ())[:1] == gram.features.shape[1:]
     )
     return coef, as_floats(weights, name, y.dtype) if fits else None
+
+
+def one_of(**given: Any) -> tuple[str, Any]:
+    """The name and the value of the one argument that is not None."""
+    found = [(name, value) for name, value in given.items() if value is not None]
+    if len(found) != 1:
+        raise TypeError(f"Give exactly one of {' and '.join(given)}, got {len(found)}.")
+    return found[0]
 
 
 def reg_from(C: Any) -> Any:

@@ -29,7 +29,9 @@ _MANY_ROWS = 4096
 _MANY_FEATURES = 256
 
 
-def choose_solver(problem: Problem, solver: Solver | None, reg: Any) -> Solver:
+def choose_solver(
+    problem: Problem, solver: Solver | None, reg: Any, *, is_one_of_many: bool = False
+) -> Solver:
     """`reg` is as the caller gave it, since under `jit` the problem's own is always hidden."""
     if solver is not None:
         return checks.as_solver(solver)

@@ -2,19 +2,19 @@
 
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve
+from jax.tree_util import Partial
 
 from kernax import _device as device
 from kernax._operators.base import matrix_bytes
-from kernax._solvers.base import Limits, Problem
-from kernax._solvers.conjugate_gradient import ConjugateGradient, Prepared
-from kernax._solvers.ridge_systems import order
+from kernax._solvers.base import Problem
+from kernax._solvers.direct import Direct, Inverse
+from kernax._solvers.ridge_systems import System, order
 
 
-class Cholesky(ConjugateGradient):
+class Cholesky(Direct):
     """Ridge by a direct solve: d x d on features if d < n, else n x n.
 
     Nothing is added to the diagonal but `reg`. A finite factor can still be a bad one, so the
@@ -25,7 +25,7 @@ class Cholesky(ConjugateGradient):
     """
 
     def __init__(self, *, tol: Any = None) -> None:
-        super().__init__(tol=tol)
+        super().__init__(tol=tol, max_steps=None)
 
     def check(self, problem: Problem) -> None:
         super().check(problem)
@@ -38,24 +38,14 @@ class Cholesky(ConjugateGradient):
                 'mode="streamed".'
             )
 
-    def _limits(self, problem: Problem, max_steps: int = 30) -> Limits:
-        return super()._limits(problem, max_steps)
-
-    def prepare(self, problem: Problem) -> Prepared:
-        prepared = super().prepare(problem)
+    def _invert(self, problem: Problem, system: System) -> Inverse:
         # LAPACK and cuSOLVER read by columns, so these transposes spare XLA real ones.
-        upper = lax.linalg.cholesky(prepared.system.matrix(problem).T, symmetrize_input=False).T
-        normal = prepared.system.normal
-        solved_normal = None if normal is None else cho_solve((upper.T, True), normal)
-        return prepared._replace(preconditioner=(upper, solved_normal))
+        upper = lax.linalg.cholesky(system.matrix(problem).T, symmetrize_input=False).T
+        return Partial(_solve_with, upper)
 
-    def _precondition(self, prepared: Prepared, residual: Array) -> Array:
-        (upper, solved_normal), normal = prepared.preconditioner, prepared.system.normal
-        solved = cho_solve((upper.T, True), residual)
-        if normal is None:
-            return solved
-        along = jnp.sum(normal * solved, 0, keepdims=True) / jnp.sum(normal * solved_normal)
-        return prepared.system.confine(solved - along * solved_normal)
+
+def _solve_with(upper: Array, matrix: Array) -> Array:
+    return cho_solve((upper.T, True), matrix)
 
 
 def bytes_to_factor(size: int, dtype: np.dtype) -> int:

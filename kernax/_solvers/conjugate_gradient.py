@@ -38,6 +38,7 @@ class ConjugateGradient(Solver):
     """
 
     _keeps_dual_feasible: ClassVar[bool] = True
+    _needs_polish: ClassVar[bool] = False
 
     def __init__(self, *, tol: Any = None, max_steps: Any = None) -> None:
         super().__init__(tol=tol, max_steps=max_steps)

@@ -154,6 +154,7 @@ class DualSolver(Solver):
     """A solver of `Dual`. Its error is LIBSVM's optimality violation."""
 
     _keeps_dual_feasible: ClassVar[bool] = True
+    _needs_polish: ClassVar[bool] = False
 
     def check(self, problem: Problem) -> None:
         self._require_one_target(problem)

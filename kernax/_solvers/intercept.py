@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from kernax._linalg.roots import increasing_root
+from kernax._losses.piecewise import Huber, SmoothHinge
 from kernax._solvers.base import Problem
 
 # The constant feature's share of a mean row's squared size. More would shorten every step.
@@ -20,7 +21,7 @@ def best_intercept(problem: Problem, scores: Array, guess: Array) -> Array:
         terms = problem.weighted(problem.loss.derivative(problem.y, scores + intercept))
         return jnp.sum(terms) + allowance * jnp.sum(jnp.abs(terms))
 
-    if problem.loss.is_smooth:
+    if problem.loss.is_smooth and not isinstance(problem.loss, Huber | SmoothHinge):
         return increasing_root(lambda b: slope(b, 0.0), guess, target_spread(problem))
     # The slope on a flat piece is 0 only up to rounding.
     allowances = jnp.finfo(guess.dtype).eps * jnp.array([2, -2], guess.dtype)

@@ -15,7 +15,7 @@ from kernax._solvers.primal import require_smooth
 
 # Keeps the system definite where a loss is flat or linear. It is relative to the largest curvature.
 _LEAST_CURVATURE = 1e-6
-_LONGEST_STEP = 16
+LONGEST_STEP = 16
 
 
 class Newton(GapSolver):
@@ -32,6 +32,7 @@ class Newton(GapSolver):
     """
 
     _patience: ClassVar[int] = 3
+    _needs_polish: ClassVar[bool] = False
 
     def __init__(self, *, tol: Any = None, max_steps: Any = None, history: bool = False) -> None:
         super().__init__(tol=tol, max_steps=max_steps, history=history)
@@ -68,4 +69,4 @@ class Newton(GapSolver):
             return jnp.sum(terms) + problem.reg * (along + t * length)
 
         t = increasing_root(slope, jnp.ones_like(along), 1.0)
-        return point + jnp.clip(t, 0, _LONGEST_STEP) * direction, system
+        return point + jnp.clip(t, 0, LONGEST_STEP) * direction, system

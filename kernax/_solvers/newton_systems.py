@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve
+from jax.tree_util import Partial
 
 from kernax import _batches as batches
 from kernax._linalg.pivoted_cholesky import pivoted_cholesky
@@ -56,13 +57,13 @@ class FeatureSystem(NamedTuple):
             slopes = slopes - curvatures * (jnp.sum(slopes) / jnp.sum(curvatures))
         return _conjugate_gradient(
             apply,
-            self._preconditioner(problem, curvatures, key),
+            self.preconditioner(problem, curvatures, key),
             -gram.primal_weights(slopes) - reg * point,
             jnp.zeros_like(slopes),
             lambda cg: cg.energy <= _FORCING / 10 * cg.first_energy,
         )
 
-    def _preconditioner(
+    def preconditioner(
         self, problem: Problem, curvatures: Array, key: Array
     ) -> Callable[[Array], Array]:
         assert isinstance(problem.gram, Factored)
@@ -71,7 +72,7 @@ class FeatureSystem(NamedTuple):
         diagonal = self.squares * (jnp.sum(curvatures) / jnp.sum(problem.weights))
         if width > _MOST_FACTORED_FEATURES:
             # Full diagonal scaling would spread the cluster of eigenvalues at reg.
-            return lambda residual: residual / (diagonal / 100 + problem.reg)
+            return Partial(jnp.multiply, 1 / (diagonal / 100 + problem.reg))
 
         drawn = max(6 * width, 4096)
         if count <= drawn:
@@ -90,7 +91,11 @@ class FeatureSystem(NamedTuple):
         # Only the preconditioner gets this guard against rounding, so the answer is unchanged.
         guard = 64 * jnp.finfo(hessian.dtype).eps * jnp.diagonal(hessian)
         factor = jnp.linalg.cholesky(hessian + jnp.diag(problem.reg + unseen + guard))
-        return lambda residual: cho_solve((factor, True), residual)
+        return Partial(_solve_with, factor)
+
+
+def _solve_with(factor: Array, residual: Array) -> Array:
+    return cho_solve((factor, True), residual)
 
 
 class KernelSystem(NamedTuple):
@@ -140,7 +145,7 @@ class KernelSystem(NamedTuple):
             decrease = -jnp.sum(gradient * centre(cg.scores))
             return jnp.sum(cg.residual**2) <= _FORCING * decrease
 
-        precondition = self._preconditioner(reg, curvatures)
+        precondition = self.preconditioner(reg, curvatures)
         z, scores = _conjugate_gradient(
             apply,
             lambda residual: confine(precondition(residual)),
@@ -150,18 +155,18 @@ class KernelSystem(NamedTuple):
         )
         return jnp.concatenate([known + roots * z, scores]), centre(scores)
 
-    def _preconditioner(self, reg: Array, curvatures: Array) -> Callable[[Array], Array]:
+    def preconditioner(self, reg: Array, curvatures: Array) -> Callable[[Array], Array]:
         # Woodbury's formula cancels, so its shift stays above the rounding of the trace.
         guard = 16 * jnp.finfo(reg.dtype).eps * jnp.sum(curvatures * self.sizes)
         scale = lax.rsqrt(reg + guard + curvatures * self.leftover)
         scaled = self.factor * (scale * jnp.sqrt(curvatures))[None]
         core = jnp.linalg.cholesky(dot(scaled, scaled.T) + jnp.eye(len(scaled), dtype=reg.dtype))
+        return Partial(_woodbury, scale, scaled, core)
 
-        def precondition(residual: Array) -> Array:
-            residual = scale * residual
-            return scale * (residual - dot(cho_solve((core, True), dot(scaled, residual)), scaled))
 
-        return precondition
+def _woodbury(scale: Array, scaled: Array, core: Array, residual: Array) -> Array:
+    residual = scale * residual
+    return scale * (residual - dot(cho_solve((core, True), dot(scaled, residual)), scaled))
 
 
 def _centring(problem: Problem, curvatures: Array) -> Callable[[Array], Array]:

@@ -55,7 +55,7 @@ class DualSystem(eqx.Module):
     An intercept confines a to the vectors orthogonal to `normal`, where sum(coef) = 0.
     """
 
-    roots: Array
+    scale: Array
     normal: Array | None
 
     @classmethod
@@ -69,25 +69,25 @@ class DualSystem(eqx.Module):
         return a - self.normal * jnp.sum(self.normal * a, 0, keepdims=True)
 
     def right_side(self, problem: Problem) -> Array:
-        return self.confine(self.roots * _targets(problem)[0])
+        return self.confine(self.scale * _targets(problem)[0])
 
     def matrix(self, problem: Problem) -> Array:
-        index = jnp.arange(len(self.roots))
+        index = jnp.arange(len(self.scale))
         ridge = jnp.where(index[:, None] == index[None], problem.reg, 0)
-        return problem.gram._dense() * (self.roots * self.roots.T) + ridge
+        return problem.gram._dense() * (self.scale * self.scale.T) + ridge
 
     def apply(self, problem: Problem, a: Array) -> Array:
-        return self.confine(self.roots * (problem.gram @ (self.roots * a)) + problem.reg * a)
+        return self.confine(self.scale * (problem.gram @ (self.scale * a)) + problem.reg * a)
 
     def unknown(self, problem: Problem, coef: Array) -> Array:
-        used = self.roots > 0
-        return self.confine(jnp.where(used, coef / jnp.where(used, self.roots, 1), 0))
+        used = self.scale > 0
+        return self.confine(jnp.where(used, coef / jnp.where(used, self.scale, 1), 0))
 
     def fit(self, problem: Problem, a: Array) -> Fit:
-        (y, y_mean), coef = _targets(problem), self.roots * a
+        (y, y_mean), coef = _targets(problem), self.scale * a
         scores = problem.gram._precise_matmul(coef)
         shift = problem.mean_row(y - scores)
-        residual = self.confine(self.roots * (y - scores - shift) - problem.reg * a)
+        residual = self.confine(self.scale * (y - scores - shift) - problem.reg * a)
         return Fit(coef, scores, y_mean + shift, residual)
 
 

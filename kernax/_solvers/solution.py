@@ -5,7 +5,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from kernax._arguments import show
+from kernax._derivatives import with_value
 from kernax._losses.piecewise import Squared
+from kernax._operators.base import Gram
 from kernax._operators.factored import Factored
 from kernax._solvers.base import History, Problem, Solver, rounding
 from kernax._solvers.certificate import Candidate, objective_and_gap
@@ -54,7 +56,17 @@ class Solution(eqx.Module):
         )
 
 
-def conclude(solver: Solver, problem: Problem, run: Run) -> Solution:
+def fitted_scores(gram: Gram, solution: Solution, wanted: Array) -> Array:
+    """f on the training rows of a mask."""
+    if isinstance(gram, Factored) and solution.primal_weights is not None:
+        return gram.scores(solution.primal_weights) + solution.intercept[None]
+    coef = solution.coef.reshape(len(wanted), -1)
+    scores = with_value(gram._matmul_rows(wanted, coef), gram._moving._matmul_rows(wanted, coef))
+    return scores.reshape(solution.coef.shape) + solution.intercept[None]
+
+
+def conclude(solver: Solver, problem: Problem, run: Run) -> tuple[Solution, Array]:
+    """The solution, and its scores without the intercept."""
     state, gram = run.state, problem.gram
     scores = gram @ state.coef if state.scores is None else state.scores
     candidate = Candidate(state.coef, state.intercept, scores, state.primal_weights)
@@ -74,7 +86,7 @@ def conclude(solver: Solver, problem: Problem, run: Run) -> Solution:
     def or_nan(value: Array) -> Array:
         return jnp.where(status < Status.INVALID_INPUT.value, value, jnp.nan)
 
-    return Solution(
+    solution = Solution(
         coef=or_nan(state.coef),
         intercept=or_nan(state.intercept),
         objective=or_nan(objective),
@@ -85,6 +97,7 @@ def conclude(solver: Solver, problem: Problem, run: Run) -> Solution:
         primal_weights=None if primal_weights is None else or_nan(primal_weights),
         history=state.history,
     )
+    return solution, scores
 
 
 def _is_drowned(problem: Problem, coef: Array, f: Array, tol: Array) -> Array:

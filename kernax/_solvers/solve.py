@@ -1,9 +1,7 @@
 """From arguments to a `Solution`: checks, the choice of a solver, the run and the report."""
 
-import dataclasses
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,17 +9,20 @@ import scipy.sparse
 from jax import Array
 
 from kernax._arguments import as_floats, require_finite
+from kernax._derivatives import constant
 from kernax._losses.base import Loss
 from kernax._operators.base import Gram
 from kernax._operators.build import require_one_device
 from kernax._operators.dense import Dense
-from kernax._solvers import checks, driver
+from kernax._solvers import checks
 from kernax._solvers.base import Problem, Solver
 from kernax._solvers.centring import centre, uncentre
 from kernax._solvers.choice import choose_solver
+from kernax._solvers.implicit.rule import differentiable
 from kernax._solvers.report import report
-from kernax._solvers.solution import Solution, conclude
-from kernax._tracing import known_false
+from kernax._solvers.run import run_solver
+from kernax._solvers.solution import Solution
+from kernax._tracing import is_traced, known_false
 
 
 def solve(
@@ -109,45 +110,11 @@ def solve_problem(
     solver.check(problem)
     init = None if init is None else checks.as_start(init, problem)
     verdicts += checks.require_valid(problem, init, takes_hard_margin=solver._takes_hard_margin)
-    problem, mean = centre(_without_derivative(problem))
-    prepared, norms, run = _begin(solver, problem, init, key, verdicts)
-    problem = dataclasses.replace(problem, prepared=prepared, known_norms=norms)
-    run = driver.drive(solver, problem, run, progress=progress)
-    solution = _without_derivative(uncentre(_conclude(solver, problem, run), mean))
-    report(solver, problem, solution)
-    return solution
-
-
-@eqx.filter_jit
-def _begin(
-    solver: Solver, problem: Problem, init: Any, key: Any, verdicts: Any
-) -> tuple[Any, Array, driver.Run]:
-    norms = problem.row_norms()
-    problem = dataclasses.replace(problem, known_norms=norms)
-    problem = dataclasses.replace(problem, prepared=solver.prepare(problem))
-    coef, primal_weights = (jnp.zeros_like(problem.y), None) if init is None else init
-    state = solver._start(problem, coef, primal_weights, jax.random.key(0) if key is None else key)
-    return problem.prepared, norms, driver.begin(solver, problem, state, checks.all_hold(verdicts))
-
-
-_conclude = eqx.filter_jit(conclude)
-
-
-def _without_derivative(tree: Any) -> Any:
-    """Refuses a derivative, since one taken through the iterations would be silently wrong."""
-    return jax.tree.map(
-        lambda leaf: _refuse(leaf) if isinstance(leaf, jax.core.Tracer) else leaf, tree
-    )
-
-
-@jax.custom_jvp
-def _refuse(value: Array) -> Array:
-    return value
-
-
-@_refuse.defjvp
-def _refuse_jvp(_primals: Any, _tangents: Any) -> Any:
-    raise NotImplementedError(
-        "A fit cannot be differentiated in this version. Kernels, Gram products and a fitted "
-        "model's predictions can: apply jax.lax.stop_gradient to the inputs of the fit."
-    )
+    problem, mean = centre(problem)
+    solver, init, key = constant((solver, init, key))
+    fixed = constant(problem)
+    outcome = run_solver(fixed, solver, init, verdicts, key=key, progress=progress)
+    report(solver, fixed, outcome.solution)
+    if not is_traced(problem):
+        return uncentre(outcome.solution, mean)
+    return uncentre(differentiable(problem, outcome, polish=solver._needs_polish), mean)

@@ -111,9 +111,3 @@ def test_wrong_shapes(call, change, message):
 def test_wrong_arguments(call, error, message):
     with pytest.raises(error, match=message):
         call()
-
-
-@pytest.mark.parametrize("derivative", [jax.grad, jax.jacfwd])
-def test_a_fit_refuses_a_derivative(derivative):
-    with pytest.raises(NotImplementedError, match="cannot be differentiated"):
-        derivative(lambda reg: kx.ridge(kx.RBF(), X, Y, reg=reg).coef.sum())(1.0)

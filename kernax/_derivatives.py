@@ -1,0 +1,35 @@
+"""Small tools for writing derivative rules on pytrees."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import equinox as eqx
+import jax
+from jax import lax
+
+from kernax._tracing import is_traced
+
+T = TypeVar("T")
+
+
+def constant(tree: T) -> T:
+    """`tree` without its derivative. Under plain `grad` that makes it concrete."""
+    return jax.tree.map(lambda leaf: lax.stop_gradient(leaf) if is_traced(leaf) else leaf, tree)
+
+
+@jax.custom_jvp
+def with_value(value: T, _expression: T) -> T:
+    """`value`, with the derivatives of `expression`, whose own value is never computed."""
+    return value
+
+
+@with_value.defjvp
+def _with_value_jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
+    return with_value(*primals), tangents[1]
+
+
+def push_forward(fn: Callable[[T], Any], at: T, tangent: T) -> tuple[Any, Any]:
+    """`jax.jvp`, where a tangent of None holds a leaf fixed at no cost."""
+    is_moving = jax.tree.map(lambda t: t is not None, tangent, is_leaf=lambda t: t is None)
+    moving, fixed = eqx.partition(at, is_moving)
+    return jax.jvp(lambda moving: fn(eqx.combine(moving, fixed)), (moving,), (tangent,))

@@ -1,0 +1,1 @@
+"""The derivative of a fit, from the conditions that its solution satisfies."""

@@ -1,0 +1,51 @@
+"""Runs a solver on a problem that is already checked."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from kernax._solvers import checks, driver
+from kernax._solvers.base import Problem, Solver
+from kernax._solvers.solution import Solution, conclude
+
+
+class Outcome(NamedTuple):
+    solution: Solution
+    scores: Array
+    """Without the intercept, and from a fresh product."""
+    inverse: Any
+    """What the solver lends to the derivative."""
+
+
+def run_solver(
+    problem: Problem,
+    solver: Solver,
+    init: tuple[Array, Array | None] | None,
+    verdicts: tuple[Array, ...],
+    *,
+    key: Array | None = None,
+    progress: bool = False,
+) -> Outcome:
+    prepared, norms, run = _begin(solver, problem, init, key, verdicts)
+    problem = dataclasses.replace(problem, prepared=prepared, known_norms=norms)
+    run = driver.drive(solver, problem, run, progress=progress)
+    return Outcome(*_conclude(solver, problem, run), solver._lend_inverse(prepared))
+
+
+@eqx.filter_jit
+def _begin(
+    solver: Solver, problem: Problem, init: Any, key: Any, verdicts: Any
+) -> tuple[Any, Array, driver.Run]:
+    norms = problem.row_norms()
+    problem = dataclasses.replace(problem, known_norms=norms)
+    problem = dataclasses.replace(problem, prepared=solver.prepare(problem))
+    coef, primal_weights = (jnp.zeros_like(problem.y), None) if init is None else init
+    state = solver._start(problem, coef, primal_weights, jax.random.key(0) if key is None else key)
+    return problem.prepared, norms, driver.begin(solver, problem, state, checks.all_hold(verdicts))
+
+
+_conclude = eqx.filter_jit(conclude)

@@ -1,0 +1,174 @@
+"""Many classes from binary fits, which run in one program and share their kernel values."""
+
+import dataclasses
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from kernax import _batches as batches
+from kernax._losses.base import Loss
+from kernax._losses.piecewise import Hinge, Squared
+from kernax._operators.base import require_memory
+from kernax._operators.build import build_operator
+from kernax._setup import Inputs, as_model, checked_inputs
+from kernax._solvers import checks
+from kernax._solvers.base import Problem, Solver
+from kernax._solvers.choice import choose_solver
+from kernax._solvers.conjugate_gradient import ConjugateGradient
+from kernax._solvers.many import map_problems, report_worst
+from kernax._solvers.solution import Solution
+from kernax._solvers.solve import make_problem, solve_problem
+from kernax._tracing import is_traced
+from kernax.multiclass._classifier import Classifier, side_by_side
+from kernax.multiclass._labels import Labels, as_labels
+
+# Pairs within this factor of one another in size are padded to one shape, and compile once.
+_SIZE_RATIO = 6
+
+
+class _Shared(eqx.Module):
+    """What the binary problems have in common. Its `y` is that of the first class."""
+
+    inputs: Inputs
+    problem: Problem
+    given_reg: Any
+    solver: Solver | None
+    key: Array | None
+    verdicts: tuple[Array, ...]
+
+
+def _shared(
+    kernel: Any,
+    X: Any,
+    y: Any,
+    loss: Loss | None,
+    *,
+    reg: Any = None,
+    C: Any = None,
+    weights: Any = None,
+    fit_intercept: bool = True,
+    solver: Solver | None = None,
+    key: Array | None = None,
+    mode: str = "auto",
+    classes: Any = None,
+) -> tuple[_Shared, Labels]:
+    inputs = checked_inputs(kernel, X)
+    labels = as_labels(y, batches.size(inputs.X), weights, classes)
+    name, value = ("C", 1.0) if reg is None and C is None else checks.one_of(reg=reg, C=C)
+    reg = checks.reg_from(value) if name == "C" else value
+    gram, signs = build_operator(inputs.kernel, (inputs.X,), mode), 2 * (labels.codes == 0) - 1
+    problem = make_problem(
+        gram, signs, Hinge() if loss is None else loss, reg, weights, fit_intercept
+    )
+    takes_hard_margin = solver is None or checks.as_solver(solver)._takes_hard_margin
+    verdicts = checks.require_valid(problem, None, takes_hard_margin=takes_hard_margin)
+    verdicts += (*inputs.verdicts, labels.verdict(problem.weights))
+    return _Shared(inputs, problem, reg, solver, key, verdicts), labels
+
+
+def one_vs_rest(
+    kernel: Any, X: Any, y: Any, loss: Loss | None = None, **options: Any
+) -> Classifier:
+    """A binary fit for each class against all the others. The largest score wins.
+
+    The arguments are those of `one_vs_one`. Ridge solves all classes with one factorisation.
+    """
+    shared, labels = _shared(kernel, X, y, loss, **options)
+    problem, signs = shared.problem, jnp.where(labels.one_hot(), 1, -1)
+    signs = signs.astype(problem.y.dtype)
+    solver = choose_solver(problem, shared.solver, shared.given_reg, is_one_of_many=True)
+    if isinstance(problem.loss, Squared) and isinstance(solver, ConjugateGradient):
+        together = dataclasses.replace(problem, y=signs)
+        solution = solve_problem(together, solver, shared.key, None, False, shared.verdicts)
+    else:
+        solutions = _against_rest(problem, signs.T, solver, shared.key, shared.verdicts)
+        report_worst(solver, problem, problem.reg, solutions)
+        solution = side_by_side(solutions)
+    return Classifier(as_model(*shared.inputs[:2], solution), "one_vs_rest", labels.classes)
+
+
+@eqx.filter_jit
+def _against_rest(problem: Problem, signs: Array, solver: Solver, key: Any, verdicts: Any) -> Any:
+    def one(y: Array) -> Solution:
+        return solve_problem(dataclasses.replace(problem, y=y), solver, key, None, False, verdicts)
+
+    return map_problems(one, signs)
+
+
+def one_vs_one(kernel: Any, X: Any, y: Any, loss: Loss | None = None, **options: Any) -> Classifier:
+    """A binary fit for each pair of classes, on their rows alone. The most votes win.
+
+    Args:
+        y: A label of any type for each row.
+        loss: The loss of the binary fits. The default is `Hinge()`, which gives LIBSVM's SVM.
+        options: `C` or `reg`, by default 1. `weights`, `solver`, `key` and `mode`, as in `fit`.
+            `fit_intercept`, by default True. `classes`, which is needed only if `y` is traced.
+
+    >>> X, y = [[0], [1], [4], [5], [8], [9]], ["a", "a", "b", "b", "c", "c"]
+    >>> kx.multiclass.one_vs_one(kx.RBF(2.0), X, y, C=10).predict([[4.2], [10]]).tolist()
+    ['b', 'c']
+    """
+    shared, labels = _shared(kernel, X, y, loss, **options)
+    problem, pairs = shared.problem, np.transpose(np.triu_indices(len(labels.classes), 1))
+    remedy = "Use kx.multiclass.one_vs_rest for so many classes."
+    require_memory((len(problem.y), len(pairs)), problem.y.dtype, remedy)
+
+    parts, groups = [], _groups(labels, pairs)
+    for members, rows in groups:
+        sample = _on_rows(problem, rows[0], problem.y)
+        solver = choose_solver(sample, shared.solver, shared.given_reg, is_one_of_many=True)
+        arguments = rows, jnp.asarray(pairs[members])
+        parts.append(
+            _by_pair(problem, labels.codes, arguments, solver, shared.key, shared.verdicts)
+        )
+        report_worst(solver, problem, problem.reg, parts[-1])
+    order = np.argsort(np.concatenate([members for members, _ in groups]))
+    solutions = jax.tree.map(lambda *leaves: jnp.concatenate(leaves)[order], *parts)
+    model = as_model(*shared.inputs[:2], side_by_side(solutions))
+    return Classifier(model, "one_vs_one", labels.classes)
+
+
+def _groups(labels: Labels, pairs: np.ndarray) -> list[tuple[np.ndarray, Array]]:
+    """Pairs of like size, and the rows of each. The number of rows stands for padding."""
+    codes, count = labels.codes, len(labels.codes)
+    if is_traced(codes):
+        return [(np.arange(len(pairs)), jnp.tile(jnp.arange(count), (len(pairs), 1)))]
+    by_class = [np.flatnonzero(codes == code) for code in range(len(labels.classes))]
+    rows = [np.concatenate([by_class[first], by_class[second]]) for first, second in pairs]
+    sizes = np.array([len(own) for own in rows])
+    levels = np.floor(np.log(sizes.max() / np.maximum(sizes, 1)) / np.log(_SIZE_RATIO))
+    groups = []
+    for level in np.unique(levels):
+        members = np.flatnonzero(levels == level)
+        padded = np.full((len(members), sizes[members].max()), count, np.int32)
+        for own, member in zip(padded, members, strict=True):
+            own[: sizes[member]] = rows[member]
+        groups.append((members, jnp.asarray(padded)))
+    return groups
+
+
+@eqx.filter_jit
+def _on_rows(problem: Problem, rows: Array, y: Array) -> Problem:
+    real = jnp.minimum(rows, len(y) - 1)
+    weights = jnp.where(rows < len(y), problem.weights[real], 0)
+    return dataclasses.replace(problem, gram=problem.gram._subset(real), y=y[real], weights=weights)
+
+
+@eqx.filter_jit
+def _by_pair(
+    problem: Problem, codes: Array, arguments: Any, solver: Solver, key: Any, verdicts: Any
+) -> Solution:
+    def one(arguments: tuple[Array, Array]) -> Solution:
+        rows, (first, second) = arguments
+        weights = jnp.where((codes == first) | (codes == second), problem.weights, 0)
+        y = jnp.where(codes == first, 1, -1).astype(problem.y.dtype)
+        own = _on_rows(dataclasses.replace(problem, weights=weights), rows, y)
+        solution = solve_problem(own, solver, key, None, False, verdicts)
+        coef = jnp.zeros_like(y).at[rows].set(solution.coef, mode="drop")
+        return dataclasses.replace(solution, coef=coef)
+
+    return map_problems(one, arguments)

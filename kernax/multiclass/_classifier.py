@@ -1,0 +1,101 @@
+"""A fitted classifier."""
+
+import dataclasses
+from typing import Any, Literal, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from kernax._model import Model
+from kernax._solvers.solution import Solution
+from kernax._tracing import concrete
+
+Scheme = Literal["one_vs_one", "one_vs_rest", "multinomial"]
+
+
+class Classifier(eqx.Module):
+    """Call it for real-valued scores, which have derivatives, and `predict` for labels.
+
+    Attributes:
+        model: A `Model` with a column for each class, or for each pair of classes.
+    """
+
+    model: Model
+    _scheme: Scheme = eqx.field(static=True)
+    _classes: tuple[Any, ...] = eqx.field(static=True)
+    _label_type: np.dtype = eqx.field(static=True)
+
+    def __init__(self, model: Model, scheme: Scheme, classes: np.ndarray) -> None:
+        self.model, self._scheme = model, scheme
+        self._classes, self._label_type = tuple(classes), classes.dtype
+
+    @property
+    def classes(self) -> np.ndarray:
+        """The labels, sorted. A class whose rows all had weight 0 is left out."""
+        return np.array(self._classes, self._label_type)
+
+    @property
+    def solution(self) -> Solution:
+        """Its `status` is the worst among the binary problems."""
+        return self.model.solution
+
+    def __call__(self, X: Any) -> Array:
+        """A column for each class, or for one against one for each pair.
+
+        The pairs are (0, 1), (0, 2), ..., (1, 2), ..., and a positive score favours the first.
+        """
+        return self.model(X)
+
+    def class_scores(self, X: Any) -> Array:
+        """A column for each class, of which the first largest wins. One against one gives votes."""
+        scores, count = self(X), len(self._classes)
+        if self._scheme != "one_vs_one":
+            return scores
+        first, second = np.triu_indices(count, 1)
+        wins = jnp.where(jnp.isnan(scores), jnp.nan, scores > 0).astype(scores.dtype)
+        votes = jnp.zeros((len(scores), count), scores.dtype)
+        return votes.at[:, first].add(wins).at[:, second].add(1 - wins)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Labels, on the host. A tie goes to the first class, as in LIBSVM."""
+        scores = concrete(self.class_scores(X))
+        if scores is None:
+            raise TypeError("predict cannot run under jit or vmap. Use class_scores(X).argmax(1).")
+        if np.isnan(scores).any():
+            raise ValueError(
+                f"The scores hold NaN, from X or from the fit: {self.solution!r}. "
+                "Fit outside jit to see the cause."
+            )
+        return self.classes[scores.argmax(1)]
+
+    def probabilities(self, X: Any) -> Array:
+        """A column for each class, from a multinomial fit."""
+        if self._scheme != "multinomial":
+            raise TypeError(
+                f"A {self._scheme} classifier has no probabilities. Use kx.multiclass.multinomial."
+            )
+        return jax.nn.softmax(self(X))
+
+    def compact(self, size: int | None = None) -> Self:
+        """The same classifier on its support vectors alone, as `Model.compact`."""
+        return eqx.tree_at(lambda own: own.model, self, self.model.compact(size))
+
+    def __hash__(self) -> int:
+        return id(self)  # for jax.jit(classifier); the default would hash the arrays
+
+    def __repr__(self) -> str:
+        return f"Classifier({self._scheme}, {len(self._classes)} classes, {self.model.kernel!r})"
+
+
+def side_by_side(solutions: Solution) -> Solution:
+    """A batch of solutions as one with a column for each."""
+    weights = solutions.primal_weights
+    return dataclasses.replace(
+        solutions,
+        coef=solutions.coef.T,
+        primal_weights=None if weights is None else weights.T,
+        status=jnp.max(solutions.status),
+    )

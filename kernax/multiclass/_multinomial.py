@@ -1,0 +1,47 @@
+"""Multinomial kernel logistic regression."""
+
+import dataclasses
+from typing import Any
+
+from kernax import _batches as batches
+from kernax._losses.softmax import Softmax
+from kernax._operators.build import build_operator
+from kernax._setup import as_model, checked_inputs
+from kernax._solvers.softmax_newton import SoftmaxNewton
+from kernax._solvers.solve import make_problem, solve_problem
+from kernax.multiclass._classifier import Classifier
+from kernax.multiclass._labels import as_labels
+
+
+def multinomial(
+    kernel: Any,
+    X: Any,
+    y: Any,
+    *,
+    reg: Any,
+    weights: Any = None,
+    fit_intercept: bool = True,
+    tol: Any = None,
+    max_steps: Any = None,
+    mode: str = "auto",
+    classes: Any = None,
+    progress: bool = False,
+) -> Classifier:
+    """Minimises -sum_i w_i log softmax(f_i)[y_i] + (reg / 2) trace(coef' K coef), by Newton steps.
+
+    `tol` and `max_steps` are those of `kx.Newton`, and the other arguments those of `one_vs_one`.
+
+    >>> X, y = [[0], [1], [4], [5], [8], [9]], [7, 7, 8, 8, 9, 9]
+    >>> kx.multiclass.multinomial(kx.RBF(2.0), X, y, reg=0.1).predict([[4.2], [10]]).tolist()
+    [8, 9]
+    """
+    kernel, X, verdicts = checked_inputs(kernel, X)
+    labels = as_labels(y, batches.size(X), weights, classes)
+    gram = build_operator(kernel, (X,), mode)
+    problem = make_problem(gram, labels.one_hot(), Softmax(), reg, weights, fit_intercept)
+    # Rows of a class that is left out have no derivative in their weight either.
+    problem = dataclasses.replace(problem, weights=problem.weights * (labels.codes >= 0))
+    verdicts += (labels.verdict(problem.weights),)
+    solver = SoftmaxNewton(tol=tol, max_steps=max_steps)
+    solution = solve_problem(problem, solver, None, None, progress, verdicts)
+    return Classifier(as_model(kernel, X, solution), "multinomial", labels.classes)

@@ -1,0 +1,164 @@
+"""The criteria that ridge has in closed form. Both come from A = S K S + reg I, S = sqrt(W)."""
+
+import abc
+import math
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.scipy.linalg import cho_solve, solve_triangular
+
+from kernax import _batches as batches
+from kernax._linalg.products import dot
+from kernax._operators.base import require_memory
+from kernax._operators.factored import Factored
+from kernax._solvers import checks
+from kernax._solvers.base import Problem
+from kernax._solvers.ridge_systems import DualSystem, is_primal, order
+from kernax._status import SolveError, Status
+from kernax._tracing import concrete
+from kernax.tuning._criteria import OnData
+from kernax.tuning._training import Training
+
+_LARGEST_RESIDUAL = 1e-2
+# The matrix, its factor, its inverse, and two products of the derivative.
+_MATRICES = 5
+
+
+class _Inverse(NamedTuple):
+    """What the criteria need of P, the inverse of A with any intercept taken out."""
+
+    targets: Array
+    """S y."""
+    solved: Array
+    """P S y."""
+    diagonal: Array
+    log_determinant: Array
+
+
+class _ClosedForm(OnData):
+    def __init__(self, X: Any, y: Any, *, weights: Any = None, fit_intercept: bool = False) -> None:
+        self._training = Training(X, y, None, weights=weights, fit_intercept=fit_intercept)
+
+    @staticmethod
+    @abc.abstractmethod
+    def _value(problem: Problem, inverse: _Inverse) -> Array: ...
+
+    def _evaluate(self, kernel: Any, reg: Any, warm_start: Any) -> tuple[Array, Array, Any]:
+        inputs, problem = self._training.problem(kernel, reg)
+        require_memory((order(problem), _MATRICES * order(problem)), problem.y.dtype, _REMEDY)
+        verdicts = inputs.verdicts + checks.require_valid(problem, None)
+        value, status = _checked_value(self._value, problem, verdicts)
+        if concrete(status):
+            raise SolveError(
+                f"K + reg I is indefinite, or singular in {problem.y.dtype}. Try a larger reg, or "
+                "float64 data with jax_enable_x64.",
+                Status.BREAKDOWN,
+            )
+        return value, status, None
+
+
+_REMEDY = "Use fewer rows, or kx.tuning.HoldOut."
+
+
+class LeaveOneOut(_ClosedForm):
+    """For ridge, the mean of (f - y)^2 / 2 on each row when that row is left out of the fit."""
+
+    @staticmethod
+    def _value(problem: Problem, inverse: _Inverse) -> Array:
+        errors = inverse.solved / inverse.diagonal[:, None]  # each times its root weight
+        return jnp.sum(jnp.mean(errors**2, 1)) / (2 * jnp.sum(problem.weights))
+
+
+class MarginalLikelihood(_ClosedForm):
+    """Minus the log density of y for each row, in a Gaussian process with noise variance `reg`.
+
+    To tune the signal variance too, multiply the kernel by a constant. An intercept has a flat
+    prior.
+    """
+
+    @staticmethod
+    def _value(problem: Problem, inverse: _Inverse) -> Array:
+        count, fit = jnp.sum(problem.weights), jnp.sum(inverse.targets * inverse.solved, 0)
+        # The second term makes a weight of 2 repeat a row, and a weight of 0 delete it.
+        volume = inverse.log_determinant + (count - len(problem.y)) * jnp.log(problem.reg)
+        constant = (count - problem.fit_intercept) * math.log(2 * math.pi)
+        return (jnp.mean(fit) + volume + constant) / (2 * count)
+
+
+@eqx.filter_jit
+def _checked_value(value_of: Any, problem: Problem, verdicts: Any) -> tuple[Array, Array]:
+    y, roots = problem.y.reshape(len(problem.y), -1), jnp.sqrt(problem.weights)[:, None]
+    sides = jnp.hstack([roots * (y - problem.mean_row(y)), roots])
+    solved, diagonal, log_determinant, residual = (
+        _on_features if is_primal(problem) else _on_kernel
+    )(problem, sides)
+    targets, solved, solved_roots = sides[:, :-1], solved[:, :-1], solved[:, -1:]
+    if problem.fit_intercept:
+        reach = jnp.sum(roots * solved_roots)
+        solved = solved - solved_roots * jnp.sum(roots * solved, 0, keepdims=True) / reach
+        diagonal = diagonal - solved_roots[:, 0] ** 2 / reach
+        log_determinant = log_determinant + jnp.log(reach)
+    value = value_of(problem, _Inverse(targets, solved, diagonal, log_determinant))
+    is_solved = (residual <= _LARGEST_RESIDUAL) & jnp.isfinite(value)
+    status = jnp.where(is_solved, Status.CONVERGED.value, Status.BREAKDOWN.value)
+    status = jnp.where(checks.all_hold(verdicts), status, Status.INVALID_INPUT.value)
+    return value * jnp.where(status == 0, 1, jnp.nan), status.astype(jnp.int32)
+
+
+def _on_kernel(problem: Problem, sides: Array) -> tuple[Array, Array, Array, Array]:
+    matrix = DualSystem.build(problem).matrix(problem)
+    solved, diagonal, log_determinant = _invert(matrix, sides)
+    return solved, diagonal, log_determinant, _residual(matrix, solved, sides)
+
+
+def _on_features(problem: Problem, sides: Array) -> tuple[Array, Array, Array, Array]:
+    """By Woodbury's formula, in O(n d^2)."""
+    assert isinstance(problem.gram, Factored)
+    features, reg = batches.densify(problem.gram.features), problem.reg
+    table = sides[:, -1:] * (features - problem.mean_row(features))
+    count, width = table.shape
+    lower = jnp.linalg.cholesky(dot(table.T, table) + reg * jnp.eye(width, dtype=reg.dtype))
+    white = solve_triangular(lower, table.T, lower=True)
+    solved = (sides - dot(white.T, dot(white, sides))) / reg
+    log_determinant = _log_determinant(lower) + (count - width) * jnp.log(reg)
+    leverage = jnp.sum(white**2, 0)
+    # The leverages cannot exceed 1. Their sum shows a factor that rounding has spoilt.
+    identity = jnp.eye(width, dtype=reg.dtype)
+    excess = jnp.sum(leverage) + reg * jnp.trace(cho_solve((lower, True), identity)) - width
+    return solved, (1 - leverage) / reg, log_determinant, jnp.abs(excess)
+
+
+def _residual(matrix: Array, solved: Array, sides: Array) -> Array:
+    matrix, solved, sides = jax.lax.stop_gradient((matrix, solved, sides))
+    left = jnp.linalg.norm(dot(matrix, solved) - sides, axis=0)
+    return jnp.max(left / jnp.maximum(jnp.linalg.norm(sides, axis=0), 1e-30))
+
+
+def _log_determinant(lower: Array) -> Array:
+    return 2 * jnp.sum(jnp.log(jnp.diagonal(lower)))
+
+
+def _parts(matrix: Array, sides: Array) -> tuple[tuple[Array, Array, Array], Array]:
+    lower = jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
+    inverse = cho_solve((lower, True), jnp.eye(len(matrix), dtype=matrix.dtype))
+    solved = cho_solve((lower, True), sides)
+    return (solved, jnp.diagonal(inverse), _log_determinant(lower)), inverse
+
+
+@jax.custom_jvp
+def _invert(matrix: Array, sides: Array) -> tuple[Array, Array, Array]:
+    return _parts(matrix, sides)[0]
+
+
+@_invert.defjvp
+def _invert_jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
+    """At most one matrix product, where the factorisation's own rule would take several."""
+    (parts, inverse), (matrix_dot, sides_dot) = _parts(*primals), tangents
+    return parts, (
+        dot(inverse, sides_dot - dot(matrix_dot, parts[0])),
+        -jnp.sum(dot(inverse, matrix_dot) * inverse, 1),
+        jnp.sum(inverse * matrix_dot),
+    )

@@ -1,0 +1,177 @@
+"""Criteria that fit a model and judge it on rows that it has not seen."""
+
+import abc
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from kernax import _batches as batches
+from kernax._arguments import require_finite
+from kernax._batches import Batch
+from kernax._kernels.base import Kernel
+from kernax._losses.base import Loss
+from kernax._setup import as_model
+from kernax._solvers import checks
+from kernax._solvers.base import Problem, Solver
+from kernax._solvers.choice import choose_solver, dense_rows
+from kernax._solvers.many import map_problems, report_worst
+from kernax._solvers.solution import Solution, fitted_scores
+from kernax._solvers.solve import solve_problem
+from kernax._tracing import known_false
+from kernax.tuning._training import Metric, Training, mean_metric, without
+
+
+class Criterion(eqx.Module):
+    def __call__(self, kernel: Any, reg: Any) -> Array:
+        """The criterion's value, which has derivatives."""
+        return self._evaluate(kernel, reg, None)[0]
+
+    @abc.abstractmethod
+    def _evaluate(self, kernel: Any, reg: Any, warm_start: Any) -> tuple[Array, Array, Any]:
+        """The value, the worst status, and the next warm start."""
+
+    def _cold_start(self) -> Any:
+        return None
+
+    @abc.abstractmethod
+    def _version(self, fingerprint: Callable[[Any], Hashable]) -> Hashable:
+        """Changes when a compiled step may be out of date."""
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(...)"
+
+
+class Own(Criterion):
+    fn: Callable[[Kernel, Array], Array]
+
+    def _evaluate(self, kernel: Any, reg: Any, warm_start: Any) -> tuple[Array, Array, Any]:
+        return self.fn(kernel, reg), jnp.int32(0), None
+
+    def _version(self, fingerprint: Callable[[Any], Hashable]) -> Hashable:
+        return object()  # the function may read any variable
+
+
+class OnData(Criterion):
+    _training: Training
+
+    def _version(self, fingerprint: Callable[[Any], Hashable]) -> Hashable:
+        return fingerprint(batches.example_type(self._training.X))
+
+
+class HoldOut(OnData):
+    """The mean loss on validation rows.
+
+    Args:
+        loss: The loss of the fit. The default is `Squared()`.
+        metric: A differentiable function of (y, f), entry by entry. The default is the loss.
+        options: `weights`, `fit_intercept`, `solver`, `key` and `mode`, as in `fit`. But by
+            default there is an intercept unless the loss is `Squared()`, as in the recipes.
+    """
+
+    _X_valid: Batch
+    _y_valid: Array
+    _metric: Metric
+
+    def __init__(
+        self,
+        X: Any,
+        y: Any,
+        X_valid: Any,
+        y_valid: Any,
+        loss: Loss | None = None,
+        *,
+        metric: Metric | None = None,
+        **options: Any,
+    ) -> None:
+        self._training = training = Training(X, y, loss, **options)
+        self._X_valid = batches.as_batch(X_valid, "X_valid")
+        batches.require_same_examples(self._X_valid, training.X, ("X_valid", "X"))
+        shape = batches.size(self._X_valid), *training.y.shape[1:]
+        self._y_valid = checks.as_shaped(y_valid, "y_valid", shape, training.y.dtype)
+        require_finite(self._X_valid, "X_valid")
+        require_finite(self._y_valid, "y_valid")
+        if training.loss.takes_labels and known_false(jnp.all(jnp.abs(self._y_valid) == 1)):
+            raise ValueError("y_valid must hold the labels -1 and +1. Recode it like y.")
+        self._metric = training.loss if metric is None else metric
+
+    def _cold_start(self) -> Array:
+        return jnp.zeros_like(self._training.y)
+
+    def _evaluate(self, kernel: Any, reg: Any, warm_start: Any) -> tuple[Array, Array, Any]:
+        training, y = self._training, self._y_valid
+        rows = dense_rows(training.solver, training.loss)
+        (kernel, X, verdicts), problem = training.problem(kernel, reg, dense_rows=rows)
+        solver = choose_solver(problem, training.solver, reg)
+        solution = solve_problem(problem, solver, training.key, warm_start, False, verdicts)
+        f = as_model(kernel, X, solution)(self._X_valid)
+        value = mean_metric(self._metric, y, f, jnp.ones(len(y), f.dtype))
+        return value, solution.status, solution.coef
+
+
+class KFold(OnData):
+    """The mean over folds of the loss on the fold that was left out.
+
+    Args:
+        folds: Their number, or a fold number for each row.
+        loss, metric, options: As in `HoldOut`.
+    """
+
+    _folds: Array
+    _metric: Metric
+
+    def __init__(
+        self,
+        X: Any,
+        y: Any,
+        loss: Loss | None = None,
+        *,
+        folds: Any = 5,
+        metric: Metric | None = None,
+        **options: Any,
+    ) -> None:
+        self._training = Training(X, y, loss, **options)
+        self._folds = self._training.folds(folds)
+        self._metric = self._training.loss if metric is None else metric
+
+    def _cold_start(self) -> Array:
+        y = self._training.y
+        return jnp.zeros((len(self._folds), *y.shape), y.dtype)
+
+    def _evaluate(self, kernel: Any, reg: Any, warm_start: Any) -> tuple[Array, Array, Any]:
+        inputs, problem = self._training.problem(kernel, reg)
+        solver = choose_solver(problem, self._training.solver, reg)
+        require_valid_folds(problem, solver, self._folds)
+        values, solutions = _by_fold(self, problem, solver, warm_start, inputs.verdicts)
+        report_worst(solver, problem, problem.reg, solutions)
+        return jnp.mean(values), jnp.max(solutions.status), solutions.coef
+
+
+@eqx.filter_jit
+def _by_fold(
+    criterion: KFold, problem: Problem, solver: Solver, starts: Any, verdicts: Any
+) -> tuple[Array, Solution]:
+    def one_fold(arguments: tuple[Array, Any]) -> tuple[Array, Solution]:
+        (fold, start), key = arguments, criterion._training.key
+        solution = solve_problem(without(problem, fold), solver, key, start, False, verdicts)
+        f = fitted_scores(problem.gram, solution, fold)
+        return mean_metric(criterion._metric, problem.y, f, problem.weights * fold), solution
+
+    return map_problems(one_fold, (criterion._folds, starts))
+
+
+def require_valid_folds(problem: Problem, solver: Solver, folds: Array) -> None:
+    """Names a wrong value, which inside the compiled program would only give a status."""
+    if isinstance(folds, jax.core.Tracer):
+        return
+    checks.require_valid(problem, None, takes_hard_margin=solver._takes_hard_margin)
+    if known_false(jnp.all(jnp.any(folds & (problem.weights > 0)[None], 1))):
+        raise ValueError("A fold has no row of positive weight. Use fewer folds, or other ones.")
+    for number, fold in enumerate(folds):
+        try:
+            checks.require_valid(without(problem, fold), None)
+        except ValueError as error:
+            raise ValueError(f"Without fold {number} of folds: {error}") from error

@@ -1,0 +1,180 @@
+"""Tuning by gradient."""
+
+import functools
+import warnings
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from tqdm import trange
+
+from kernax._arguments import all_finite, hyperparameter, whole_number
+from kernax._kernels.base import Kernel
+from kernax._kernels.functions import as_kernel, fingerprint
+from kernax._status import ConvergenceWarning, SolveError, Status
+from kernax._tracing import concrete, is_traced
+from kernax.tuning._criteria import Criterion, Own
+from kernax.tuning._parameters import Coordinates
+
+_LARGEST_RECORDED = 4096
+
+
+class History(NamedTuple):
+    """Entry k is from before update k."""
+
+    value: Array
+    status: Array
+    """The worst `Status` among the step's fits."""
+    parameters: dict[str, Array]
+    """Those that were tuned, by name, but for arrays of over 4,096 entries."""
+
+
+class Tuned(NamedTuple):
+    """The best point that `tune` met."""
+
+    kernel: Kernel
+    reg: Array
+    value: Array
+    history: History
+
+
+class _State(NamedTuple):
+    point: dict[str, Array]
+    optimizer: Any
+    warm_start: Any
+    best: dict[str, Array]
+    best_value: Array
+
+
+def tune(
+    criterion: Callable[[Kernel, Array], Array],
+    kernel: Any,
+    *,
+    reg: Any,
+    optimizer: Any = None,
+    steps: int = 50,
+    frozen: str | Iterable[str] = (),
+    positive: str | Iterable[str] = (),
+    progress: bool = False,
+) -> Tuned:
+    """Minimises a criterion over a kernel's hyperparameters and `reg`, from the given values.
+
+    A step whose value or gradient is not finite goes halfway back to the best point.
+
+    Args:
+        criterion: `HoldOut`, `KFold`, `LeaveOneOut`, `MarginalLikelihood`, or any
+            differentiable function of (kernel, reg).
+        optimizer: Any optax optimiser. The default is `optax.adam(0.1)`. It sees the logarithms
+            of positive parameters, relative to their first values.
+        frozen: Names from `parameters(kernel)`, or parts of them, or "reg", to leave as they are.
+        positive: Names of your own kernel's parameters that must stay positive.
+
+    >>> X = jnp.linspace(0, 6, 40)[:, None]
+    >>> criterion = kx.tuning.LeaveOneOut(X, jnp.sin(3 * X[:, 0]))
+    >>> tuned = kx.tuning.tune(criterion, kx.RBF(2.0), reg=0.1, frozen="reg")
+    >>> print(f"{tuned.kernel.lengthscale:.1f}")
+    0.4
+    """
+    if not callable(criterion):
+        raise TypeError(f"criterion must be one such as kx.tuning.KFold(X, y), got {criterion!r}.")
+    if not isinstance(criterion, Criterion):
+        criterion = Own(criterion)
+    optimizer = _default_optimizer() if optimizer is None else optimizer
+    if not hasattr(optimizer, "update"):
+        raise TypeError(f"optimizer must be one such as optax.adam(0.1), got {optimizer!r}.")
+    steps, reg = whole_number(steps, "steps"), hyperparameter(reg, "reg", "positive")
+    coordinates = Coordinates.of(as_kernel(kernel), reg, frozen, positive)
+    version = criterion._version(functools.partial(fingerprint, coordinates.kernel))
+    step = functools.partial(_step, criterion, coordinates, optimizer, version)
+
+    point = coordinates.first()
+    unknown = jnp.array(jnp.inf, jnp.result_type(float))
+    state = _State(point, optimizer.init(point), criterion._cold_start(), point, unknown)
+    state = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), state)
+    state, entry = step(state)
+    if is_traced(entry):
+        state, rest = lax.scan(lambda state, _: step(state), state, length=steps - 1)
+        history = jax.tree.map(lambda a, b: jnp.concatenate([a[None], b]), entry, rest)
+        return Tuned(*coordinates.at(state.best), _found(state.best_value), history)
+
+    if not state.best_value < jnp.inf:
+        _explain_failure(criterion, coordinates)
+    entries = [entry]
+    for _ in (bar := trange(1, steps, desc="tune", initial=1, total=steps, disable=not progress)):
+        state, entry = step(state)
+        entries.append(entry)
+        bar.set_postfix(value=f"{entry.value:.6g}", refresh=False)
+    history = jax.tree.map(lambda *leaves: jnp.stack(leaves), *entries)
+    _warn_if_uncertified(history)
+    return Tuned(*coordinates.at(state.best), state.best_value, history)
+
+
+@functools.cache
+def _default_optimizer() -> Any:
+    """One object, since a new one would compile the step again."""
+    import optax  # slow to import, and few programs need it
+
+    return optax.adam(0.1)
+
+
+@eqx.filter_jit
+def _step(
+    criterion: Criterion, coordinates: Coordinates, optimizer: Any, _version: Any, state: _State
+) -> tuple[_State, History]:
+    import optax
+
+    def evaluate(point: dict[str, Array]) -> tuple[Array, Any]:
+        value, *rest = criterion._evaluate(*coordinates.at(point), state.warm_start)
+        return value, rest
+
+    point = state.point
+    (value, (status, warm_start)), gradient = jax.value_and_grad(evaluate, has_aux=True)(point)
+    updates, optimizer_state = optax.with_extra_args_support(optimizer).update(
+        gradient,
+        state.optimizer,
+        point,
+        value=value,
+        grad=gradient,
+        value_fn=lambda point: evaluate(point)[0],
+    )
+    onward = optax.apply_updates(point, updates), optimizer_state, warm_start
+    halfway = jax.tree.map(lambda a, b: (a + b) / 2, point, state.best)
+    is_sound = all_finite((value, gradient, updates))
+    is_best = is_sound & (value < state.best_value)
+    recorded = {n: v for n, v in coordinates.values(point).items() if v.size <= _LARGEST_RECORDED}
+    new = _State(
+        *_either(is_sound, onward, (halfway, state.optimizer, state.warm_start)),
+        *_either(is_best, (point, value), (state.best, state.best_value)),
+    )
+    return new, History(value, status, recorded)
+
+
+def _either(flag: Array, chosen: Any, old: Any) -> Any:
+    return jax.tree.map(lambda a, b: jnp.where(flag, a, b).astype(b.dtype), chosen, old)
+
+
+def _found(best_value: Array) -> Array:
+    return jnp.where(best_value < jnp.inf, best_value, jnp.nan)
+
+
+def _explain_failure(criterion: Criterion, coordinates: Coordinates) -> None:
+    value = criterion(coordinates.kernel, coordinates.reg)  # an eager fit names the cause
+    raise SolveError(
+        f"At the first point the criterion is {float(value):g}, and it or its gradient is not "
+        "finite. Start from a larger reg, or see kx.gradient_diagnostics.",
+        Status.BREAKDOWN,
+    )
+
+
+def _warn_if_uncertified(history: History) -> None:
+    status = concrete(history.status[jnp.nanargmin(history.value)])
+    if status:
+        warnings.warn(
+            f"A fit at the best point ended as {Status(int(status)).name}, so its value is not "
+            "certified. Freeze reg at a larger value, or use float64 data with jax_enable_x64.",
+            ConvergenceWarning,
+            stacklevel=3,
+        )

@@ -1,0 +1,135 @@
+"""Cross-validation over a grid."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from kernax._arguments import as_floats, show
+from kernax._kernels.base import Kernel
+from kernax._losses.base import Loss
+from kernax._solvers.base import Problem, Solver
+from kernax._solvers.many import map_problems, report_worst
+from kernax._solvers.solution import Solution, fitted_scores
+from kernax.tuning._criteria import require_valid_folds
+from kernax.tuning._path import as_regs, path_solver, solve_path
+from kernax.tuning._training import Metric, Training, mean_metric, without
+
+
+class CrossValidation(eqx.Module):
+    """The result of `cross_validate`. With a list of kernels, arrays have a first axis over it.
+
+    Attributes:
+        errors: The metric's mean in each fold, of shape (regs, folds).
+        scores: Each row's score from the fit that left it out, of shape (regs, rows).
+        status: The `Status` of each fit, of shape (regs, folds).
+        reg: The values of `reg`.
+    """
+
+    errors: Array
+    scores: Array
+    status: Array
+    reg: Array
+    _kernels: list[Kernel]
+
+    @property
+    def mean_errors(self) -> Array:
+        return jnp.mean(self.errors, -1)
+
+    @property
+    def best_reg(self) -> Array:
+        """The `reg` of the least mean error, and of a tie the first. NaN if every fit failed."""
+        best = self.reg[self._best % len(self.reg)]
+        return jnp.where(self._best < 0, jnp.nan, best)
+
+    @property
+    def best_kernel(self) -> Kernel:
+        return self._kernels[int(self._best) // len(self.reg)]
+
+    @property
+    def _best(self) -> Array:
+        return jnp.nanargmin(self.mean_errors)
+
+    def __repr__(self) -> str:
+        least = show(jnp.nanmin(self.mean_errors))
+        return f"CrossValidation(best_reg={show(self.best_reg)}, error={least})"
+
+
+def cross_validate(
+    kernel: Any | Sequence[Any],
+    X: Any,
+    y: Any,
+    loss: Loss | None = None,
+    *,
+    reg: Any = None,
+    C: Any = None,
+    folds: Any = 5,
+    metric: Metric | None = None,
+    **options: Any,
+) -> CrossValidation:
+    """Judges each value of `reg`, or of `C`, on each fold. All fits share one Gram matrix.
+
+    A fold is left out by weights of 0, so one compiled program runs every fold and value, and
+    serves every kernel of one structure.
+
+    Args:
+        kernel: A kernel, or a list of them.
+        folds: Their number, or a fold number for each row.
+        metric: A function of (y, f), entry by entry, of which less is better. The default is the
+            error rate for a classifier, and else the loss.
+        loss, options: As in `HoldOut`.
+
+    >>> X = jnp.linspace(-1, 1, 30)[:, None]
+    >>> kx.tuning.cross_validate(kx.Linear(), X, 2 * X[:, 0], reg=[0.5, 8]).best_reg.tolist()
+    0.5
+    """
+    is_list = isinstance(kernel, list | tuple | np.ndarray)
+    if is_list and len(kernel) == 0:
+        raise ValueError("kernel is an empty list. Give at least one kernel.")
+    training, given = Training(X, y, loss, **options), as_regs(reg, C)
+    masks, regs = training.folds(folds), as_floats(given, "reg", training.y.dtype)
+    if metric is None:
+        metric = _is_wrong if training.loss.takes_labels else training.loss
+
+    def with_kernel(kernel: Any) -> tuple[Kernel, tuple[Array, Array, Array]]:
+        inputs, problem = training.problem(kernel, given[0])
+        solver = path_solver(problem, training.solver, given)
+        require_valid_folds(problem, solver, masks)
+        errors, scores, solutions = _grid(
+            problem, regs, masks, solver, training, metric, inputs.verdicts
+        )
+        report_worst(solver, problem, regs, solutions)
+        return inputs.kernel, (errors.T, scores, solutions.status.T)
+
+    kernels, results = zip(*map(with_kernel, kernel if is_list else [kernel]), strict=True)
+    parts = jax.tree.map(lambda *leaves: jnp.stack(leaves), *results) if is_list else results[0]
+    errors, scores, status = parts
+    return CrossValidation(errors, scores, status, regs, list(kernels))
+
+
+def _is_wrong(y: Array, f: Array) -> Array:
+    return (f > 0) != (y > 0)
+
+
+@eqx.filter_jit
+def _grid(
+    problem: Problem,
+    regs: Array,
+    folds: Array,
+    solver: Solver,
+    training: Training,
+    metric: Metric,
+    verdicts: Any,
+) -> tuple[Array, Array, Solution]:
+    def one_fold(fold: Array) -> tuple[Array, Array, Solution]:
+        solutions = solve_path(without(problem, fold), regs, solver, training, verdicts)
+        f = jax.vmap(lambda solution: fitted_scores(problem.gram, solution, fold))(solutions)
+        errors = jax.vmap(lambda f: mean_metric(metric, problem.y, f, problem.weights * fold))(f)
+        return errors, jnp.where(fold.reshape(1, -1, *[1] * (f.ndim - 2)), f, 0), solutions
+
+    errors, scores, solutions = map_problems(one_fold, folds)
+    return errors, jnp.sum(scores, 0), solutions

@@ -1,0 +1,86 @@
+"""The hyperparameters of a kernel, by name, and free coordinates that keep them in range."""
+
+import dataclasses
+from collections.abc import Iterable
+from typing import Any, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from kernax._kernels.base import Kernel
+from kernax._kernels.functions import as_kernel
+from kernax._parametric import declared_leaves
+
+
+def parameters(kernel: Any) -> dict[str, Array]:
+    """A kernel's float arrays, by the names that `tune` knows them by.
+
+    >>> list(kx.tuning.parameters(2 * kx.RBF() + kx.Periodic()))
+    ['left.kernel.lengthscale', 'left.constant', 'right.lengthscale', 'right.period']
+    """
+    found = jax.tree.leaves_with_path(as_kernel(kernel))
+    return {_name(path): leaf for path, leaf in found if eqx.is_inexact_array(leaf)}
+
+
+def _name(path: Any) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator=".")
+
+
+class Coordinates(eqx.Module):
+    """A positive parameter is its first value times exp(coordinate). Others are their own."""
+
+    kernel: Kernel
+    reg: Array
+    is_positive: tuple[tuple[str, bool], ...] = eqx.field(static=True)
+    """For each parameter that is not frozen."""
+
+    @classmethod
+    def of(cls, kernel: Kernel, reg: Array, frozen: Any, positive: Any) -> Self:
+        names = [*parameters(kernel), "reg"]
+        marks = jax.tree.map(lambda _: _Mark(), kernel)
+        signed = {id(mark) for mark, sign in declared_leaves(marks) if sign != "real"}
+        declared = {_name(p) for p, mark in jax.tree.leaves_with_path(marks) if id(mark) in signed}
+        frozen, positive = (
+            _matching(frozen, names, "frozen"),
+            _matching(positive, names, "positive"),
+        )
+        if len(frozen) == len(names):
+            raise ValueError(f"frozen leaves nothing to tune. Leave out one of {names}.")
+        positive |= declared | {"reg"}
+        return cls(kernel, reg, tuple((n, n in positive) for n in names if n not in frozen))
+
+    def first(self) -> dict[str, Array]:
+        values = self._first_values()
+        return {n: 0 * values[n] if is_log else values[n] for n, is_log in self.is_positive}
+
+    def values(self, point: dict[str, Array]) -> dict[str, Array]:
+        first = self._first_values()
+        return {n: first[n] * jnp.exp(point[n]) if log else point[n] for n, log in self.is_positive}
+
+    def at(self, point: dict[str, Array]) -> tuple[Kernel, Array]:
+        values = self.values(point)
+        kernel = jax.tree.map_with_path(lambda p, leaf: values.get(_name(p), leaf), self.kernel)
+        return kernel, values.get("reg", self.reg)
+
+    def _first_values(self) -> dict[str, Array]:
+        return parameters(self.kernel) | {"reg": self.reg}
+
+
+@dataclasses.dataclass(eq=False)
+class _Mark:
+    """Stands for one leaf, even if two leaves are the same array."""
+
+
+def _matching(patterns: str | Iterable[str], names: list[str], argument: str) -> set[str]:
+    matched: set[str] = set()
+    for pattern in [patterns] if isinstance(patterns, str) else patterns:
+        found = {name for name in names if f".{pattern}." in f".{name}."}
+        if not found:
+            raise ValueError(
+                f"{argument} names {pattern!r}, which is no parameter. Use one of {names}, "
+                "or a part of one between dots."
+            )
+        matched |= found
+    return matched

@@ -1,0 +1,151 @@
+"""One problem at many values of `reg`."""
+
+import dataclasses
+import operator
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from kernax._arguments import as_floats, as_numbers
+from kernax._batches import Batch
+from kernax._derivatives import constant
+from kernax._kernels.base import Kernel
+from kernax._losses.base import Loss
+from kernax._model import Model
+from kernax._setup import as_model
+from kernax._solvers import checks
+from kernax._solvers.base import Problem, Solver
+from kernax._solvers.centring import centre
+from kernax._solvers.certificate import coefficients
+from kernax._solvers.choice import choose_solver
+from kernax._solvers.cholesky import Cholesky
+from kernax._solvers.many import report_worst
+from kernax._solvers.solution import Solution
+from kernax._solvers.solve import solve_problem
+from kernax._solvers.spectral import Spectral
+from kernax._tracing import concrete
+from kernax.tuning._training import Training
+
+# An eigendecomposition costs about this many Cholesky factorisations.
+_FACTORS_PER_SPECTRUM = 12
+
+
+class Path(eqx.Module):
+    """A model for each `reg`. `path[k]` is one of them, and `path(X)` has the scores of all.
+
+    Attributes:
+        reg: The values, in the order given.
+        solution: Each array has a first axis over `reg`.
+    """
+
+    reg: Array
+    solution: Solution
+    _kernel: Kernel
+    _centres: Batch
+
+    def __len__(self) -> int:
+        return len(self.reg)
+
+    def __getitem__(self, index: int) -> Model:
+        index = range(len(self))[operator.index(index)]
+        return as_model(
+            self._kernel, self._centres, jax.tree.map(lambda a: a[index], self.solution)
+        )
+
+    def __call__(self, X: Any) -> Array:
+        """Scores of shape (regs, rows), or (regs, rows, targets). They share kernel values."""
+        return jax.vmap(lambda one: as_model(self._kernel, self._centres, one)(X))(self.solution)
+
+    def __repr__(self) -> str:
+        return f"Path({self._kernel!r}, {len(self)} values of reg)"
+
+
+def path(
+    kernel: Any,
+    X: Any,
+    y: Any,
+    loss: Loss | None = None,
+    *,
+    reg: Any = None,
+    C: Any = None,
+    **options: Any,
+) -> Path:
+    """Fits a model for each value of `reg`, or of `C`, in one program on one Gram matrix.
+
+    Ridge takes one eigendecomposition for 12 values or more. Otherwise each fit starts from that
+    of the next larger `reg`. `loss` and the options are those of `HoldOut`.
+
+    >>> fits = kx.tuning.path(kx.Linear(), [[1.0], [1.0]], [3, 3], reg=[1, 4])
+    >>> fits([[1.0]]).round(3).tolist()
+    [[2.0], [1.0]]
+    """
+    training, regs = Training(X, y, loss, **options), as_regs(reg, C)
+    inputs, problem = training.problem(kernel, regs[0])
+    solver = path_solver(problem, training.solver, regs)
+    regs = as_floats(regs, "reg", problem.y.dtype)
+    solutions = solve_path(problem, regs, solver, training, inputs.verdicts)
+    report_worst(solver, problem, regs, solutions)
+    return Path(regs, solutions, inputs.kernel, inputs.X)
+
+
+def as_regs(reg: Any, C: Any) -> Any:
+    """A vector, which stays on the host if it was there: the choice of a solver reads it."""
+    values = as_numbers(*checks.one_of(reg=reg, C=C)[::-1])
+    if values.ndim > 1 or values.size == 0:
+        raise ValueError(f"reg or C must be a scalar or a vector, got shape {values.shape}.")
+    values = values.reshape(-1)
+    if C is None:
+        return values
+    if isinstance(values, jax.core.Tracer):
+        return jax.vmap(checks.reg_from)(values)
+    return np.array([checks.reg_from(value) for value in np.asarray(values)])
+
+
+def path_solver(problem: Problem, solver: Solver | None, regs: Any) -> Solver:
+    """Also names a wrong value, which inside the compiled program would only give a status."""
+    known = concrete(regs)
+    least = regs.min() if known is None else known.min()
+
+    def at(reg: Any) -> Problem:
+        return dataclasses.replace(problem, reg=as_floats(reg, "reg", problem.y.dtype))
+
+    solver = choose_solver(at(least), solver, least, is_one_of_many=True)
+    for reg in () if known is None else (least, known.max()):
+        checks.require_valid(at(reg), None, takes_hard_margin=solver._takes_hard_margin)
+    return solver
+
+
+@eqx.filter_jit
+def solve_path(
+    problem: Problem, regs: Array, solver: Solver, training: Training, verdicts: Any
+) -> Solution:
+    is_direct = training.solver is None and isinstance(solver, Cholesky)
+    if is_direct and len(regs) >= _FACTORS_PER_SPECTRUM:
+        solver = Spectral(centre(constant(dataclasses.replace(problem, reg=jnp.max(regs))))[0])
+
+    def solve_next(last: tuple[Array, Array], reg: Array) -> tuple[Any, Solution]:
+        own = dataclasses.replace(problem, reg=reg)
+        start = None if is_direct else _carried_over(constant(own), *last)
+        solution = solve_problem(own, solver, training.key, start, False, verdicts)
+        return constant((jnp.nan_to_num(solution.coef), reg)), solution
+
+    order = jnp.argsort(-regs)
+    first = jnp.zeros_like(problem.y), constant(regs[order[0]])
+    solutions = lax.scan(solve_next, first, regs[order])[1]
+    return jax.tree.map(lambda leaf: leaf[jnp.argsort(order)], solutions)
+
+
+def _carried_over(problem: Problem, coef: Array, last_reg: Array) -> Array:
+    """The last coefficients, with those that were on a bound moved along with it."""
+    if problem.loss.is_smooth:
+        return coef
+    last = dataclasses.replace(problem, reg=last_reg)
+    for slope in problem.loss.domain(problem.y):
+        bound = coefficients(problem, slope)
+        was_there = jnp.isclose(coef, coefficients(last, slope), rtol=1e-5, atol=0)
+        coef = jnp.where(was_there & jnp.isfinite(bound), bound, coef)
+    return coef
