@@ -88,7 +88,7 @@ def _diagnose(
         scores = gram.scores(solution.primal_weights)
     else:
         scores = gram._precise_matmul(as_columns(solution.coef)).reshape(solution.coef.shape)
-    conditions = linearise(problem, Outcome(solution, scores, None), polish=task.needs_polish)
+    conditions = linearise(problem, Outcome(solution, scores, None), task.accuracy)
     residual = backward_residual(conditions, problem, (coef, intercept, weights))
     pieces: Pieces = conditions.pieces  # type: ignore[attr-defined]
     is_free = pieces.at_kink | (pieces.curvatures(problem) > 0)

@@ -21,7 +21,7 @@ from kernax._kernels.functions import Function, fingerprint
 from kernax._operators.base import Gram
 from kernax._operators.factored import Factored, can_factor
 from kernax._operators.streamed import Streamed
-from kernax._solvers.base import Problem, Solver
+from kernax._solvers.base import Accuracy, Problem, Solver
 from kernax._solvers.solution import Solution
 from kernax._sparse import SparseRows
 from kernax._tracing import concrete, is_traced
@@ -36,13 +36,13 @@ class Task(eqx.Module):
     weights: Array
     fit_intercept: bool = eqx.field(static=True)
     mode: str = eqx.field(static=True)
-    needs_polish: bool = eqx.field(static=True)
+    accuracy: Accuracy = eqx.field(static=True)
 
     @classmethod
     def of(cls, problem: Problem, solver: Solver) -> Self:
         mode = "factored" if isinstance(problem.gram, Factored) else "streamed"
         data = constant((problem.y, Function(problem.loss), problem.reg, problem.weights))
-        return cls(*data, problem.fit_intercept, mode, solver._needs_polish)
+        return cls(*data, problem.fit_intercept, mode, solver._accuracy)
 
     def problem(self, gram: Gram) -> Problem:
         return Problem(gram, self.y, self.loss.fn, self.reg, self.weights, self.fit_intercept)

@@ -10,8 +10,11 @@ from jax import Array, lax
 from kernax import _batches as batches
 from kernax import _device as device
 from kernax._sparse import SparseRows
+from kernax._tracing import in_any_lane
 
 Table = Array | SparseRows
+
+_STRANDS = 13  # odd, so that no SIMD lane meets one strand only
 
 
 def dot(a: Array, b: Array) -> Array:
@@ -32,6 +35,20 @@ def add_compensated(sums: tuple[Array, Array], term: Array) -> tuple[Array, Arra
     new = total + term
     kept = new - total
     return new, lost + lax.stop_gradient((total - (new - kept)) + (term - kept))
+
+
+def nonzero_first(matrix: Array) -> tuple[Array, Array]:
+    """An order that puts the nonzero rows first, and their number. `vmap` lanes share both.
+
+    It also interleaves the rows. Data sorted by class would have all its positive coefficients
+    first, and partial sums far larger than the result.
+    """
+    index, run = jnp.arange(len(matrix), dtype=jnp.int32), len(matrix) // _STRANDS
+    mixed = jnp.where(index < run * _STRANDS, index % _STRANDS * run + index // _STRANDS, index)
+    nonzero = in_any_lane(jnp.any(lax.stop_gradient(matrix) != 0, 1))[mixed]
+    seen = jnp.cumsum(nonzero, dtype=jnp.int32)
+    places = jnp.where(nonzero, seen - 1, seen[-1] + index - seen)
+    return jnp.zeros_like(index).at[places].set(mixed, unique_indices=True), seen[-1]
 
 
 def precise_dot(a: Array, b: Array, largest: Array) -> Array:

@@ -94,6 +94,14 @@ class Gram(eqx.Module):
         """The form of this operator that is cheapest to differentiate."""
         return self
 
+    def _sum_rows(self, rows: Array, weights: Array) -> Array:
+        """The sum of these rows, each times its weight. Many weights may be 0."""
+        return self.rows(rows).T @ weights
+
+    def _precise_scores(self, coef: Array) -> Array:
+        """`_precise_matmul` for a symmetric operator, and a vector with many zeros."""
+        return self._precise_matmul(coef[:, None])[:, 0]
+
     def _precise_matmul(self, matrix: Array) -> Array:
         """The product for a certificate, where large coefficients cancel and rounding shows."""
         return self._matmul(matrix)

@@ -1,12 +1,19 @@
 """The operator that holds its matrix."""
 
+import functools
+
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
+from kernax import _device as device
 from kernax._derivatives import constant
-from kernax._linalg.products import dot, precise_dot
+from kernax._linalg.products import add_compensated, dot, nonzero_first, precise_dot
+from kernax._native import at
 from kernax._operators.base import Gram
+from kernax._tracing import ceil_divide
+
+_ROWS_AT_ONCE = 8
 
 
 class Dense(Gram):
@@ -30,7 +37,7 @@ class Dense(Gram):
         return Dense(self.matrix[jnp.asarray(indices)])
 
     def block(self, rows: Array, columns: Array) -> Array:
-        return self.matrix[jnp.asarray(rows)][:, jnp.asarray(columns)]
+        return self.matrix[jnp.asarray(rows)[:, None], jnp.asarray(columns)[None]]
 
     def dense(self) -> Array:
         return self.matrix
@@ -58,6 +65,29 @@ class Dense(Gram):
 
     def _matmul(self, matrix: Array) -> Array:
         return dot(self.matrix, matrix)
+
+    def _sum_rows(self, rows: Array, weights: Array) -> Array:
+        if not device.tuning().native_loops:
+            return super()._sum_rows(rows, weights)
+        # A gather would copy the rows, and then their transpose. Slices are read in place.
+        order, count = nonzero_first(weights[:, None])
+        spare = -len(rows) % _ROWS_AT_ONCE
+        rows, weights = (jnp.pad(a[order], (0, spare)) for a in (rows, weights))
+
+        def add(group: Array, sums: tuple[Array, Array]) -> tuple[Array, Array]:
+            places = (group * _ROWS_AT_ONCE + k for k in range(_ROWS_AT_ONCE))
+            terms = [at(weights, k) * at(self.matrix, at(rows, k)) for k in places]
+            return add_compensated(sums, functools.reduce(jnp.add, terms))
+
+        zeros = jnp.zeros(self.shape[1], self.dtype)
+        groups = ceil_divide(count, _ROWS_AT_ONCE)
+        total, lost = lax.fori_loop(jnp.int32(0), groups, add, (zeros, zeros))
+        return total + lost
+
+    def _precise_scores(self, coef: Array) -> Array:
+        if not device.tuning().native_loops:
+            return super()._precise_scores(coef)
+        return self._sum_rows(jnp.arange(len(coef), dtype=jnp.int32), coef)
 
     def _precise_matmul(self, matrix: Array) -> Array:
         return precise_dot(self.matrix, matrix, jnp.max(jnp.abs(self._diagonal())))

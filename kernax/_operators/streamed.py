@@ -7,7 +7,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from kernax import _batches as batches
 from kernax import _device as device
@@ -16,11 +16,10 @@ from kernax._kernels.base import Kernel
 from kernax._kernels.densified import for_batches
 from kernax._kernels.functions import Unrepeatable
 from kernax._kernels.hoisting import without_closures
-from kernax._linalg.products import add_compensated, contract
+from kernax._linalg.products import add_compensated, contract, nonzero_first
 from kernax._operators.two_sided import TwoSided
 from kernax._tracing import ceil_divide, fold_while, in_any_lane
 
-_STRANDS = 13  # odd, so that no SIMD lane meets one strand only
 # A reverse derivative spends O(n d) on each group of rows, even one that is skipped.
 _MOST_ROW_GROUPS = 12
 
@@ -70,7 +69,7 @@ class Streamed(TwoSided):
 
         if columns == width:
             return times(self.sides[-1], matrix)
-        order, nonzero = _nonzero_first(matrix)
+        order, nonzero = nonzero_first(matrix)
 
         def add_columns(sums: tuple[Array, Array], first: Array) -> tuple[Array, Array]:
             places = first + jnp.arange(columns, dtype=jnp.int32)
@@ -90,7 +89,7 @@ class Streamed(TwoSided):
         rows = max(ceil_divide(height, _MOST_ROW_GROUPS), device.tuning().factor_tile)
         if rows >= height:
             return self._matmul(matrix)
-        order, count = _nonzero_first(wanted[:, None])
+        order, count = nonzero_first(wanted[:, None])
 
         def add_rows(product: Array, first: Array) -> Array:
             places = first + jnp.arange(rows, dtype=jnp.int32)
@@ -100,20 +99,6 @@ class Streamed(TwoSided):
 
         zeros = jnp.zeros((height, matrix.shape[1]), self.dtype)
         return fold_while(add_rows, zeros, stride=rows, stop=count, bound=height)
-
-
-def _nonzero_first(matrix: Array) -> tuple[Array, Array]:
-    """An order that puts the nonzero rows first, and their number. `vmap` lanes share both.
-
-    It also interleaves the rows. Data sorted by class would have all its positive coefficients
-    first, and partial sums far larger than the result.
-    """
-    index, run = jnp.arange(len(matrix), dtype=jnp.int32), len(matrix) // _STRANDS
-    mixed = jnp.where(index < run * _STRANDS, index % _STRANDS * run + index // _STRANDS, index)
-    nonzero = in_any_lane(jnp.any(lax.stop_gradient(matrix) != 0, 1))[mixed]
-    seen = jnp.cumsum(nonzero, dtype=jnp.int32)
-    places = jnp.where(nonzero, seen - 1, seen[-1] + index - seen)
-    return jnp.zeros_like(index).at[places].set(mixed, unique_indices=True), seen[-1]
 
 
 @jax.custom_jvp

@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -14,6 +14,9 @@ from kernax._losses.base import Loss
 from kernax._operators.base import Gram
 from kernax._sparse import SparseRows
 from kernax._status import Status
+
+Accuracy = Literal["exact", "violation", "rough"]
+"""What a derivative can assume of an answer. "violation" is a feasible dual point."""
 
 NEGATIVE_CURVATURE = 4096
 """Curvature this many eps below zero, relative to the diagonal, is more than rounding."""
@@ -134,8 +137,7 @@ class Solver(eqx.Module):
     _keeps_dual_feasible: ClassVar[bool] = False
     """Whether `coef` is always a feasible dual point, which spares the certificate a product."""
     _takes_hard_margin: ClassVar[bool] = True
-    _needs_polish: ClassVar[bool] = True
-    """Whether a converged answer may be too rough to differentiate at."""
+    _accuracy: ClassVar[Accuracy] = "rough"
     _patience: ClassVar[int] = 10
     """Steps without a new best error, under the state's `floor`, that suggest a stall."""
 

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from kernax._losses.piecewise import Squared
-from kernax._solvers.base import Limits, Problem, Solver, SolverState
+from kernax._solvers.base import Accuracy, Limits, Problem, Solver, SolverState
 from kernax._solvers.ridge_systems import System, build_system, is_primal
 from kernax._status import Status
 
@@ -38,7 +38,7 @@ class ConjugateGradient(Solver):
     """
 
     _keeps_dual_feasible: ClassVar[bool] = True
-    _needs_polish: ClassVar[bool] = False
+    _accuracy: ClassVar[Accuracy] = "exact"
 
     def __init__(self, *, tol: Any = None, max_steps: Any = None) -> None:
         super().__init__(tol=tol, max_steps=max_steps)

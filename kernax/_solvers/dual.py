@@ -9,7 +9,7 @@ from jax import Array
 
 from kernax._linalg.projection import project
 from kernax._losses.piecewise import Piecewise
-from kernax._solvers.base import Problem, Solver, SolverState, rounding
+from kernax._solvers.base import Accuracy, Problem, Solver, SolverState, rounding
 from kernax._solvers.certificate import times_weight_over_reg
 from kernax._status import Status
 
@@ -154,7 +154,7 @@ class DualSolver(Solver):
     """A solver of `Dual`. Its error is LIBSVM's optimality violation."""
 
     _keeps_dual_feasible: ClassVar[bool] = True
-    _needs_polish: ClassVar[bool] = False
+    _accuracy: ClassVar[Accuracy] = "violation"
 
     def check(self, problem: Problem) -> None:
         self._require_one_target(problem)
@@ -171,13 +171,17 @@ class DualSolver(Solver):
     def _first_memory(self, problem: Problem, beta: Array) -> Any: ...
 
     def start(self, problem: Problem, coef: Array, key: Array) -> SolverState:
-        beta = problem.prepared.feasible(coef)
-        memory = Memory(beta, self._first_memory(problem, beta))
+        return self._state_at(problem, problem.prepared.feasible(coef))
+
+    def _state_at(self, problem: Problem, beta: Array) -> SolverState:
+        memory, coef = Memory(beta, self._first_memory(problem, beta)), jnp.sum(beta, 0)
         return SolverState(coef, jnp.array(jnp.inf), memory=memory, scores=jnp.zeros_like(coef))
 
+    def _fresh_scores(self, problem: Problem, state: SolverState) -> Array:
+        return problem.gram._precise_matmul(jnp.sum(state.memory.beta, 0)[:, None])[:, 0]
+
     def refresh(self, problem: Problem, state: SolverState) -> SolverState:
-        dual, beta = problem.prepared, state.memory.beta
-        scores = problem.gram._precise_matmul(jnp.sum(beta, 0)[:, None])[:, 0]
+        dual, beta, scores = problem.prepared, state.memory.beta, self._fresh_scores(problem, state)
         state = self._measured(dual, state, state.memory, scores, leeway=4)
         if not problem.fit_intercept:
             return state

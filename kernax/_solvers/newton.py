@@ -8,7 +8,7 @@ from jax import Array
 from kernax._linalg.roots import increasing_root
 from kernax._operators.factored import Factored
 from kernax._solvers import points
-from kernax._solvers.base import Limits, Problem, SolverState
+from kernax._solvers.base import Accuracy, Limits, Problem, SolverState
 from kernax._solvers.gap_solver import GapSolver
 from kernax._solvers.newton_systems import FeatureSystem, KernelSystem
 from kernax._solvers.primal import require_smooth
@@ -32,7 +32,7 @@ class Newton(GapSolver):
     """
 
     _patience: ClassVar[int] = 3
-    _needs_polish: ClassVar[bool] = False
+    _accuracy: ClassVar[Accuracy] = "exact"
 
     def __init__(self, *, tol: Any = None, max_steps: Any = None, history: bool = False) -> None:
         super().__init__(tol=tol, max_steps=max_steps, history=history)

@@ -8,7 +8,7 @@ from jax import Array, lax
 
 from kernax._linalg.products import dot
 from kernax._linalg.roots import increasing_root
-from kernax._solvers.base import Limits, Problem, Solver, SolverState
+from kernax._solvers.base import Accuracy, Limits, Problem, Solver, SolverState
 from kernax._solvers.newton import LONGEST_STEP, Newton
 from kernax._solvers.newton_systems import KernelSystem
 from kernax._solvers.softmax_system import SoftmaxSystem, intercept_inverse
@@ -27,7 +27,7 @@ class SoftmaxNewton(Solver):
     """`Newton`, with the same `tol` and `max_steps`, for the `Softmax` loss."""
 
     _patience: ClassVar[int] = 3
-    _needs_polish: ClassVar[bool] = False
+    _accuracy: ClassVar[Accuracy] = "exact"
     _takes_hard_margin: ClassVar[bool] = False
 
     def _limits(self, problem: Problem) -> Limits:

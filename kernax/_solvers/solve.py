@@ -117,4 +117,4 @@ def solve_problem(
     report(solver, fixed, outcome.solution)
     if not is_traced(problem):
         return uncentre(outcome.solution, mean)
-    return uncentre(differentiable(problem, outcome, polish=solver._needs_polish), mean)
+    return uncentre(differentiable(problem, outcome, solver._accuracy), mean)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from kernax import _device as device
+from kernax import _native as native
 from kernax._arguments import whole_number
 from kernax._solvers.base import NEGATIVE_CURVATURE, Limits, Problem, SolverState
 from kernax._solvers.dual import (
@@ -18,7 +19,7 @@ from kernax._solvers.dual import (
     midpoint,
     moved,
 )
-from kernax._solvers.pair_steps import Block, solve_in_xla
+from kernax._solvers.pair_steps import Block, solve_in_xla, solve_natively
 from kernax._tracing import ceil_divide
 
 
@@ -54,6 +55,9 @@ class WorkingSet(DualSolver):
     def _first_memory(self, problem: Problem, beta: Array) -> Array:
         return jnp.full(self.block_size // 2, beta.size, jnp.int32)
 
+    def _fresh_scores(self, problem: Problem, state: SolverState) -> Array:
+        return problem.gram._precise_scores(jnp.sum(state.memory.beta, 0))
+
     def step(self, problem: Problem, state: SolverState) -> SolverState:
         dual: Dual = problem.prepared
         (beta, kept), scores = state.memory, state.scores
@@ -80,7 +84,7 @@ class WorkingSet(DualSolver):
             len(dual.totals),
         )
         new = moved(old, change, lower, upper)
-        scores = scores + problem.gram.rows(rows).T @ (new - old)
+        scores = scores + problem.gram._sum_rows(rows, new - old)
         beta = beta.ravel().at[places].set(new, mode="drop").reshape(beta.shape)
         if not is_whole:
             kept = _worth_keeping(places, real, (lower < new) & (new < upper), new != old)
@@ -155,6 +159,8 @@ def _solve_block(
         violation = jnp.maximum(violation, top - bottom)
     target = jnp.maximum(violation / 10, jnp.minimum(tol, violation) / 2)
     arguments = distances, block._replace(slope=slope, position=index), target
+    if native.available():
+        return native.run(functools.partial(solve_natively, groups=groups), *arguments), indefinite
     in_xla = functools.partial(solve_in_xla, groups=groups)
     if dtype != jnp.float32 or not device.tuning().mosaic:
         return in_xla(*arguments), indefinite

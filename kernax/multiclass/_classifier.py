@@ -30,7 +30,7 @@ class Classifier(eqx.Module):
 
     def __init__(self, model: Model, scheme: Scheme, classes: np.ndarray) -> None:
         self.model, self._scheme = model, scheme
-        self._classes, self._label_type = tuple(classes), classes.dtype
+        self._classes, self._label_type = tuple(classes.tolist()), classes.dtype
 
     @property
     def classes(self) -> np.ndarray:

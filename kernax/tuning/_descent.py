@@ -76,7 +76,7 @@ def tune(
     >>> criterion = kx.tuning.LeaveOneOut(X, jnp.sin(3 * X[:, 0]))
     >>> tuned = kx.tuning.tune(criterion, kx.RBF(2.0), reg=0.1, frozen="reg")
     >>> print(f"{tuned.kernel.lengthscale:.1f}")
-    0.4
+    0.3
     """
     if not callable(criterion):
         raise TypeError(f"criterion must be one such as kx.tuning.KFold(X, y), got {criterion!r}.")

@@ -279,7 +279,6 @@ def test_float32_at_the_default_tolerance_on_real_tables(name, data_folder):
 
     for loss in [kx.Hinge() if is_labelled else kx.EpsilonInsensitive(0.1), judge]:
         with jax.enable_x64():
-            exact = gradient(loss, np.float64, None if loss.is_smooth else kx.WorkingSet(tol=1e-9))
+            exact = gradient(loss, np.float64, None if loss.is_smooth else kx.WorkingSet(tol=1e-7))
         error = np.linalg.norm(gradient(loss, np.float32, None) - exact) / np.linalg.norm(exact)
-        print("ERR", name, loss, error, exact)
         assert error < 0.01

@@ -35,8 +35,8 @@ def left_out_errors(K, reg, folds, weights, fit_intercept):
 def check_value_and_gradient(criterion, make_kernel, expected):
     value, slopes = jax.value_and_grad(lambda s, r: criterion(make_kernel(s), r), (0, 1))(1.5, 0.3)
     assert_allclose(value, expected(1.5, 0.3), rtol=1e-6)
-    assert_allclose(slopes[0], central_difference(lambda s: expected(s, 0.3), 1.5, 1e-3), rtol=1e-4)
-    assert_allclose(slopes[1], central_difference(lambda r: expected(1.5, r), 0.3, 1e-3), rtol=1e-4)
+    assert_allclose(slopes[0], central_difference(lambda s: expected(s, 0.3), 1.5), rtol=1e-4)
+    assert_allclose(slopes[1], central_difference(lambda r: expected(1.5, r), 0.3), rtol=1e-4)
 
 
 @pytest.mark.cross(kernel=KERNELS, fit_intercept=[False, True])

@@ -26,7 +26,7 @@ from kernax._solvers.solution import Solution
 class OnCoef(Conditions):
     pieces: Pieces
     offset: Array
-    """Makes loss'(f) agree with `coef`, which knows it better: f - y cancels when reg is small."""
+    """Makes a stiff row's loss'(f) agree with `coef`, which knows it better: f - y cancels."""
     is_hard: Array
     feels_f: Array
     """The rows whose equation has f in it, or would with a positive weight."""
@@ -48,15 +48,17 @@ class OnCoef(Conditions):
         is_hard, sizes = problem.reg == 0, problem.row_norms() ** 2
         own = jnp.where(at_kink, 0, jnp.where(is_hard, 1, problem.reg))
         pull = jnp.where(at_kink, 1, problem.weighted(curvatures))
+        is_stiff = pull * sizes >= own
+        offset = pieces.slopes - problem.loss.derivative(as_columns(problem.y), pieces.f)
         return cls(
             unknown=(coef, intercept),
             pieces=pieces,
-            offset=pieces.slopes - problem.loss.derivative(as_columns(problem.y), pieces.f),
+            offset=jnp.where(is_stiff[:, None], offset, 0),
             is_hard=is_hard,
             feels_f=at_kink | (curvatures != 0),
             own=own,
             pull=pull,
-            is_stiff=pull * sizes >= own,
+            is_stiff=is_stiff,
             system=FreeSystem.build(problem, own, pull, sizes, inverse),
             flat=FlatIntercept.of(problem, pieces.f, jnp.any(pull > 0)),
             primal_weights=solution.primal_weights,

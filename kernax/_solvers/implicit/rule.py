@@ -15,7 +15,7 @@ from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
 from kernax._derivatives import constant, push_forward, with_value
-from kernax._solvers.base import Problem
+from kernax._solvers.base import Accuracy, Problem
 from kernax._solvers.implicit.conditions import Answer, Conditions, Unknown
 from kernax._solvers.implicit.linearise import linearise
 from kernax._solvers.run import Outcome
@@ -25,23 +25,23 @@ from kernax._status import Status
 _PARTS = "coef", "intercept", "primal_weights", "objective"
 
 
-def differentiable(problem: Problem, outcome: Outcome, *, polish: bool) -> Solution:
+def differentiable(problem: Problem, outcome: Outcome, accuracy: Accuracy) -> Solution:
     """The outcome's solution, as a function of the problem."""
     problem = dataclasses.replace(problem, gram=problem.gram._for_derivative())
-    parts = _parts(problem, outcome, polish)
+    parts = _parts(problem, outcome, accuracy)
     return dataclasses.replace(outcome.solution, **dict(zip(_PARTS, parts, strict=True)))
 
 
 @eqx.filter_custom_jvp
-def _parts(_problem: Problem, outcome: Outcome, _polish: bool) -> list[Any]:
+def _parts(_problem: Problem, outcome: Outcome, _accuracy: Accuracy) -> list[Any]:
     return [getattr(outcome.solution, name) for name in _PARTS]
 
 
 @_parts.def_jvp
 @eqx.filter_jit
 def _parts_jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
-    problem, outcome, polish = primals
-    conditions = linearise(constant(problem), outcome, polish=polish)
+    problem, outcome, accuracy = primals
+    conditions = linearise(constant(problem), outcome, accuracy)
     values = [getattr(outcome.solution, name) for name in _PARTS]
     one_or_nan = jnp.where(outcome.solution.status < Status.INVALID_INPUT.value, 1, jnp.nan)
 
