@@ -26,6 +26,8 @@ class Tuning:
     """The grain at which the cost of a derivative follows the number of free rows."""
     factor_floats: int = 2**28
     """The most floats in the factor of a derivative's linear system."""
+    dense_block: int = 1024
+    """The block of a working set on a stored matrix."""
     lanes: int = 16
     """The problems of a grid or of a many-class fit that are solved side by side."""
     native_loops: bool = False
@@ -45,6 +47,7 @@ CPU = Tuning(
     dense_bytes=2**30,
     few_features=4,
     sweep_block=512,
+    dense_block=256,
     lanes=1,
     factor_tile=512,
     factor_floats=2**25,

@@ -138,6 +138,8 @@ class Solver(eqx.Module):
     """Whether `coef` is always a feasible dual point, which spares the certificate a product."""
     _takes_hard_margin: ClassVar[bool] = True
     _accuracy: ClassVar[Accuracy] = "rough"
+    _is_serial: ClassVar[bool] = False
+    """Whether it takes about one core of a CPU, and O(n) memory."""
     _patience: ClassVar[int] = 10
     """Steps without a new best error, under the state's `floor`, that suggest a stall."""
 

@@ -11,6 +11,7 @@ from kernax import _device as device
 from kernax._arguments import as_numbers
 from kernax._losses.base import Loss
 from kernax._losses.piecewise import Hinge, Piecewise, Squared
+from kernax._operators.dense import Dense
 from kernax._operators.factored import Factored
 from kernax._parametric import is_built_in
 from kernax._solvers import checks
@@ -29,9 +30,7 @@ _MANY_ROWS = 4096
 _MANY_FEATURES = 256
 
 
-def choose_solver(
-    problem: Problem, solver: Solver | None, reg: Any, *, is_one_of_many: bool = False
-) -> Solver:
+def choose_solver(problem: Problem, solver: Solver | None, reg: Any) -> Solver:
     """`reg` is as the caller gave it, since under `jit` the problem's own is always hidden."""
     if solver is not None:
         return checks.as_solver(solver)
@@ -42,6 +41,8 @@ def choose_solver(
         return _for_features(
             problem, problem.gram.features.shape[1], concrete(as_numbers(reg, "reg"))
         )
+    if isinstance(problem.gram, Dense) and isinstance(loss, Piecewise):
+        return WorkingSet(block_size=device.tuning().dense_block)
     return _for_kernel(loss)
 
 

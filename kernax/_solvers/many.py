@@ -1,9 +1,13 @@
 """What it takes to solve many problems in one program."""
 
 import dataclasses
+import functools
+import os
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import equinox as eqx
 import jax
 import numpy as np
 from jax import Array, lax
@@ -16,10 +20,39 @@ from kernax._solvers.solution import Solution
 from kernax._tracing import is_traced
 
 
-def map_problems(fn: Callable[[Any], Any], arguments: Any) -> Any:
-    """One after another on a CPU, where a lane of a `vmap` would only wait for the others."""
-    lanes = min(device.tuning().lanes, len(jax.tree.leaves(arguments)[0]))
-    return lax.map(fn, arguments, batch_size=lanes if lanes > 1 else None)
+def map_problems(fn: Callable[..., Any], solver: Solver, shared: Any, arguments: Any) -> Any:
+    """`fn(solver, shared, row)` for each row of `arguments`, stacked. It compiles once."""
+    if is_traced((solver, shared, arguments)) or device.tuning().lanes > 1 or not solver._is_serial:
+        return _in_one_loop(fn, solver, shared, arguments)
+
+    # XLA keeps such a solver on one core, so threads fill the others. Settings are per thread.
+    is_double, chosen = jax.config.jax_enable_x64, device.default_device()  # type: ignore[attr-defined]
+
+    def run(index: int) -> Any:
+        with jax.enable_x64(is_double), jax.default_device(chosen):
+            return jax.block_until_ready(_one_row(fn, solver, shared, arguments, np.int32(index)))
+
+    # More threads than cores, so that none idles while the last problems finish.
+    with ThreadPoolExecutor(3 * (os.cpu_count() or 1)) as pool:
+        results = jax.device_get(list(pool.map(run, range(_count(arguments)))))
+    return jax.tree.map(lambda *leaves: jax.device_put(np.stack(leaves)), *results)
+
+
+@eqx.filter_jit
+def _one_row(fn: Any, solver: Solver, shared: Any, arguments: Any, index: Array) -> Any:
+    return fn(solver, shared, jax.tree.map(lambda leaf: leaf[index], arguments))
+
+
+@eqx.filter_jit
+def _in_one_loop(fn: Any, solver: Solver, shared: Any, arguments: Any) -> Any:
+    """On a CPU one after another, since a lane of a `vmap` would only wait for the others."""
+    lanes = min(device.tuning().lanes, _count(arguments))
+    one = functools.partial(fn, solver, shared)
+    return lax.map(one, arguments, batch_size=lanes if lanes > 1 else None)
+
+
+def _count(arguments: Any) -> int:
+    return len(jax.tree.leaves(arguments)[0])
 
 
 def report_worst(solver: Solver, problem: Problem, regs: Array, solutions: Solution) -> None:

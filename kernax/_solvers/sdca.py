@@ -1,7 +1,6 @@
 """Stochastic dual coordinate ascent."""
 
-# An example is visited if this share of the last pass's change in the scores could move it.
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -15,6 +14,7 @@ from kernax._solvers.intercept import lift
 from kernax._solvers.sweep import Batches, Intercept, Plan, Sweep
 from kernax._solvers.sweep_route import run_sweep
 
+# An example is visited if this share of the last pass's change in the scores could move it.
 _DRIFT = 0.1
 
 
@@ -47,6 +47,8 @@ class SDCA(GapSolver):
     >>> print(f"{model.primal_weights[0]:.2f}")
     1.60
     """
+
+    _is_serial: ClassVar[bool] = True
 
     def __init__(self, *, tol: Any = None, max_steps: Any = None, history: bool = False) -> None:
         super().__init__(tol=tol, max_steps=max_steps, history=history)

@@ -1,7 +1,7 @@
 """The dual by blocks of its worst violators."""
 
 import functools
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -36,6 +36,8 @@ class WorkingSet(DualSolver):
     """
 
     block_size: int = eqx.field(static=True)
+
+    _is_serial: ClassVar[bool] = True
 
     def __init__(self, *, tol: Any = None, max_steps: Any = None, block_size: int = 1024) -> None:
         super().__init__(tol=tol, max_steps=max_steps)

@@ -80,23 +80,22 @@ def one_vs_rest(
     shared, labels = _shared(kernel, X, y, loss, **options)
     problem, signs = shared.problem, jnp.where(labels.one_hot(), 1, -1)
     signs = signs.astype(problem.y.dtype)
-    solver = choose_solver(problem, shared.solver, shared.given_reg, is_one_of_many=True)
+    solver = choose_solver(problem, shared.solver, shared.given_reg)
     if isinstance(problem.loss, Squared) and isinstance(solver, ConjugateGradient):
         together = dataclasses.replace(problem, y=signs)
         solution = solve_problem(together, solver, shared.key, None, False, shared.verdicts)
     else:
-        solutions = _against_rest(problem, signs.T, solver, shared.key, shared.verdicts)
+        solutions = map_problems(
+            _against_rest, solver, (problem, shared.key, shared.verdicts), signs.T
+        )
         report_worst(solver, problem, problem.reg, solutions)
         solution = side_by_side(solutions)
     return Classifier(as_model(*shared.inputs[:2], solution), "one_vs_rest", labels.classes)
 
 
-@eqx.filter_jit
-def _against_rest(problem: Problem, signs: Array, solver: Solver, key: Any, verdicts: Any) -> Any:
-    def one(y: Array) -> Solution:
-        return solve_problem(dataclasses.replace(problem, y=y), solver, key, None, False, verdicts)
-
-    return map_problems(one, signs)
+def _against_rest(solver: Solver, shared: Any, y: Array) -> Solution:
+    problem, key, verdicts = shared
+    return solve_problem(dataclasses.replace(problem, y=y), solver, key, None, False, verdicts)
 
 
 def one_vs_one(kernel: Any, X: Any, y: Any, loss: Loss | None = None, **options: Any) -> Classifier:
@@ -120,11 +119,9 @@ def one_vs_one(kernel: Any, X: Any, y: Any, loss: Loss | None = None, **options:
     parts, groups = [], _groups(labels, pairs)
     for members, rows in groups:
         sample = _on_rows(problem, rows[0], problem.y)
-        solver = choose_solver(sample, shared.solver, shared.given_reg, is_one_of_many=True)
-        arguments = rows, jnp.asarray(pairs[members])
-        parts.append(
-            _by_pair(problem, labels.codes, arguments, solver, shared.key, shared.verdicts)
-        )
+        solver = choose_solver(sample, shared.solver, shared.given_reg)
+        common = problem, jnp.asarray(labels.codes), shared.key, shared.verdicts
+        parts.append(map_problems(_one_pair, solver, common, (rows, jnp.asarray(pairs[members]))))
         report_worst(solver, problem, problem.reg, parts[-1])
     order = np.argsort(np.concatenate([members for members, _ in groups]))
     solutions = jax.tree.map(lambda *leaves: jnp.concatenate(leaves)[order], *parts)
@@ -158,17 +155,11 @@ def _on_rows(problem: Problem, rows: Array, y: Array) -> Problem:
     return dataclasses.replace(problem, gram=problem.gram._subset(real), y=y[real], weights=weights)
 
 
-@eqx.filter_jit
-def _by_pair(
-    problem: Problem, codes: Array, arguments: Any, solver: Solver, key: Any, verdicts: Any
-) -> Solution:
-    def one(arguments: tuple[Array, Array]) -> Solution:
-        rows, (first, second) = arguments
-        weights = jnp.where((codes == first) | (codes == second), problem.weights, 0)
-        y = jnp.where(codes == first, 1, -1).astype(problem.y.dtype)
-        own = _on_rows(dataclasses.replace(problem, weights=weights), rows, y)
-        solution = solve_problem(own, solver, key, None, False, verdicts)
-        coef = jnp.zeros_like(y).at[rows].set(solution.coef, mode="drop")
-        return dataclasses.replace(solution, coef=coef)
-
-    return map_problems(one, arguments)
+def _one_pair(solver: Solver, shared: Any, own: Any) -> Solution:
+    (problem, codes, key, verdicts), (rows, (first, second)) = shared, own
+    weights = jnp.where((codes == first) | (codes == second), problem.weights, 0)
+    y = jnp.where(codes == first, 1, -1).astype(problem.y.dtype)
+    problem = _on_rows(dataclasses.replace(problem, weights=weights), rows, y)
+    solution = solve_problem(problem, solver, key, None, False, verdicts)
+    coef = jnp.zeros_like(y).at[rows].set(solution.coef, mode="drop")
+    return dataclasses.replace(solution, coef=coef)

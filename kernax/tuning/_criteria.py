@@ -145,22 +145,17 @@ class KFold(OnData):
         inputs, problem = self._training.problem(kernel, reg)
         solver = choose_solver(problem, self._training.solver, reg)
         require_valid_folds(problem, solver, self._folds)
-        values, solutions = _by_fold(self, problem, solver, warm_start, inputs.verdicts)
+        shared = problem, self._metric, self._training.key, inputs.verdicts
+        values, solutions = map_problems(_one_fold, solver, shared, (self._folds, warm_start))
         report_worst(solver, problem, problem.reg, solutions)
         return jnp.mean(values), jnp.max(solutions.status), solutions.coef
 
 
-@eqx.filter_jit
-def _by_fold(
-    criterion: KFold, problem: Problem, solver: Solver, starts: Any, verdicts: Any
-) -> tuple[Array, Solution]:
-    def one_fold(arguments: tuple[Array, Any]) -> tuple[Array, Solution]:
-        (fold, start), key = arguments, criterion._training.key
-        solution = solve_problem(without(problem, fold), solver, key, start, False, verdicts)
-        f = fitted_scores(problem.gram, solution, fold)
-        return mean_metric(criterion._metric, problem.y, f, problem.weights * fold), solution
-
-    return map_problems(one_fold, (criterion._folds, starts))
+def _one_fold(solver: Solver, shared: Any, own: Any) -> tuple[Array, Solution]:
+    (problem, metric, key, verdicts), (fold, start) = shared, own
+    solution = solve_problem(without(problem, fold), solver, key, start, False, verdicts)
+    f = fitted_scores(problem.gram, solution, fold)
+    return mean_metric(metric, problem.y, f, problem.weights * fold), solution
 
 
 def require_valid_folds(problem: Problem, solver: Solver, folds: Array) -> None:

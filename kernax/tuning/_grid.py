@@ -12,7 +12,7 @@ from jax import Array
 from kernax._arguments import as_floats, show
 from kernax._kernels.base import Kernel
 from kernax._losses.base import Loss
-from kernax._solvers.base import Problem, Solver
+from kernax._solvers.base import Solver
 from kernax._solvers.many import map_problems, report_worst
 from kernax._solvers.solution import Solution, fitted_scores
 from kernax.tuning._criteria import require_valid_folds
@@ -99,11 +99,10 @@ def cross_validate(
         inputs, problem = training.problem(kernel, given[0])
         solver = path_solver(problem, training.solver, given)
         require_valid_folds(problem, solver, masks)
-        errors, scores, solutions = _grid(
-            problem, regs, masks, solver, training, metric, inputs.verdicts
-        )
+        shared = problem, regs, training, metric, inputs.verdicts
+        errors, scores, solutions = map_problems(_one_fold, solver, shared, masks)
         report_worst(solver, problem, regs, solutions)
-        return inputs.kernel, (errors.T, scores, solutions.status.T)
+        return inputs.kernel, (errors.T, jnp.sum(scores, 0), solutions.status.T)
 
     kernels, results = zip(*map(with_kernel, kernel if is_list else [kernel]), strict=True)
     parts = jax.tree.map(lambda *leaves: jnp.stack(leaves), *results) if is_list else results[0]
@@ -115,21 +114,9 @@ def _is_wrong(y: Array, f: Array) -> Array:
     return (f > 0) != (y > 0)
 
 
-@eqx.filter_jit
-def _grid(
-    problem: Problem,
-    regs: Array,
-    folds: Array,
-    solver: Solver,
-    training: Training,
-    metric: Metric,
-    verdicts: Any,
-) -> tuple[Array, Array, Solution]:
-    def one_fold(fold: Array) -> tuple[Array, Array, Solution]:
-        solutions = solve_path(without(problem, fold), regs, solver, training, verdicts)
-        f = jax.vmap(lambda solution: fitted_scores(problem.gram, solution, fold))(solutions)
-        errors = jax.vmap(lambda f: mean_metric(metric, problem.y, f, problem.weights * fold))(f)
-        return errors, jnp.where(fold.reshape(1, -1, *[1] * (f.ndim - 2)), f, 0), solutions
-
-    errors, scores, solutions = map_problems(one_fold, folds)
-    return errors, jnp.sum(scores, 0), solutions
+def _one_fold(solver: Solver, shared: Any, fold: Array) -> tuple[Array, Array, Solution]:
+    problem, regs, training, metric, verdicts = shared
+    solutions = solve_path(without(problem, fold), regs, solver, training, verdicts)
+    f = jax.vmap(lambda solution: fitted_scores(problem.gram, solution, fold))(solutions)
+    errors = jax.vmap(lambda f: mean_metric(metric, problem.y, f, problem.weights * fold))(f)
+    return errors, jnp.where(fold.reshape(1, -1, *[1] * (f.ndim - 2)), f, 0), solutions

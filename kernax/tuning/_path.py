@@ -113,7 +113,7 @@ def path_solver(problem: Problem, solver: Solver | None, regs: Any) -> Solver:
     def at(reg: Any) -> Problem:
         return dataclasses.replace(problem, reg=as_floats(reg, "reg", problem.y.dtype))
 
-    solver = choose_solver(at(least), solver, least, is_one_of_many=True)
+    solver = choose_solver(at(least), solver, least)
     for reg in () if known is None else (least, known.max()):
         checks.require_valid(at(reg), None, takes_hard_margin=solver._takes_hard_margin)
     return solver
