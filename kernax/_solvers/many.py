@@ -39,7 +39,7 @@ def map_problems(fn: Callable[..., Any], solver: Solver, shared: Any, arguments:
 
 
 @eqx.filter_jit
-def _one_row(fn: Any, solver: Solver, shared: Any, arguments: Any, index: Array) -> Any:
+def _one_row(fn: Any, solver: Solver, shared: Any, arguments: Any, index: Any) -> Any:
     return fn(solver, shared, jax.tree.map(lambda leaf: leaf[index], arguments))
 
 
