@@ -1,9 +1,9 @@
-"""Kernel methods on JAX: any kernel, solved fast, under `jit` and `vmap`.
+"""Kernel methods on JAX: any kernel, solved fast, under `jit`, `vmap` and `grad`.
 
 The names in `__all__` are the public interface. Modules that start with an underscore are not.
 """
 
-from kernax import multiclass, tuning
+from kernax import features, multiclass, tuning
 from kernax._diagnostics import gradient_diagnostics
 from kernax._duality import dual_value, duality_gap, primal_value, primal_weights
 from kernax._fit import fit, logistic, ridge, svm, svr
@@ -81,6 +81,7 @@ __all__ = [
     "as_kernel",
     "dual_value",
     "duality_gap",
+    "features",
     "fit",
     "gradient_diagnostics",
     "gram",

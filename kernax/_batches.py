@@ -13,6 +13,7 @@ from jax import Array, lax
 from jax.experimental.sparse import BCOO, BCSR
 
 from kernax._arguments import as_floats, as_numbers, float_type
+from kernax._computed import ComputedRows
 from kernax._sparse import SparseRows
 from kernax._tracing import ceil_divide
 
@@ -93,6 +94,10 @@ def _is_sparse(node: Any) -> bool:
     return isinstance(node, SparseRows)
 
 
+def _is_table(node: Any) -> bool:
+    return isinstance(node, SparseRows | ComputedRows)
+
+
 def dtype_of(batch: Batch) -> np.dtype:
     types = [leaf.dtype for leaf in jax.tree.leaves(batch)]
     floats = [dtype for dtype in types if jnp.issubdtype(dtype, jnp.floating)]
@@ -100,12 +105,17 @@ def dtype_of(batch: Batch) -> np.dtype:
 
 
 def size(batch: Batch) -> int:
-    return int(jax.tree.leaves(batch, is_leaf=_is_sparse)[0].shape[0])
+    return int(jax.tree.leaves(batch, is_leaf=_is_table)[0].shape[0])
 
 
 def example_size(batch: Batch) -> int:
     """The numbers in one example, were it dense."""
     return sum(math.prod(part.shape[1:]) for part in jax.tree.leaves(batch, is_leaf=_is_sparse))
+
+
+def rows_at_once(width: int) -> int:
+    """Of a table that is made dense a tile at a time."""
+    return max(DENSE_TILE_FLOATS // width, 256)
 
 
 def example_type(batch: Batch) -> Any:
@@ -115,19 +125,23 @@ def example_type(batch: Batch) -> Any:
 
 
 def densify(batch: Batch) -> Batch:
-    return batch.todense() if _is_sparse(batch) else batch
+    return batch.todense() if _is_table(batch) else batch
 
 
 def _select(batch: Batch, pick: Callable[[Array], Array]) -> Batch:
     return jax.tree.map(
-        lambda part: part.select(pick) if _is_sparse(part) else pick(part),
+        lambda part: part.select(pick) if _is_table(part) else pick(part),
         batch,
-        is_leaf=_is_sparse,
+        is_leaf=_is_table,
     )
 
 
 def take(batch: Batch, rows: Array) -> Batch:
     return _select(batch, lambda array: array[rows])
+
+
+def cut(batch: Batch, start: int, stop: int) -> Batch:
+    return _select(batch, lambda array: array[start:stop])
 
 
 def map_tiles(fn: Callable[[Batch], Array], batch: Batch, rows: int) -> Array:

@@ -26,6 +26,14 @@ class Tuning:
     """The grain at which the cost of a derivative follows the number of free rows."""
     factor_floats: int = 2**28
     """The most floats in the factor of a derivative's linear system."""
+    panel: float = 4096
+    """The width of a panel of a Cholesky factor. On a CPU, LAPACK is as fast in one piece."""
+    direct_rows: float = float("inf")
+    """Past this, the default for ridge tries an iteration before it factorises."""
+    rank: int = 4096
+    """The highest default rank of a preconditioner."""
+    low_rank_floats: int = 2**31
+    """The most floats in such a preconditioner. On very many rows the rank gives way."""
     dense_block: int = 1024
     """The block of a working set on a stored matrix."""
     lanes: int = 16
@@ -34,10 +42,14 @@ class Tuning:
     """Whether a loop of small steps can be compiled whole, which makes a plain scan fast."""
     fuse_differences: bool = True
     """False where XLA's autotuner hangs on a sum of differences that is fused into a reduction."""
+    triton_products: bool = True
+    """False where XLA's tuning of Triton's matrix products would be most of a first call."""
     split: bool = False
     """Whether float32 products run on float16 tensor cores."""
     mosaic: bool = False
-    """Whether the Mosaic GPU kernels are known to be right."""
+    """Whether the Mosaic GPU kernels can run."""
+    fused: bool = False
+    """Whether `mode="auto"` takes the fused operator. Set it once its GPU tests have passed."""
 
 
 CPU = Tuning(
@@ -49,6 +61,10 @@ CPU = Tuning(
     sweep_block=512,
     dense_block=256,
     lanes=1,
+    panel=float("inf"),
+    direct_rows=5000,
+    rank=1024,
+    low_rank_floats=2**28,
     factor_tile=512,
     factor_floats=2**25,
     native_loops=True,
@@ -63,6 +79,7 @@ GPU = Tuning(
     dense_bytes=2**34,
     few_features=8,
     fuse_differences=False,
+    triton_products=False,
     split=True,
 )
 HOPPER = dataclasses.replace(GPU, mosaic=True)

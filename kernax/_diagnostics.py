@@ -52,7 +52,7 @@ def gradient_diagnostics(model: Model, cotangent: Any, *, tol: Any = 1e-3) -> Gr
         )
     model._require_one()
     model, task = constant((model, model._task))
-    gram = build_operator(model.kernel, (model.centres,), task.mode)
+    gram = build_operator(model.kernel, (model.centres,), task.mode, mesh=model._mesh)
     parts = _as_parts(cotangent, model, isinstance(gram, Factored))
     problem = task.problem(gram)
     return _diagnose(problem, task, model.solution, parts, hyperparameter(tol, "tol", "positive"))

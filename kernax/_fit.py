@@ -3,16 +3,18 @@
 from typing import Any
 
 from jax import Array
+from jax.sharding import Mesh
 
 from kernax._losses.base import Loss
 from kernax._losses.logistic import Logistic
 from kernax._losses.piecewise import EpsilonInsensitive, Hinge, Squared
+from kernax._mesh import adopted, as_mesh
 from kernax._model import Model, Task
-from kernax._operators.build import build_operator, require_one_device
+from kernax._operators.build import build_operator
 from kernax._setup import as_model, checked_inputs
 from kernax._solvers.base import Solver
 from kernax._solvers.checks import reg_from
-from kernax._solvers.choice import choose_solver, dense_rows
+from kernax._solvers.choice import choose_solver, dense_rows, needs_matrix
 from kernax._solvers.solve import make_problem, solve_problem
 
 
@@ -29,7 +31,7 @@ def fit(
     key: Array | None = None,
     init: Any = None,
     mode: str = "auto",
-    mesh: None = None,
+    mesh: Mesh | None = None,
     progress: bool = False,
 ) -> Model:
     """Minimises sum_i w_i loss(y_i, f_i) + (reg / 2) coef' K coef, where f = K coef + intercept.
@@ -49,16 +51,24 @@ def fit(
         key: A random key for a solver that needs one. None means a fixed seed.
         init: A warm start: a `Model`, a `Solution`, or its `coef`.
         mode: The Gram operator, as in `gram_operator`.
-        mesh: Must be None.
+        mesh: Devices over which to share out the rows, for the fit and its predictions.
         progress: Whether an eager fit shows a progress bar.
     """
-    require_one_device(mesh)
+    mesh = as_mesh(mesh)
+    X, y, weights = adopted((X, y, weights), mesh)
     kernel, X, verdicts = checked_inputs(kernel, X)
-    gram = build_operator(kernel, (X,), mode, dense_rows=dense_rows(solver, loss))
+    gram = build_operator(
+        kernel,
+        (X,),
+        mode,
+        dense_rows=dense_rows(solver, loss),
+        needs_matrix=needs_matrix(solver, loss),
+        mesh=mesh,
+    )
     problem = make_problem(gram, y, loss, reg, weights, fit_intercept)
     solver = choose_solver(problem, solver, reg)
     solution = solve_problem(problem, solver, key, init, progress, verdicts)
-    return as_model(kernel, X, solution, Task.of(problem, solver))
+    return as_model(kernel, X, solution, Task.of(problem, solver), mesh)
 
 
 def ridge(kernel: Any, X: Any, y: Any, *, reg: Any, **options: Any) -> Model:

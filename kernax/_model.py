@@ -1,6 +1,7 @@
 """A fitted model."""
 
 import dataclasses
+import functools
 import os
 import warnings
 from collections.abc import Hashable
@@ -11,16 +12,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.sharding import Mesh
 
 from kernax import _batches as batches
+from kernax import _device as device
 from kernax._arguments import require_finite, whole_number
 from kernax._batches import Batch
 from kernax._derivatives import constant
 from kernax._kernels.base import Kernel
 from kernax._kernels.functions import Function, fingerprint
+from kernax._mesh import adopted
 from kernax._operators.base import Gram
+from kernax._operators.build import unstored
 from kernax._operators.factored import Factored, can_factor
-from kernax._operators.streamed import Streamed
 from kernax._solvers.base import Accuracy, Problem, Solver
 from kernax._solvers.solution import Solution
 from kernax._sparse import SparseRows
@@ -40,7 +44,7 @@ class Task(eqx.Module):
 
     @classmethod
     def of(cls, problem: Problem, solver: Solver) -> Self:
-        mode = "factored" if isinstance(problem.gram, Factored) else "streamed"
+        mode = "auto" if isinstance(problem.gram, Factored) else "streamed"
         data = constant((problem.y, Function(problem.loss), problem.reg, problem.weights))
         return cls(*data, problem.fit_intercept, mode, solver._accuracy)
 
@@ -64,6 +68,7 @@ class Model(eqx.Module):
     solution: Solution
     _stamp: tuple[Hashable, bytes] | None = eqx.field(static=True, default=None)
     _task: Task | None = None
+    _mesh: Mesh | None = eqx.field(static=True, default=None)
 
     @property
     def intercept(self) -> Array:
@@ -83,7 +88,7 @@ class Model(eqx.Module):
     def __call__(self, X: Any) -> Array:
         """Real-valued scores for the rows of `X`, in bounded memory."""
         self._require_one()
-        X = batches.as_batch(X, "X")
+        X = batches.as_batch(adopted(X, self._mesh), "X")
         require_finite(X, "X")
         batches.require_same_examples(X, self.centres, ("X", "the training data"))
         version = fingerprint(self.kernel, batches.example_type(self.centres))
@@ -158,8 +163,14 @@ def _nonzero_rows(coef: Array) -> np.ndarray:
 def _predict(model: Model, X: Batch, version: Hashable) -> Array:
     X, centres = batches.in_one_type(X, model.centres)
     kernel, weights = model.kernel, model.primal_weights
+    mesh = None if isinstance(X, SparseRows) else model._mesh
+    build = functools.partial(unstored, version=version, mesh=mesh, fuse=device.tuning().fused)
     if weights is None:
-        scores = Streamed.build(kernel, (X, centres), version) @ model.coef
+        scores = build(kernel, (X, centres)) @ model.coef
+    elif kernel._computed_width:
+        features = build(kernel, (X,))
+        assert isinstance(features, Factored)
+        scores = features.scores(weights.astype(features.dtype))
     else:
 
         def from_features(rows: Batch) -> Array:

@@ -7,9 +7,18 @@ import pytest
 from kernax import _device
 
 
-def every_pair(combinations):
-    """A small subset in which every two values of two options still occur together."""
-    pairs = {c: set(itertools.combinations(enumerate(c), 2)) or {c} for c in combinations}
+def every_pair(combinations, names, elsewhere):
+    """A small subset in which every two values of two options still occur together.
+
+    `elsewhere` lists the pairs of options that another test crosses.
+    """
+
+    def pairs_in(values):
+        named = list(zip(names, values, strict=True))
+        both = itertools.combinations(named, 2)
+        return {*named, *((a, b) for a, b in both if (a[0], b[0]) not in elsewhere)}
+
+    pairs = {c: pairs_in(c) for c in combinations}
     missing = set().union(*pairs.values())
     while missing:
         best = max(combinations, key=lambda c: len(pairs[c] & missing))
@@ -18,13 +27,14 @@ def every_pair(combinations):
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "cross(only=None, **options): each pair; --full, all")
+    config.addinivalue_line("markers", "cross(only, elsewhere, **options): pairs; --full, all")
 
 
 def pytest_generate_tests(metafunc):
     for mark in metafunc.definition.iter_markers("cross"):
         options = dict(mark.kwargs)
         is_valid = options.pop("only", lambda **_: True)
+        elsewhere = options.pop("elsewhere", [])
         combinations = [
             values
             for values in itertools.product(*options.values())
@@ -32,13 +42,16 @@ def pytest_generate_tests(metafunc):
         ]
         full = metafunc.config.getoption("full")
         metafunc.parametrize(
-            list(options), combinations if full else list(every_pair(combinations))
+            list(options),
+            combinations if full else list(every_pair(combinations, options, elsewhere)),
         )
 
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("mosaic") and jax.__version_info__ < (0, 11, 2):
         pytest.skip("needs JAX 0.11.2: run make test-pallas")
+    if item.get_closest_marker("mesh") and jax.device_count() < 4:
+        pytest.skip("needs four devices: run make test-mesh")
     if item.get_closest_marker("gpu") and jax.default_backend() != "gpu":
         pytest.skip("needs a GPU")
 

@@ -1,9 +1,14 @@
 """The benchmarks run, and their two sides agree. Nothing here looks at a time."""
 
+import functools
+
+import jax
 import numpy as np
 import pytest
 
-from benchmarks import demo, ridge, stochastic, svm
+import kernax as kx
+from benchmarks import __main__ as everything
+from benchmarks import demo, gradients, products, scale, stochastic, tuning
 from tests.reference import labels, table, targets
 
 
@@ -14,16 +19,47 @@ def rows_printed(capsys):
     return [dict(zip(headings, row, strict=True)) for row in rows]
 
 
-@pytest.mark.parametrize(
-    ("benchmark_module", "name", "make_y", "peer"),
-    [(svm, "cod_rna", labels, "SVC objective"), (ridge, "protein", targets, "Peer objective")],
-)
-def test_a_benchmark_on_a_folder(benchmark_module, name, make_y, peer, tmp_path, capsys):
+@pytest.fixture
+def folder(tmp_path):
     X, test = table(200, 3), table(50, 3, seed=1)
-    np.savez(tmp_path / name, X_train=X, y_train=make_y(X), X_test=test, y_test=make_y(test))
-    benchmark_module.main([str(tmp_path), "--tasks", name, "--repeats", "1"])
-    row = rows_printed(capsys)[0]
-    assert float(row["Objective"]) == pytest.approx(float(row[peer]), rel=1e-3)
+    for name, make_y in [("cod_rna", labels), ("protein", targets), ("nycflights", targets)]:
+        np.savez(tmp_path / name, X_train=X, y_train=make_y(X), X_test=test, y_test=make_y(test))
+    return tmp_path
+
+
+def run(folder, options):
+    everything.main([str(folder), "--out", str(folder), "--repeats", "1", *options.split()])
+
+
+def test_the_command_writes_a_table_and_a_plot(folder, capsys, monkeypatch):
+    monkeypatch.setattr(products, "FEATURES", [8])
+    monkeypatch.setattr(scale, "validated", lambda _: (0.5, 0.1))
+    run(folder, "--parts svm products ridge scale --tasks cod_rna protein nycflights --rows 200")
+    rows = rows_printed(capsys)
+    peers = {"SVC", "scikit-learn", "KernelRidge", "float64"}
+    assert {row["Peer"] for row in rows} >= (
+        peers if jax.default_backend() == "cpu" else {"float64"}
+    )
+    assert {row["Verdict"] for row in rows} == {"ok"}
+    assert (folder / "table.md").read_text().count("ok |") == len(rows)
+    assert (folder / "times.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_row_that_is_less_accurate_than_its_peer_fails(folder, monkeypatch):
+    monkeypatch.setattr(kx, "svm", functools.partial(kx.svm, solver=kx.WorkingSet(tol=0.5)))
+    with pytest.raises(SystemExit, match="accuracy: SVM, cod_rna"):
+        run(folder, "--parts svm --tasks cod_rna")
+    assert "FAILED" in (folder / "table.md").read_text()
+
+
+def test_the_search_scores_as_its_peer_does(folder, capsys):
+    tuning.main([str(folder), "--tasks", "cod_rna", "--repeats", "1"])
+    assert float(rows_printed(capsys)[0]["Result, kernax / peer"].split()[-1]) <= 0.005
+
+
+def test_the_gradient_benchmark(folder, capsys):
+    gradients.main([str(folder), "--tasks", "protein", "--repeats", "1", "--no-peer"])
+    assert rows_printed(capsys)[0]["Free rows"] == "200"
 
 
 def test_every_stochastic_solver_and_peer_reaches_the_accuracy(tmp_path, capsys):

@@ -15,6 +15,7 @@ from kernax import _batches as batches
 from kernax import _device as device
 from kernax._arguments import as_floats
 from kernax._batches import Batch
+from kernax._computed import ComputedRows
 from kernax._linalg.products import Table
 from kernax._parametric import Parametric
 from kernax._sparse import SparseRows
@@ -107,13 +108,22 @@ class Kernel(Parametric):
         return jax.vmap(lambda x: jnp.ravel(self.features(x)))(X)
 
     @property
+    def _computed_width(self) -> int:
+        """The number of features that `_computed_rows` gives, or 0 if it gives none."""
+        return 0
+
+    def _computed_rows(self, X: Batch, build: Callable[..., Any]) -> ComputedRows:
+        """The features, unstored. `build(kernel, sides)` makes any operator that they need."""
+        raise NotImplementedError
+
+    @property
     def _reads_sparse(self) -> bool:
         """Whether `_encode` takes sparse rows."""
         return False
 
     @property
     def _keeps_sparse(self) -> bool:
-        """Whether `_feature_rows` takes sparse rows, and returns them sparse."""
+        """Whether `_feature_rows` takes sparse rows, without making them dense."""
         return False
 
 

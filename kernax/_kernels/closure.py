@@ -31,7 +31,7 @@ def _operand(kernel: Kernel, binding: int) -> str:
     return f"({kernel!r})" if getattr(kernel, "_binding", _CALL) < binding else repr(kernel)
 
 
-class _Elementwise(StagedKernel):
+class Elementwise(StagedKernel):
     """A function of the values of its parts."""
 
     _binding: ClassVar[int] = _CALL
@@ -60,7 +60,7 @@ class _Elementwise(StagedKernel):
         return all(part._reads_sparse for part in self._parts)
 
 
-class _Binary(_Elementwise):
+class _Binary(Elementwise):
     left: Kernel
     right: Kernel
 
@@ -69,7 +69,7 @@ class _Binary(_Elementwise):
         return self.left, self.right
 
 
-class _Unary(_Elementwise):
+class _Unary(Elementwise):
     kernel: Kernel
 
     @property
@@ -206,7 +206,7 @@ class Warped(_Wrapper):
         return f"{_operand(self.kernel, _CALL)}.warp({self.fn!r})"
 
 
-class _Rescaled(_Wrapper):
+class Rescaled(_Wrapper):
     """factor(x) k(x, z) factor(z). An encoded row carries its factor."""
 
     @abc.abstractmethod
@@ -232,7 +232,7 @@ class _Rescaled(_Wrapper):
         return a[1] * self.kernel._diagonal(a[0]) * a[1]
 
 
-class Conformal(_Rescaled):
+class Conformal(Rescaled):
     fn: Function
 
     def __init__(self, kernel: Kernel, fn: Callable[[Any], Array]) -> None:
@@ -252,7 +252,7 @@ class Conformal(_Rescaled):
         return f"{_operand(self.kernel, _CALL)}.conformal({self.fn!r})"
 
 
-class Normalized(_Rescaled):
+class Normalized(Rescaled):
     def _factor(self, x: Any) -> Array:
         return _inverse_root(as_floats(self.kernel(x, x), "The kernel's value"))
 

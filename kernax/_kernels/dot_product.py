@@ -18,6 +18,9 @@ class DotProduct(StagedKernel):
     @abc.abstractmethod
     def _profile(self, product: Array) -> Array: ...
 
+    def _fused_profile(self, product: Array) -> Array:
+        return self._profile(product)
+
     def __call__(self, x: Any, z: Any) -> Array:
         x, z = as_vectors(x, z)
         return self._profile(jnp.sum(x * z))

@@ -23,7 +23,7 @@ class Stationary(StagedKernel):
         self.lengthscale = lengthscale
 
     def _inverse_scale(self, like: Any) -> Array:
-        return 1 / _for_features(self.lengthscale, "lengthscale", like)
+        return 1 / for_features(self.lengthscale, "lengthscale", like)
 
     def _diagonal(self, a: Batch) -> Array:
         return jnp.ones(batches.size(a), batches.dtype_of(a))
@@ -33,7 +33,7 @@ class Stationary(StagedKernel):
         return True
 
 
-def _for_features(value: Array, name: str, like: Any) -> Array:
+def for_features(value: Array, name: str, like: Any) -> Array:
     """A scalar or per-feature hyperparameter, in the type of the data `like`."""
     value = jnp.asarray(value, like.dtype)
     if value.shape not in ((), (1,), like.shape[-1:]):
@@ -49,6 +49,10 @@ class Radial(Stationary):
 
     @abc.abstractmethod
     def _profile(self, squared: Array) -> Array: ...
+
+    def _fused_profile(self, squared: Array) -> Array:
+        """`_profile` in Mosaic GPU, where rounding may have left `squared` below zero."""
+        return self._profile(jnp.maximum(squared, 0.0))
 
     @property
     def _is_rough(self) -> bool:
@@ -99,6 +103,12 @@ class RationalQuadratic(Radial):
     def _profile(self, squared: Array) -> Array:
         alpha = jnp.asarray(self.alpha, squared.dtype)
         return jnp.exp(-alpha * jnp.log1p(squared * (0.5 / alpha)))
+
+    def _fused_profile(self, squared: Array) -> Array:
+        # There is no log1p. The second term is what rounding took from the sum.
+        small = jnp.maximum(squared, 0.0) * (0.5 / self.alpha)
+        whole = 1 + small
+        return jnp.exp(-self.alpha * (jnp.log(whole) + (small - (whole - 1)) / whole))
 
 
 class Matern(Radial):
@@ -186,7 +196,7 @@ class Periodic(Stationary):
 
     def _on_circles(self, table: Any) -> Array:
         """Rows between which this kernel is the unit RBF, so that no pair needs a sine."""
-        period = _for_features(self.period, "period", table).reshape(1, -1)
+        period = for_features(self.period, "period", table).reshape(1, -1)
         angle = (2 * jnp.pi) * (jnp.fmod(table, period) / period)  # fmod is exact
         radius = self._inverse_scale(table).reshape(1, -1)
         return jnp.hstack([radius * jnp.cos(angle), radius * jnp.sin(angle)])

@@ -19,6 +19,8 @@ from kernax._tracing import in_any_lane
 
 # The product form may lose this factor in accuracy, in a length scale squared or relatively.
 _LOSS = 128.0
+CENTRAL_NORM = _LOSS / 2
+"""Within this squared norm, the product form is accurate against any other point."""
 # Past this squared norm an entry may be beyond float16.
 _LARGEST_NORM = 1e9
 # XLA fuses this many features into one fast loop. Longer sums run slower and compile slowly.
@@ -48,6 +50,13 @@ def points(tables: tuple[Table, ...], inverse_scale: Array) -> tuple[Points, ...
         return Points(table, operand(scaled, rescale=False), squared_norms(scaled))
 
     return tuple(prepare(table) for table in tables)
+
+
+def outlying(encoded: Any) -> Array | None:
+    """The rows that are not central. A tile with some on both sides takes a slower route."""
+    parts = jax.tree.leaves(encoded, is_leaf=lambda node: isinstance(node, Points))
+    norms = [part.norms for part in parts if isinstance(part, Points) and part.norms is not None]
+    return jnp.any(lax.stop_gradient(jnp.stack(norms)) > CENTRAL_NORM, 0) if norms else None
 
 
 def squared_distances(a: Points, b: Points, inverse_scale: Array, *, rough: bool = False) -> Array:
@@ -92,7 +101,7 @@ def squared_distances(a: Points, b: Points, inverse_scale: Array, *, rough: bool
         return carefully()
     # A far point is far from all central ones, so only one side has to be central.
     largest = lax.stop_gradient(jnp.stack([jnp.max(left_norms), jnp.max(right_norms)]))
-    risky = in_any_lane(~((jnp.min(largest) <= _LOSS / 2) & (jnp.max(largest) <= _LARGEST_NORM)))
+    risky = in_any_lane(~((jnp.min(largest) <= CENTRAL_NORM) & (jnp.max(largest) <= _LARGEST_NORM)))
     # The usual branch is a bare product, so that the rest fuses with what the caller does next.
     either = lax.cond(risky, carefully, lambda: inner(left, right))
     return jnp.where(risky, either, from_inner(either))

@@ -9,10 +9,12 @@ from jax import Array, lax
 
 from kernax import _batches as batches
 from kernax import _device as device
+from kernax._computed import ComputedRows
 from kernax._sparse import SparseRows
 from kernax._tracing import in_any_lane
 
 Table = Array | SparseRows
+Features = Table | ComputedRows
 
 _STRANDS = 13  # odd, so that no SIMD lane meets one strand only
 
@@ -37,17 +39,21 @@ def add_compensated(sums: tuple[Array, Array], term: Array) -> tuple[Array, Arra
     return new, lost + lax.stop_gradient((total - (new - kept)) + (term - kept))
 
 
-def nonzero_first(matrix: Array) -> tuple[Array, Array]:
+def nonzero_first(matrix: Array, late: Array | None = None) -> tuple[Array, Array]:
     """An order that puts the nonzero rows first, and their number. `vmap` lanes share both.
 
     It also interleaves the rows. Data sorted by class would have all its positive coefficients
-    first, and partial sums far larger than the result.
+    first, and partial sums far larger than the result. The mask `late` goes last among the nonzero.
     """
     index, run = jnp.arange(len(matrix), dtype=jnp.int32), len(matrix) // _STRANDS
     mixed = jnp.where(index < run * _STRANDS, index % _STRANDS * run + index // _STRANDS, index)
     nonzero = in_any_lane(jnp.any(lax.stop_gradient(matrix) != 0, 1))[mixed]
     seen = jnp.cumsum(nonzero, dtype=jnp.int32)
     places = jnp.where(nonzero, seen - 1, seen[-1] + index - seen)
+    if late is not None:
+        late = nonzero & in_any_lane(late)[mixed]
+        put_off = jnp.cumsum(late, dtype=jnp.int32)
+        places = jnp.where(late, seen[-1] - put_off, jnp.where(nonzero, places - put_off, places))
     return jnp.zeros_like(index).at[places].set(mixed, unique_indices=True), seen[-1]
 
 
@@ -74,22 +80,25 @@ def precise_dot(a: Array, b: Array, largest: Array) -> Array:
     return batches.map_tiles(rows, a, max(device.tuning().tile_entries // len(b), 64))
 
 
-def matmul(table: Table, matrix: Array) -> Array:
-    return table.matmul(matrix) if isinstance(table, SparseRows) else dot(table, matrix)
+def matmul(table: Features, matrix: Array) -> Array:
+    return dot(table, matrix) if isinstance(table, Array) else table.matmul(matrix)
 
 
-def transposed_matmul(table: Table, matrix: Array) -> Array:
-    if isinstance(table, SparseRows):
-        return table.transposed_matmul(matrix)
-    return dot(matrix.T, table).T
+def transposed_matmul(table: Features, matrix: Array) -> Array:
+    return dot(matrix.T, table).T if isinstance(table, Array) else table.transposed_matmul(matrix)
 
 
-def squared_norms(table: Table) -> Array:
+def squared_norms(table: Features) -> Array:
+    if isinstance(table, ComputedRows):
+        rows = batches.rows_at_once(table.shape[1])
+        return batches.map_tiles(lambda tile: squared_norms(batches.densify(tile)), table, rows)
     return table.squared_norms() if isinstance(table, SparseRows) else jnp.sum(table * table, 1)
 
 
-def weighted_squares(table: Table, weights: Array) -> Array:
-    """The weighted sum of squares of each column."""
+def weighted_squares(table: Features, weights: Array) -> Array:
+    """The weighted sum of squares of each column. For computed rows, an estimate."""
+    if isinstance(table, ComputedRows):
+        return jnp.sum(weights) * jnp.mean(table.sample() ** 2, 0)
     if isinstance(table, SparseRows):
         return table.map_values(jnp.square).transposed_matmul(weights[:, None])[:, 0]
     return jnp.sum(weights[:, None] * table * table, 0)
@@ -115,13 +124,23 @@ def operand(rows: Table, *, rescale: bool = True) -> Operand:
     unit = None
     if rescale:
         exponent = jnp.frexp(jnp.max(jnp.abs(lax.stop_gradient(rows)), 1))[1]
-        biased = jnp.clip(exponent - 8, -60, 120) + 127
-        unit = lax.bitcast_convert_type(biased << 23, jnp.float32)
+        unit = power_of_two(exponent - 8)
         rows = rows / unit[:, None]
     padded = jnp.pad(lax.stop_gradient(rows), ((0, 0), (0, -rows.shape[1] % 8)))
+    low, high = halves(padded)
+    return Operand(rows, jnp.hstack([low, high, high]), unit)
+
+
+def halves(values: Array) -> tuple[Array, Array]:
+    """The low and the high float16 half."""
     # XLA would remove a plain round trip through float16.
-    high = lax.reduce_precision(padded, exponent_bits=5, mantissa_bits=10)
-    return Operand(rows, jnp.hstack([padded - high, high, high]).astype(jnp.float16), unit)
+    high = lax.reduce_precision(values, exponent_bits=5, mantissa_bits=10)
+    return (values - high).astype(jnp.float16), high.astype(jnp.float16)
+
+
+def power_of_two(exponent: Array) -> Array:
+    """Exact, and within a range where the product of two does not underflow."""
+    return lax.bitcast_convert_type((jnp.clip(exponent, -60, 120) + 127) << 23, jnp.float32)
 
 
 def inner(a: Operand, b: Operand) -> Array:

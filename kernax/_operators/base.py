@@ -4,6 +4,7 @@ import abc
 from typing import Any
 
 import equinox as eqx
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -77,9 +78,23 @@ class Gram(eqx.Module):
     @abc.abstractmethod
     def _matmul(self, matrix: Array) -> Array: ...
 
+    def _slab(self, rows: slice, columns: slice) -> Array:
+        """`block`, for two ranges."""
+        every_row, every_column = (jnp.arange(size, dtype=jnp.int32) for size in self.shape)
+        return self.block(every_row[rows], every_column[columns])
+
     def _matmul_rows(self, wanted: Array, matrix: Array) -> Array:
         """The product in the rows of a mask. The other rows hold either theirs or 0."""
         return self._matmul(matrix)
+
+    @property
+    def _skips_rows(self) -> bool:
+        """Whether `_sparse_product` costs only the rows that are wanted."""
+        return False
+
+    def _sparse_product(self, wanted: Array, vector: Array) -> Array:
+        """The product in the rows of a mask, and else 0. It may have no derivative."""
+        return jnp.where(wanted, self._matmul(vector[:, None])[:, 0], 0)
 
     @abc.abstractmethod
     def _subset(self, indices: Array) -> "Gram":

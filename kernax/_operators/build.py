@@ -1,21 +1,28 @@
 """Builds Gram matrices and operators from a kernel and data."""
 
+import functools
 from collections.abc import Hashable
 from typing import Any
 
 import equinox as eqx
 from jax import Array
+from jax.sharding import Mesh
 
 from kernax import _batches as batches
 from kernax import _device as device
 from kernax._arguments import require_finite
 from kernax._batches import Batch
 from kernax._kernels.base import Kernel
-from kernax._kernels.functions import as_kernel, fingerprint
+from kernax._kernels.functions import Unrepeatable, as_kernel, fingerprint
+from kernax._mesh import adopted, as_mesh
 from kernax._operators.base import Gram, matrix_bytes, require_memory
 from kernax._operators.dense import Dense
 from kernax._operators.factored import Factored, can_factor
+from kernax._operators.fused.formula import can_fuse
+from kernax._operators.fused.operator import Fused
+from kernax._operators.sharded import Sharded, ShardedRows
 from kernax._operators.streamed import Streamed
+from kernax._sparse import SparseRows
 
 
 def gram(kernel: Any, X: Any, Z: Any = None) -> Array:
@@ -28,27 +35,22 @@ def gram(kernel: Any, X: Any, Z: Any = None) -> Array:
 
 
 def gram_operator(
-    kernel: Any, X: Any, Z: Any = None, *, mode: str = "auto", mesh: None = None
+    kernel: Any, X: Any, Z: Any = None, *, mode: str = "auto", mesh: Mesh | None = None
 ) -> Gram:
     """`gram(kernel, X, Z)` as an operator, for products `G @ v`, blocks, rows and the diagonal.
 
     Args:
         mode: "dense" stores the matrix. "streamed" computes it a tile at a time, in bounded
-            memory. "factored" stores the kernel's features. "auto" takes "factored" if there
-            are features, "dense" if the matrix is small beside free memory, else "streamed".
-        mesh: Must be None.
+            memory. "fused" does that in one kernel on a Hopper GPU. "factored" stores the
+            kernel's features. "auto" takes "factored" if there are features that fit, "dense" if
+            the matrix is small beside free memory, else "streamed".
+        mesh: Devices over which to share out the rows.
 
     >>> G = kx.gram_operator(kx.RBF(), jnp.zeros((3000, 2)), mode="streamed")
     >>> float((G @ jnp.ones(3000))[0])
     3000.0
     """
-    require_one_device(mesh)
-    return build_operator(as_kernel(kernel), as_sides(X, Z), mode)
-
-
-def require_one_device(mesh: Any) -> None:
-    if mesh is not None:
-        raise NotImplementedError("mesh must be None: this version runs on one device.")
+    return build_operator(as_kernel(kernel), as_sides(X, Z), mode, mesh=as_mesh(mesh))
 
 
 def as_sides(X: Any, Z: Any) -> tuple[Batch, ...]:
@@ -64,29 +66,112 @@ def as_sides(X: Any, Z: Any) -> tuple[Batch, ...]:
 
 
 def build_operator(
-    kernel: Kernel, sides: tuple[Batch, ...], mode: str, *, dense_rows: float = float("inf")
+    kernel: Kernel,
+    sides: tuple[Batch, ...],
+    mode: str,
+    *,
+    dense_rows: float = float("inf"),
+    needs_matrix: bool = False,
+    mesh: Mesh | None = None,
 ) -> Gram:
     """`dense_rows` is the most rows at which the caller gains from a stored matrix."""
-    shape, dtype = (batches.size(sides[0]), batches.size(sides[-1])), batches.dtype_of(sides)
+    if mesh is not None:
+        _require_shareable(sides, mode)
     if mode == "auto":
-        room = min(device.tuning().dense_bytes, device.free_bytes() // 4)
-        is_small = shape[0] <= dense_rows and matrix_bytes(shape, dtype) <= room
-        mode = "factored" if can_factor(kernel, *sides) else "dense" if is_small else "streamed"
-    if mode not in ("dense", "streamed", "factored"):
-        raise ValueError(f'mode must be "auto", "dense", "streamed" or "factored", got {mode!r}.')
+        mode = _best_mode(kernel, sides, dense_rows, _room(mesh, needs_matrix))
+    _require_possible(kernel, sides, mode)
+    version = fingerprint(kernel, batches.example_type(sides[-1]))
+    return _build(kernel, adopted(sides, mesh), mode, version, mesh)
+
+
+def _room(mesh: Mesh | None, needs_matrix: bool) -> int:
+    if mesh is not None:
+        return 0  # free memory differs between hosts, and they must all choose alike
+    free = device.free_bytes()
+    return free // 3 if needs_matrix else min(device.tuning().dense_bytes, free // 4)
+
+
+def _best_mode(kernel: Kernel, sides: tuple[Batch, ...], dense_rows: float, room: int) -> str:
+    rows, dtype = batches.size(sides[0]), batches.dtype_of(sides)
+    can_be_fused = kernel._computed_width or _is_fusable(kernel, sides)
+    otherwise = "fused" if device.tuning().fused and can_be_fused else "streamed"
+    if kernel._computed_width:
+        is_small = matrix_bytes((rows, kernel._computed_width), dtype) <= room // 4
+        return "factored" if is_small else otherwise
+    if can_factor(kernel, *sides):
+        return "factored"
+    is_small = rows <= dense_rows and matrix_bytes((rows, batches.size(sides[-1])), dtype) <= room
+    return "dense" if is_small else otherwise
+
+
+def _require_possible(kernel: Kernel, sides: tuple[Batch, ...], mode: str) -> None:
+    rows, dtype = batches.size(sides[0]), batches.dtype_of(sides)
+    if mode not in ("dense", "streamed", "fused", "factored"):
+        raise ValueError(
+            f'mode must be "auto", "dense", "streamed", "fused" or "factored", got {mode!r}.'
+        )
     if mode == "factored" and not can_factor(kernel, *sides):
         raise ValueError(
             f'mode="factored" needs a kernel with features, and on sparse rows kx.Linear(), '
             f'got {kernel!r}. Use mode="auto".'
         )
+    if mode == "fused" and not (kernel._computed_width or _is_fusable(kernel, sides)):
+        raise ValueError(
+            'mode="fused" needs dense rows, and at most four radial or dot-product kernels other '
+            f'than Matern(nu=0.5), got {kernel!r}. Use mode="auto".'
+        )
     if mode == "dense":
-        require_memory(shape, dtype)
-    return _build(kernel, sides, mode, fingerprint(kernel, batches.example_type(sides[-1])))
+        require_memory((rows, batches.size(sides[-1])), dtype)
+    if mode == "factored" and kernel._computed_width:
+        require_memory((rows, 2 * kernel._computed_width), dtype)
+
+
+def _require_shareable(sides: tuple[Batch, ...], mode: str) -> None:
+    if mode == "dense":
+        raise ValueError('With a mesh, mode cannot be "dense". Use mode="auto".')
+    if any(isinstance(side, SparseRows) for side in sides):
+        raise TypeError("With a mesh, X must be dense. Use X.toarray(), or mesh=None.")
+
+
+def _is_fusable(kernel: Kernel, sides: tuple[Batch, ...]) -> bool:
+    return can_fuse(kernel) and not any(isinstance(side, SparseRows) for side in sides)
 
 
 @eqx.filter_jit
-def _build(kernel: Kernel, sides: tuple[Batch, ...], mode: str, version: Hashable) -> Gram:
-    if mode == "factored":
-        return Factored.build(kernel, sides)
-    streamed = Streamed.build(kernel, sides, version)
-    return streamed if mode == "streamed" else Dense(streamed._dense(), streamed)
+def _build(
+    kernel: Kernel, sides: tuple[Batch, ...], mode: str, version: Hashable, mesh: Mesh | None
+) -> Gram:
+    if mode == "dense":
+        streamed = Streamed.build(kernel, sides, version)
+        return Dense(streamed._dense(), streamed)
+    if mode != "factored":
+        return unstored(kernel, sides, version=version, mesh=mesh, fuse=mode == "fused")
+    factored = Factored.build(kernel, sides)
+    if mesh is None:
+        return factored
+    return Factored(tuple(ShardedRows.build(side, mesh) for side in factored.sides))
+
+
+def unstored(
+    kernel: Kernel,
+    sides: tuple[Batch, ...],
+    *,
+    version: Hashable = None,
+    mesh: Mesh | None = None,
+    fuse: bool = False,
+) -> Gram:
+    """The operator that stores neither kernel values nor features. Call it under `jit`."""
+    if kernel._computed_width:
+        build = functools.partial(_of_values, version=version, mesh=mesh, fuse=fuse)
+        return Factored(tuple(kernel._computed_rows(side, build) for side in sides))
+    return _of_values(kernel, sides, version=version, mesh=mesh, fuse=fuse)
+
+
+def _of_values(
+    kernel: Kernel, sides: tuple[Batch, ...], *, version: Hashable, mesh: Mesh | None, fuse: bool
+) -> Gram:
+    # Hoisting a closure's traced values hides the kernel's structure.
+    fuse = fuse and not isinstance(version, Unrepeatable)
+    form = Fused if fuse and _is_fusable(kernel, sides) else Streamed
+    local = form.build(kernel, sides, version)
+    return local if mesh is None else Sharded.build(local, mesh)

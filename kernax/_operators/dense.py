@@ -63,6 +63,9 @@ class Dense(Gram):
     def _dense(self) -> Array:
         return self.matrix
 
+    def _slab(self, rows: slice, columns: slice) -> Array:
+        return self.matrix[rows, columns]
+
     def _matmul(self, matrix: Array) -> Array:
         return dot(self.matrix, matrix)
 

@@ -7,9 +7,10 @@ from jax import Array
 
 from kernax import _batches as batches
 from kernax._batches import Batch
+from kernax._computed import ComputedRows
 from kernax._kernels.base import Kernel
 from kernax._kernels.dot_product import Linear
-from kernax._linalg.products import Table, matmul, squared_norms, transposed_matmul
+from kernax._linalg.products import Features, matmul, squared_norms, transposed_matmul
 from kernax._operators.streamed import Streamed
 from kernax._operators.two_sided import TwoSided
 from kernax._sparse import SparseRows
@@ -21,8 +22,12 @@ def can_factor(kernel: Kernel, *sides: Batch) -> bool:
     return kernel.has_features and (kernel._keeps_sparse or not is_sparse)
 
 
+def _stored(table: Features) -> Features:
+    return table.todense() if isinstance(table, ComputedRows) else table
+
+
 class Factored(TwoSided):
-    """Holds the features, dense or sparse, so that a product costs O(n d)."""
+    """Has the features, dense, sparse or computed, so that a product costs O(n d)."""
 
     @classmethod
     def build(cls, kernel: Kernel, sides: tuple[Batch, ...]) -> Self:
@@ -30,7 +35,7 @@ class Factored(TwoSided):
         return cls(tuple(kernel._feature_rows(side).astype(dtype) for side in sides))
 
     @property
-    def features(self) -> Table:
+    def features(self) -> Features:
         """The features of the rows."""
         return self.sides[0]
 
@@ -52,7 +57,7 @@ class Factored(TwoSided):
         return squared_norms(self.features)
 
     def _dense(self) -> Array:
-        return Streamed.build(Linear(), self.sides)._dense()
+        return Streamed.build(Linear(), tuple(map(_stored, self.sides)))._dense()
 
     def _matmul(self, matrix: Array) -> Array:
         return self.scores(self.primal_weights(matrix))

@@ -7,7 +7,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from kernax import _batches as batches
 from kernax import _device as device
@@ -16,6 +16,7 @@ from kernax._kernels.base import Kernel
 from kernax._kernels.densified import for_batches
 from kernax._kernels.functions import Unrepeatable
 from kernax._kernels.hoisting import without_closures
+from kernax._linalg.distances import outlying
 from kernax._linalg.products import add_compensated, contract, nonzero_first
 from kernax._operators.two_sided import TwoSided
 from kernax._tracing import ceil_divide, fold_while, in_any_lane
@@ -69,12 +70,11 @@ class Streamed(TwoSided):
 
         if columns == width:
             return times(self.sides[-1], matrix)
-        order, nonzero = nonzero_first(matrix)
+        order, nonzero = nonzero_first(matrix, outlying(self.sides[-1]))
 
         def add_columns(sums: tuple[Array, Array], first: Array) -> tuple[Array, Array]:
-            places = first + jnp.arange(columns, dtype=jnp.int32)
-            chosen = order[jnp.minimum(places, width - 1)]
-            weights = jnp.where((places < width)[:, None], matrix[chosen], 0)
+            chosen, is_real = _window(order, first, columns, width)
+            weights = jnp.where(is_real[:, None], matrix[chosen], 0)
             return add_compensated(sums, times(batches.take(self.sides[-1], chosen), weights))
 
         zeros = jnp.zeros((height, matrix.shape[1]), self.dtype)
@@ -84,6 +84,36 @@ class Streamed(TwoSided):
         )
         return total + lost
 
+    @property
+    def _skips_rows(self) -> bool:
+        return device.tuning().native_loops  # elsewhere a loop's turn costs more than a tile
+
+    def _sparse_product(self, wanted: Array, vector: Array) -> Array:
+        (height, width), tuning = self.shape, device.tuning()
+        columns = min(tuning.tile_columns, width)
+        rows = min(max(tuning.tile_entries // 2 // columns, 1), height)
+        row_order, row_count = nonzero_first(wanted[:, None], outlying(self.sides[0]))
+        order, count = nonzero_first(vector[:, None], outlying(self.sides[-1]))
+
+        def add_rows(i: Array, product: Array) -> Array:
+            chosen, is_real = _window(row_order, i * rows, rows, row_count)
+            own = batches.take(self.sides[0], chosen)
+
+            def add_columns(j: Array, sums: tuple[Array, Array]) -> tuple[Array, Array]:
+                others, is_real = _window(order, j * columns, columns, count)
+                tile = self._tile(own, batches.take(self.sides[-1], others))
+                weights = jnp.where(is_real, vector[others], 0)
+                return add_compensated(sums, contract(tile, weights[:, None])[:, 0])
+
+            zeros = jnp.zeros(rows, self.dtype)
+            total, lost = lax.fori_loop(
+                jnp.int32(0), ceil_divide(count, columns), add_columns, (zeros, zeros)
+            )
+            return product.at[chosen].add(jnp.where(is_real, total + lost, 0))
+
+        zeros = jnp.zeros(height, self.dtype)
+        return lax.fori_loop(jnp.int32(0), ceil_divide(row_count, rows), add_rows, zeros)
+
     def _matmul_rows(self, wanted: Array, matrix: Array) -> Array:
         height = self.shape[0]
         rows = max(ceil_divide(height, _MOST_ROW_GROUPS), device.tuning().factor_tile)
@@ -92,13 +122,18 @@ class Streamed(TwoSided):
         order, count = nonzero_first(wanted[:, None])
 
         def add_rows(product: Array, first: Array) -> Array:
-            places = first + jnp.arange(rows, dtype=jnp.int32)
-            chosen = order[jnp.minimum(places, height - 1)]
+            chosen, is_real = _window(order, first, rows, count)
             values = self.rows(chosen)._matmul(matrix)
-            return product.at[chosen].add(jnp.where((places < count)[:, None], values, 0))
+            return product.at[chosen].add(jnp.where(is_real[:, None], values, 0))
 
         zeros = jnp.zeros((height, matrix.shape[1]), self.dtype)
         return fold_while(add_rows, zeros, stride=rows, stop=count, bound=height)
+
+
+def _window(order: Array, first: Array, size: int, stop: Any) -> tuple[Array, Array]:
+    """`size` entries from `first` on, and which of them lie before `stop`."""
+    places = first + jnp.arange(size, dtype=jnp.int32)
+    return order[jnp.minimum(places, len(order) - 1)], places < stop
 
 
 @jax.custom_jvp

@@ -9,10 +9,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from kernax._arguments import as_floats, hyperparameter, show_fields, whole_number
-from kernax._linalg.products import Table
+from kernax._linalg.products import Features
 from kernax._losses.base import Loss
 from kernax._operators.base import Gram
-from kernax._sparse import SparseRows
 from kernax._status import Status
 
 Accuracy = Literal["exact", "violation", "rough"]
@@ -40,12 +39,12 @@ class Problem(eqx.Module):
             jnp.where(self.weights > 0, jnp.abs(self.y).reshape(len(self.y), -1).max(1), 0)
         )
 
-    def mean_row(self, table: Table) -> Array:
+    def mean_row(self, table: Features) -> Array:
         """The weighted mean of the rows if there is an intercept, else zeros, as one row."""
         if not self.fit_intercept:
             return jnp.zeros((1, table.shape[1]), table.dtype)
         shares = (self.weights / jnp.sum(self.weights))[:, None]
-        if isinstance(table, SparseRows):
+        if not isinstance(table, Array):
             return table.transposed_matmul(shares).T
         # Taking off one row first makes the mean of a constant column exact.
         row = table[jnp.argmax(self.weights)][None]
@@ -192,6 +191,18 @@ class Solver(eqx.Module):
     def _lend_inverse(self, prepared: Any) -> Callable[[Array], Array] | None:
         """For ridge: a pytree that inverts K + reg / weights, or on features F' W F + reg I."""
         return None
+
+    def _shortcut(self, problem: Problem) -> "Solver | None":
+        """What an eager solve tries first. Its answer stands if it has steps to spare."""
+        return None
+
+    @property
+    def _name(self) -> str:
+        return type(self).__name__
+
+    def _reads_norms(self, problem: Problem) -> bool:
+        """Whether `row_norms` is worth keeping. On computed features it is dear."""
+        return True
 
     def _dense_rows(self) -> float:
         """The most rows at which this solver gains from a stored Gram matrix."""

@@ -9,14 +9,17 @@ from jax import Array
 
 from kernax import _device as device
 from kernax._arguments import as_numbers
+from kernax._computed import ComputedRows
 from kernax._losses.base import Loss
 from kernax._losses.piecewise import Hinge, Piecewise, Squared
 from kernax._operators.dense import Dense
 from kernax._operators.factored import Factored
+from kernax._operators.sharded import is_sharded
+from kernax._operators.streamed import Streamed
 from kernax._parametric import is_built_in
 from kernax._solvers import checks
 from kernax._solvers.base import Problem, Solver
-from kernax._solvers.cholesky import Cholesky, bytes_to_factor
+from kernax._solvers.cholesky import Cholesky, IterationOrCholesky, bytes_to_factor
 from kernax._solvers.conjugate_gradient import ConjugateGradient
 from kernax._solvers.intercept import secant_curvature
 from kernax._solvers.newton import Newton
@@ -28,6 +31,7 @@ from kernax._tracing import concrete
 
 _MANY_ROWS = 4096
 _MANY_FEATURES = 256
+_MANY_TARGETS = 16
 
 
 def choose_solver(problem: Problem, solver: Solver | None, reg: Any) -> Solver:
@@ -37,6 +41,8 @@ def choose_solver(problem: Problem, solver: Solver | None, reg: Any) -> Solver:
     loss = problem.loss
     if isinstance(loss, Squared):
         return _for_ridge(problem)
+    if isinstance(problem.gram, Factored) and isinstance(problem.gram.features, ComputedRows):
+        return _for_kernel(loss)
     if isinstance(problem.gram, Factored):
         return _for_features(
             problem, problem.gram.features.shape[1], concrete(as_numbers(reg, "reg"))
@@ -53,12 +59,25 @@ def dense_rows(solver: Solver | None, loss: Loss) -> float:
     return (_for_kernel(loss) if solver is None else checks.as_solver(solver))._dense_rows()
 
 
+def needs_matrix(solver: Solver | None, loss: Loss) -> bool:
+    """Whether the fastest solver needs K stored, so that it is worth a third of the memory."""
+    return solver is None and isinstance(loss, Squared)
+
+
 def _for_ridge(problem: Problem) -> Solver:
     gram, size = problem.gram, order(problem)
-    if isinstance(gram, Factored) and isinstance(gram.features, SparseRows) and size > 2048:
+    features = gram.features if isinstance(gram, Factored) else None
+    if is_sharded(gram) or isinstance(features, ComputedRows):
+        return ConjugateGradient()
+    if isinstance(gram, Streamed) and size > _MANY_ROWS:
+        return ConjugateGradient()
+    if isinstance(features, SparseRows) and size > 2048:
         return ConjugateGradient()  # a product costs the nonzeros, and a factor size^3
-    fits = bytes_to_factor(size, problem.y.dtype) <= 0.8 * device.free_bytes()
-    return Cholesky() if fits else ConjugateGradient()
+    if bytes_to_factor(size, problem.y.dtype) > 0.8 * device.free_bytes():
+        return ConjugateGradient()
+    has_few_targets = problem.y.size <= _MANY_TARGETS * len(problem.y)
+    is_large = isinstance(gram, Dense) and size > device.tuning().direct_rows
+    return IterationOrCholesky() if is_large and has_few_targets else Cholesky()
 
 
 def _for_kernel(loss: Loss) -> Solver:

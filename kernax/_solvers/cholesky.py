@@ -3,14 +3,13 @@
 from typing import Any
 
 import numpy as np
-from jax import Array, lax
-from jax.scipy.linalg import cho_solve
-from jax.tree_util import Partial
 
 from kernax import _device as device
+from kernax._linalg.panel_cholesky import cholesky_inverse
 from kernax._operators.base import matrix_bytes
-from kernax._solvers.base import Problem
-from kernax._solvers.direct import Direct, Inverse
+from kernax._solvers.base import Problem, Solver
+from kernax._solvers.conjugate_gradient import ConjugateGradient, Direct
+from kernax._solvers.preconditioners import Inverse
 from kernax._solvers.ridge_systems import System, order
 
 
@@ -25,7 +24,7 @@ class Cholesky(Direct):
     """
 
     def __init__(self, *, tol: Any = None) -> None:
-        super().__init__(tol=tol, max_steps=None)
+        super().__init__(tol=tol, max_steps=None, rank=None)
 
     def check(self, problem: Problem) -> None:
         super().check(problem)
@@ -39,13 +38,22 @@ class Cholesky(Direct):
             )
 
     def _invert(self, problem: Problem, system: System) -> Inverse:
-        # LAPACK and cuSOLVER read by columns, so these transposes spare XLA real ones.
-        upper = lax.linalg.cholesky(system.matrix(problem).T, symmetrize_input=False).T
-        return Partial(_solve_with, upper)
+        return cholesky_inverse(system.slabs(problem), order(problem))
 
 
-def _solve_with(upper: Array, matrix: Array) -> Array:
-    return cho_solve((upper.T, True), matrix)
+class IterationOrCholesky(Cholesky):
+    """Most kernel matrices are near a low rank, where a few products beat a factorisation."""
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    def _shortcut(self, problem: Problem) -> Solver:
+        # A failed attempt then wastes about half the time of the factorisation.
+        return ConjugateGradient(max_steps=max(len(problem.y) // 128, 30))
+
+    @property
+    def _name(self) -> str:
+        return "Cholesky"
 
 
 def bytes_to_factor(size: int, dtype: np.dtype) -> int:

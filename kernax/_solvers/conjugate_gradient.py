@@ -2,11 +2,15 @@
 
 from typing import Any, ClassVar, NamedTuple
 
+import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
+from jax.tree_util import Partial
 
+from kernax._arguments import whole_number
 from kernax._losses.piecewise import Squared
 from kernax._solvers.base import Accuracy, Limits, Problem, Solver, SolverState
+from kernax._solvers.preconditioners import Inverse, preconditioner
 from kernax._solvers.ridge_systems import System, build_system, is_primal
 from kernax._status import Status
 
@@ -15,7 +19,8 @@ class Prepared(NamedTuple):
     system: System
     unit: Array
     """The norm of each right-hand side. Steps work in this unit, where nothing underflows."""
-    preconditioner: Any = None
+    inverse: Inverse | None
+    solved_normal: Array | None
 
 
 class _Memory(NamedTuple):
@@ -35,13 +40,18 @@ class ConjugateGradient(Solver):
         tol: The relative residual, for the worst target. The default aims at 1e-5 and accepts
             1e-3, since rounding often lies between; in float64, 1e-9 and 1e-7.
         max_steps: The most products. The default is 10,000.
+        rank: Of the preconditioner, a randomly pivoted Cholesky factor of K that takes rank x n
+            floats. 0 means none. The default follows the size and the device.
     """
+
+    rank: int | None = eqx.field(static=True)
 
     _keeps_dual_feasible: ClassVar[bool] = True
     _accuracy: ClassVar[Accuracy] = "exact"
 
-    def __init__(self, *, tol: Any = None, max_steps: Any = None) -> None:
+    def __init__(self, *, tol: Any = None, max_steps: Any = None, rank: int | None = None) -> None:
         super().__init__(tol=tol, max_steps=max_steps)
+        self.rank = None if rank is None else whole_number(rank, "rank", least=0)
 
     def check(self, problem: Problem) -> None:
         if not isinstance(problem.loss, Squared):
@@ -62,10 +72,20 @@ class ConjugateGradient(Solver):
         right_side = system.right_side(problem)
         largest = jnp.max(jnp.abs(right_side), 0, keepdims=True)
         norm = largest * _norms(right_side / jnp.where(largest == 0, 1, largest))
-        return Prepared(system, jnp.where(largest == 0, 1, norm))
+        inverse, normal = self._invert(problem, system), system.normal
+        solved_normal = None if inverse is None or normal is None else inverse(normal)
+        return Prepared(system, jnp.where(largest == 0, 1, norm), inverse, solved_normal)
 
-    def _precondition(self, prepared: Prepared, residual: Array) -> Array:
-        return residual
+    def _invert(self, problem: Problem, system: System) -> Inverse | None:
+        """A pytree that multiplies a matrix by the inverse of `system.matrix`, or nearly."""
+        return preconditioner(problem, system, self.rank)
+
+    def _lend_inverse(self, prepared: Prepared) -> Inverse | None:
+        inverse = prepared.inverse
+        return None if inverse is None else Partial(_unscaled, inverse, prepared.system.scale)
+
+    def _reads_norms(self, problem: Problem) -> bool:
+        return not is_primal(problem)
 
     def start(self, problem: Problem, coef: Array, key: Array) -> SolverState:
         unknown = problem.prepared.system.unknown(problem, coef.reshape(len(coef), -1))
@@ -83,7 +103,7 @@ class ConjugateGradient(Solver):
         unknown, correction, residual, direction, last_energy = state.memory
         # A target that is solved stays put while the others go on.
         unsolved = ~(_norms(residual) <= jnp.finfo(residual.dtype).eps / 4)
-        preconditioned = self._precondition(problem.prepared, residual)
+        preconditioned = _precondition(problem.prepared, residual)
         energy = _dots(residual, preconditioned)
         direction = preconditioned + _ratio(energy, last_energy, last_energy > 0) * direction
         image = system.apply(problem, direction)
@@ -98,7 +118,7 @@ class ConjugateGradient(Solver):
         )
 
     def refresh(self, problem: Problem, state: SolverState) -> SolverState:
-        (system, unit, _), memory = problem.prepared, state.memory
+        (system, unit, *_), memory = problem.prepared, state.memory
         unknown = memory.unknown + unit * memory.correction
         fit, zeros = system.fit(problem, unknown), jnp.zeros_like(unknown)
         residual, targets = fit.residual / unit, problem.y.shape[1:]
@@ -112,6 +132,28 @@ class ConjugateGradient(Solver):
             error=jnp.max(_norms(residual)),
             memory=_Memory(unknown, zeros, residual, zeros, zeros[:1]),
         )
+
+
+class Direct(ConjugateGradient):
+    """Its preconditioner is the inverse itself, which the steps only check and refine."""
+
+    rank: int | None = eqx.field(static=True, repr=False)
+
+    def _limits(self, problem: Problem, max_steps: int = 30) -> Limits:
+        return super()._limits(problem, max_steps)
+
+
+def _precondition(prepared: Prepared, residual: Array) -> Array:
+    system, _, inverse, solved_normal = prepared
+    solved = residual if inverse is None else inverse(residual)
+    if system.normal is None or solved_normal is None:
+        return solved
+    along = _dots(system.normal, solved) / jnp.sum(system.normal * solved_normal)
+    return system.confine(solved - along * solved_normal)
+
+
+def _unscaled(inverse: Inverse, scale: Array, vector: Array) -> Array:
+    return (scale * inverse(scale * vector[:, None]))[:, 0]
 
 
 def _dots(a: Array, b: Array) -> Array:

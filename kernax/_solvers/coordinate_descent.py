@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from kernax import _native as native
+from kernax._computed import ComputedRows
 from kernax._linalg.products import Table, weighted_squares
 from kernax._linalg.single_rows import sparse_add, sparse_dot
 from kernax._losses.base import Loss
@@ -31,15 +32,18 @@ class CoordinateDescent(PrimalSolver):
 
     def check(self, problem: Problem) -> None:
         super().check(problem)
-        if not isinstance(problem.gram, Factored):
+        if not isinstance(problem.gram, Factored) or isinstance(
+            problem.gram.features, ComputedRows
+        ):
             raise TypeError(
                 "solver CoordinateDescent needs a kernel with features, such as kx.Linear(), and "
-                'mode="auto". For any other kernel, use kx.SDCA().'
+                'mode="factored" on one device. For any other kernel, use kx.SDCA().'
             )
 
     def prepare(self, problem: Problem) -> tuple[Table, Array]:
         assert isinstance(problem.gram, Factored)
         table = problem.gram.features
+        assert not isinstance(table, ComputedRows)
         columns = table.transposed() if isinstance(table, SparseRows) else table.T
         return columns, weighted_squares(table, problem.weights)
 

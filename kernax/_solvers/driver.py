@@ -14,6 +14,7 @@ import numpy as np
 from jax import Array, lax
 from tqdm import tqdm
 
+from kernax import _device as device
 from kernax._solvers.base import Limits, Problem, Solver, SolverState
 from kernax._status import Status
 from kernax._tracing import is_traced
@@ -50,17 +51,21 @@ def drive(solver: Solver, problem: Problem, run: Run, *, progress: bool) -> Run:
     """Runs to the end: as one loop if traced, else in chunks, so that Ctrl-C is heard."""
     if is_traced((solver, problem, run)):
         return _advance(solver, problem, run, jnp.iinfo(jnp.int32).max)
+    advance = _advance_jitted if device.tuning().triton_products else _advance_without_triton
     steps, length = 0, 4
     with tqdm(desc=type(solver).__name__, unit="step", disable=not progress) as bar:
         while True:
             started = time.perf_counter()
-            run = _advance_jitted(solver, problem, run, np.int32(steps + length))
+            run = advance(solver, problem, run, np.int32(steps + length))
             status, reached, error = jax.device_get((run.status, run.steps, run.state.error))
             bar.set_postfix(error=f"{error:.1e}", refresh=False)
             bar.update(int(reached) - steps)
             if status != _RUNNING:
                 return run
             growth = min(_CHUNK_SECONDS / (time.perf_counter() - started), 64)
+            # Hosts must pause alike, and their clocks differ.
+            if not run.steps.is_fully_addressable:
+                growth = 2 if length < 64 else 1
             steps, length = int(reached), min(max(int(length * growth), 1), 2**20)
 
 
@@ -81,6 +86,11 @@ def _advance(solver: Solver, problem: Problem, run: Run, pause_at: Any) -> Run:
 
 
 _advance_jitted = eqx.filter_jit(_advance)
+# Only an outermost `jit` may have such options.
+_advance_without_triton = eqx.filter_jit(
+    _advance,
+    compiler_options={"xla_gpu_enable_triton_gemm": False},  # type: ignore[call-overload]
+)
 
 
 def _step(solver: Solver, problem: Problem, run: Run) -> Run:

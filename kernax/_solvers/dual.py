@@ -64,6 +64,10 @@ class Dual(eqx.Module):
         count = len(self.totals)
         return [True] if count == 1 else [self.group == g for g in range(count)]
 
+    def by_group(self, values: Array) -> Array:
+        """From a value for each group to one for each variable."""
+        return values[0] if len(values) == 1 else values[self.group]
+
     def slope(self, beta: Array, scores: Array) -> Array:
         """Minus the gradient."""
         return self.target - scores[None] - self.curvature * beta
@@ -188,11 +192,17 @@ class DualSolver(Solver):
         return state._replace(intercept=dual.levels(beta, dual.slope(beta, scores))[0])
 
     def _measured(
-        self, dual: Dual, state: SolverState, memory: Memory, scores: Array, leeway: float = 1
+        self,
+        dual: Dual,
+        state: SolverState,
+        memory: Memory,
+        scores: Array,
+        leeway: float = 1,
+        awake: Any = True,
     ) -> SolverState:
         beta, eps = memory.beta, float(jnp.finfo(scores.dtype).eps)
         coef, slope = jnp.sum(beta, 0), dual.slope(beta, scores)
-        top, bottom = dual.extremes(slope, beta < dual.upper, beta > dual.lower)
+        top, bottom = dual.extremes(slope, awake & (beta < dual.upper), awake & (beta > dual.lower))
         violation = jnp.maximum(jnp.max(top - bottom), 0)
         finite = jnp.all(jnp.isfinite(slope) & jnp.isfinite(dual.row_norms)[None])
         largest_target = jnp.max(jnp.where(dual.lower < dual.upper, jnp.abs(dual.target), 0))

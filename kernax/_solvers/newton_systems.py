@@ -15,10 +15,12 @@ from jax.scipy.linalg import cho_solve
 from jax.tree_util import Partial
 
 from kernax import _batches as batches
-from kernax._linalg.pivoted_cholesky import pivoted_cholesky
+from kernax import _device as device
+from kernax._linalg.pivoted_cholesky import LowRank, pivoted_cholesky
 from kernax._linalg.products import dot, weighted_squares
 from kernax._operators.factored import Factored
 from kernax._solvers.base import Problem
+from kernax._sparse import SparseRows
 
 _MAX_PRODUCTS = 200
 _FORCING = 1e-2
@@ -70,7 +72,9 @@ class FeatureSystem(NamedTuple):
         table = problem.gram.features
         count, width = table.shape
         diagonal = self.squares * (jnp.sum(curvatures) / jnp.sum(problem.weights))
-        if width > _MOST_FACTORED_FEATURES:
+        # On many dense rows, even a wide factor costs less than the products that it saves.
+        widest = 0 if isinstance(table, SparseRows) else min(10 * count**0.5, 8192)
+        if width > max(_MOST_FACTORED_FEATURES, widest):
             # Full diagonal scaling would spread the cluster of eigenvalues at reg.
             return Partial(jnp.multiply, 1 / (diagonal / 100 + problem.reg))
 
@@ -104,18 +108,13 @@ class KernelSystem(NamedTuple):
     The preconditioner replaces K by a factor of low rank, plus the diagonal that this leaves.
     """
 
-    factor: Array
-    leftover: Array
-    sizes: Array
-    """The diagonal of K."""
+    low_rank: LowRank
 
     @classmethod
     def build(cls, problem: Problem, key: Array) -> Self:
         gram, sizes = problem.gram, problem.row_norms() ** 2
-        factor, leftover = pivoted_cholesky(
-            lambda rows: gram.rows(rows)._dense(), sizes, _RANK, key
-        )
-        return cls(factor, leftover, sizes)
+        rank = min(_RANK, max(device.tuning().low_rank_floats // len(sizes), 1))
+        return cls(pivoted_cholesky(lambda rows: gram.rows(rows)._dense(), sizes, rank, key))
 
     def solve(
         self, problem: Problem, point: Array, slopes: Array, curvatures: Array, key: Array
@@ -130,7 +129,7 @@ class KernelSystem(NamedTuple):
             return v - roots * (jnp.sum(roots * v) / jnp.sum(curvatures))
 
         # A row of little curvature is solved directly, since dividing by its root would blow up.
-        is_weak = curvatures * self.sizes <= 1e-2 * reg
+        is_weak = curvatures * self.low_rank.sizes <= 1e-2 * reg
         known = jnp.where(is_weak, -gradient / reg, 0)
         if problem.fit_intercept:
             known = known - curvatures * (jnp.sum(coef + known) / jnp.sum(curvatures))
@@ -145,7 +144,7 @@ class KernelSystem(NamedTuple):
             decrease = -jnp.sum(gradient * centre(cg.scores))
             return jnp.sum(cg.residual**2) <= _FORCING * decrease
 
-        precondition = self.preconditioner(reg, curvatures)
+        precondition = self.low_rank.inverse(curvatures, reg)
         z, scores = _conjugate_gradient(
             apply,
             lambda residual: confine(precondition(residual)),
@@ -154,19 +153,6 @@ class KernelSystem(NamedTuple):
             is_done,
         )
         return jnp.concatenate([known + roots * z, scores]), centre(scores)
-
-    def preconditioner(self, reg: Array, curvatures: Array) -> Callable[[Array], Array]:
-        # Woodbury's formula cancels, so its shift stays above the rounding of the trace.
-        guard = 16 * jnp.finfo(reg.dtype).eps * jnp.sum(curvatures * self.sizes)
-        scale = lax.rsqrt(reg + guard + curvatures * self.leftover)
-        scaled = self.factor * (scale * jnp.sqrt(curvatures))[None]
-        core = jnp.linalg.cholesky(dot(scaled, scaled.T) + jnp.eye(len(scaled), dtype=reg.dtype))
-        return Partial(_woodbury, scale, scaled, core)
-
-
-def _woodbury(scale: Array, scaled: Array, core: Array, residual: Array) -> Array:
-    residual = scale * residual
-    return scale * (residual - dot(cho_solve((core, True), dot(scaled, residual)), scaled))
 
 
 def _centring(problem: Problem, curvatures: Array) -> Callable[[Array], Array]:

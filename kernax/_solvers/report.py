@@ -17,7 +17,7 @@ def report(solver: Solver, problem: Problem, solution: Solution) -> None:
     if is_traced(solution):
         return
     code, gap = jax.device_get((solution.status, solution.gap))
-    status, name = Status(int(code)), type(solver).__name__
+    status, name = Status(int(code)), solver._name
     if status == Status.CONVERGED:
         if np.isinf(gap) and np.isfinite(solution.objective):
             _warn(

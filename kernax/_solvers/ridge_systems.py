@@ -10,7 +10,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from kernax import _batches as batches
-from kernax._linalg.products import Table, dot, matmul, transposed_matmul, weighted_squares
+from kernax._linalg.panel_cholesky import Slabs
+from kernax._linalg.products import Features, dot, matmul, transposed_matmul, weighted_squares
 from kernax._operators.factored import Factored
 from kernax._solvers.base import Problem
 from kernax._tracing import fold_while
@@ -37,7 +38,7 @@ def order(problem: Problem) -> int:
     return len(problem.y)
 
 
-def _features(problem: Problem) -> Table:
+def _features(problem: Problem) -> Features:
     assert isinstance(problem.gram, Factored)
     return problem.gram.features
 
@@ -72,9 +73,15 @@ class DualSystem(eqx.Module):
         return self.confine(self.scale * _targets(problem)[0])
 
     def matrix(self, problem: Problem) -> Array:
+        return self._regularised(problem, problem.gram._dense(), slice(None), slice(None))
+
+    def slabs(self, problem: Problem) -> Slabs:
+        return lambda *at: self._regularised(problem, problem.gram._slab(*at), *at)
+
+    def _regularised(self, problem: Problem, values: Array, rows: slice, columns: slice) -> Array:
         index = jnp.arange(len(self.scale))
-        ridge = jnp.where(index[:, None] == index[None], problem.reg, 0)
-        return problem.gram._dense() * (self.scale * self.scale.T) + ridge
+        ridge = jnp.where(index[rows, None] == index[None, columns], problem.reg, 0)
+        return values * (self.scale[rows] * self.scale[columns].T) + ridge
 
     def apply(self, problem: Problem, a: Array) -> Array:
         return self.confine(self.scale * (problem.gram @ (self.scale * a)) + problem.reg * a)
@@ -126,7 +133,7 @@ class PrimalSystem(eqx.Module):
 
     def matrix(self, problem: Problem) -> Array:
         count, width = _features(problem).shape
-        rows = min(count, max(batches.DENSE_TILE_FLOATS // width, 256))
+        rows = min(count, batches.rows_at_once(width))
 
         def add_rows(total: Array, first: Array) -> Array:
             places = first + jnp.arange(rows, dtype=jnp.int32)
@@ -138,6 +145,10 @@ class PrimalSystem(eqx.Module):
         ridge = problem.reg * jnp.eye(width, dtype=self.scale.dtype)
         moments = fold_while(add_rows, ridge, stride=rows, stop=jnp.int32(count), bound=count)
         return moments * (self.scale * self.scale.T)
+
+    def slabs(self, problem: Problem) -> Slabs:
+        matrix = self.matrix(problem)
+        return lambda rows, columns: matrix[rows, columns]
 
     def apply(self, problem: Problem, a: Array) -> Array:
         weights = self.scale * a

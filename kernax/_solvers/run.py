@@ -11,6 +11,8 @@ from jax import Array
 from kernax._solvers import checks, driver
 from kernax._solvers.base import Problem, Solver
 from kernax._solvers.solution import Solution, conclude
+from kernax._status import Status
+from kernax._tracing import concrete, is_traced
 
 
 class Outcome(NamedTuple):
@@ -30,6 +32,14 @@ def run_solver(
     key: Array | None = None,
     progress: bool = False,
 ) -> Outcome:
+    shortcut = solver._shortcut(problem)
+    if shortcut is not None and not is_traced((problem, shortcut, init, verdicts, key)):
+        outcome = run_solver(problem, shortcut, init, verdicts, key=key, progress=progress)
+        solution = outcome.solution
+        has_converged = solution.status == Status.CONVERGED.value
+        if concrete(has_converged & (solution.steps != shortcut.max_steps)):
+            return outcome
+        del outcome  # frees its preconditioner
     prepared, norms, run = _begin(solver, problem, init, key, verdicts)
     problem = dataclasses.replace(problem, prepared=prepared, known_norms=norms)
     run = driver.drive(solver, problem, run, progress=progress)
@@ -39,8 +49,8 @@ def run_solver(
 @eqx.filter_jit
 def _begin(
     solver: Solver, problem: Problem, init: Any, key: Any, verdicts: Any
-) -> tuple[Any, Array, driver.Run]:
-    norms = problem.row_norms()
+) -> tuple[Any, Array | None, driver.Run]:
+    norms = problem.row_norms() if solver._reads_norms(problem) else None
     problem = dataclasses.replace(problem, known_norms=norms)
     problem = dataclasses.replace(problem, prepared=solver.prepare(problem))
     coef, primal_weights = (jnp.zeros_like(problem.y), None) if init is None else init

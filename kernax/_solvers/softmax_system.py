@@ -20,12 +20,12 @@ class SoftmaxSystem(NamedTuple):
     p: Array
     roots: Array
     """sqrt(w p)."""
-    low_rank: KernelSystem
+    system: KernelSystem
 
     @classmethod
-    def at(cls, problem: Problem, f: Array, low_rank: KernelSystem) -> Self:
+    def at(cls, problem: Problem, f: Array, system: KernelSystem) -> Self:
         p = jax.nn.softmax(f)
-        return cls(p, jnp.sqrt(problem.weighted(p)), low_rank)
+        return cls(p, jnp.sqrt(problem.weighted(p)), system)
 
     def spread(self, x: Array) -> Array:
         """L x."""
@@ -53,7 +53,7 @@ class SoftmaxSystem(NamedTuple):
         # Each class has the preconditioner of a binary fit, but sees none of x along sqrt(p).
         curvatures = problem.weighted(self.p * (1 - self.p))
         by_class = jax.lax.map(
-            lambda column: self.low_rank.preconditioner(problem.reg, column), curvatures.T
+            lambda column: self.system.low_rank.inverse(column, problem.reg), curvatures.T
         )
 
         def tangential(x: Array) -> Array:

@@ -7,13 +7,15 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 from jax import Array
+from jax.sharding import Mesh
 
 from kernax._arguments import as_floats, require_finite
 from kernax._derivatives import constant
 from kernax._losses.base import Loss
+from kernax._mesh import as_mesh
 from kernax._operators.base import Gram
-from kernax._operators.build import require_one_device
 from kernax._operators.dense import Dense
+from kernax._operators.sharded import on_mesh
 from kernax._solvers import checks
 from kernax._solvers.base import Problem, Solver
 from kernax._solvers.centring import centre, uncentre
@@ -36,7 +38,7 @@ def solve(
     solver: Solver | None = None,
     key: Array | None = None,
     init: Any = None,
-    mesh: None = None,
+    mesh: Mesh | None = None,
     progress: bool = False,
 ) -> Solution:
     """`fit`, for a precomputed symmetric matrix or an operator from `gram_operator`.
@@ -44,8 +46,9 @@ def solve(
     >>> kx.solve(jnp.eye(2), [2.0, 4.0], kx.Squared(), reg=1.0).coef.round(4).tolist()
     [1.0, 2.0]
     """
-    require_one_device(mesh)
     operator, verdicts = as_operator(gram)
+    if (mesh := as_mesh(mesh)) is not None:
+        operator = on_mesh(gram if isinstance(gram, Gram) else operator, mesh)
     problem = make_problem(operator, y, loss, reg, weights, fit_intercept)
     return solve_problem(
         problem, choose_solver(problem, solver, reg), key, init, progress, verdicts

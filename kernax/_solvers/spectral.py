@@ -8,7 +8,8 @@ from jax.tree_util import Partial
 
 from kernax._linalg.products import dot
 from kernax._solvers.base import Problem
-from kernax._solvers.direct import Direct, Inverse
+from kernax._solvers.conjugate_gradient import Direct
+from kernax._solvers.preconditioners import Inverse
 from kernax._solvers.ridge_systems import PrimalSystem, System, build_system
 
 
@@ -19,7 +20,7 @@ class Spectral(Direct):
     vectors: Array
 
     def __init__(self, problem: Problem) -> None:
-        super().__init__(tol=None, max_steps=None)
+        super().__init__(tol=None, max_steps=None, rank=None)
         system = build_system(problem)
         unit = _unit(system)
         matrix = system.matrix(dataclasses.replace(problem, reg=jnp.zeros_like(problem.reg)))

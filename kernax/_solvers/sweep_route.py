@@ -3,6 +3,7 @@
 from jax import Array
 
 from kernax import _device as device
+from kernax._computed import ComputedRows
 from kernax._operators.factored import Factored
 from kernax._solvers.base import Problem
 from kernax._solvers.sweep import Batches, Intercept, Plan, Response, Sweep
@@ -20,7 +21,7 @@ def run_sweep(
 ) -> Sweep:
     gram = problem.gram
     arguments = respond, problem.loss, batches, plan, sweep
-    if isinstance(gram, Factored):
+    if isinstance(gram, Factored) and not isinstance(gram.features, ComputedRows):
         is_wide = isinstance(gram.features, Array) and batches.rows.shape[1] >= WIDE_BATCH
         if is_wide or device.tuning().native_loops:
             return sweep_rows(

@@ -1,7 +1,7 @@
 """The dual by blocks of its worst violators."""
 
 import functools
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -20,7 +20,13 @@ from kernax._solvers.dual import (
     moved,
 )
 from kernax._solvers.pair_steps import Block, solve_in_xla, solve_natively
+from kernax._solvers.shrinking import Rest
 from kernax._tracing import ceil_divide
+
+
+class _Own(NamedTuple):
+    kept: Array
+    rest: Rest | None
 
 
 class WorkingSet(DualSolver):
@@ -54,23 +60,38 @@ class WorkingSet(DualSolver):
 
     # A block lists places in the flattened beta. The place `beta.size` marks an empty slot.
 
-    def _first_memory(self, problem: Problem, beta: Array) -> Array:
-        return jnp.full(self.block_size // 2, beta.size, jnp.int32)
+    def _first_memory(self, problem: Problem, beta: Array) -> _Own:
+        kept, count = jnp.full(self.block_size // 2, beta.size, jnp.int32), len(problem.y)
+        if not problem.gram._skips_rows or count < 4 * self.block_size:
+            return _Own(kept, None)
+        return _Own(kept, Rest.begin(problem.prepared, beta, jnp.zeros_like(problem.y)))
 
     def _fresh_scores(self, problem: Problem, state: SolverState) -> Array:
         return problem.gram._precise_scores(jnp.sum(state.memory.beta, 0))
 
+    def refresh(self, problem: Problem, state: SolverState) -> SolverState:
+        state = super().refresh(problem, state)
+        beta, (kept, rest) = state.memory
+        if rest is None:
+            return state
+        assert state.scores is not None
+        rest = Rest.begin(problem.prepared, beta, state.scores)
+        return state._replace(memory=Memory(beta, _Own(kept, rest)))
+
     def step(self, problem: Problem, state: SolverState) -> SolverState:
         dual: Dual = problem.prepared
-        (beta, kept), scores = state.memory, state.scores
+        (beta, (kept, rest)), scores = state.memory, state.scores
         assert scores is not None
-        slope = dual.slope(beta, scores)
+        slope, tol = dual.slope(beta, scores), self._limits(problem).tol * dual.unit
         is_whole = beta.size < self.block_size
         if is_whole:
             places = jnp.minimum(jnp.arange(beta.size + 1, dtype=jnp.int32), beta.size)[::-1]
         else:
             kept = kept.at[0].set(beta.size)  # `_solve_block` wants an empty first slot
-            places = jnp.concatenate([kept, _worst_violators(dual, beta, slope, kept)])
+            if rest is not None:
+                kept = jnp.where(rest.awake[kept % len(scores)], kept, beta.size)
+            fresh = _worst_violators(dual, beta, slope, kept, _awake(rest))
+            places = jnp.concatenate([kept, fresh])
 
         def at(array: Array) -> Array:
             return array.ravel().at[places].get(mode="fill", fill_value=0)
@@ -78,21 +99,26 @@ class WorkingSet(DualSolver):
         rows, real = places % len(scores), places < beta.size
         kernel = jnp.where(real[:, None] & real[None], problem.gram.block(rows, rows), 0)
         old, lower, upper = at(beta), at(dual.lower), at(dual.upper)
-        change, indefinite = _solve_block(
-            kernel,
-            at(dual.curvature),
-            Block(at(slope), lower - old, upper - old, places, at(dual.group)),
-            self._limits(problem).tol * dual.unit,
-            len(dual.totals),
-        )
+        block = Block(at(slope), lower - old, upper - old, places, at(dual.group))
+        change, indefinite = _solve_block(kernel, at(dual.curvature), block, tol, len(dual.totals))
         new = moved(old, change, lower, upper)
-        scores = scores + problem.gram._sum_rows(rows, new - old)
         beta = beta.ravel().at[places].set(new, mode="drop").reshape(beta.shape)
         if not is_whole:
             kept = _worth_keeping(places, real, (lower < new) & (new < upper), new != old)
+        if rest is None:
+            scores = scores + problem.gram._sum_rows(rows, new - old)
+        else:
+            change = jnp.zeros_like(scores).at[rows].add(new - old)
+            scores, rest = rest.after(change, problem.gram, dual, beta, scores, tol)
         factor = growth(dual, beta, scores)
+        rest = rest and rest._replace(owed=factor * rest.owed)
         state = state._replace(indefinite=state.indefinite | indefinite)
-        return self._measured(dual, state, Memory(factor * beta, kept), factor * scores)
+        memory = Memory(factor * beta, _Own(kept, rest))
+        return self._measured(dual, state, memory, factor * scores, awake=_awake(rest))
+
+
+def _awake(rest: Rest | None) -> Any:
+    return True if rest is None else rest.awake[None]
 
 
 def _worth_keeping(places: Array, real: Array, is_free: Array, has_moved: Array) -> Array:
@@ -103,11 +129,10 @@ def _worth_keeping(places: Array, real: Array, is_free: Array, has_moved: Array)
     return places[lax.top_k(rank, len(places) // 2)[1]][::-1]
 
 
-def _worst_violators(dual: Dual, beta: Array, slope: Array, kept: Array) -> Array:
+def _worst_violators(dual: Dual, beta: Array, slope: Array, kept: Array, awake: Any) -> Array:
     """As many new places as `kept` has: half that want to rise, half that want to fall."""
-    can_rise, can_fall = beta < dual.upper, beta > dual.lower
-    middle = midpoint(*dual.extremes(slope, can_rise, can_fall))
-    pull = slope - (middle[0] if len(middle) == 1 else middle[dual.group])
+    can_rise, can_fall = awake & (beta < dual.upper), awake & (beta > dual.lower)
+    pull = slope - dual.by_group(midpoint(*dual.extremes(slope, can_rise, can_fall)))
     rising = can_rise & (~can_fall | (pull > 0))  # a free variable joins one side only
     urge = jnp.stack(
         [jnp.where(rising, pull, -jnp.inf), jnp.where(can_fall & ~rising, -pull, -jnp.inf)]

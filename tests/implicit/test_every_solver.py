@@ -73,6 +73,11 @@ def slope(fn, k, step=STEP):
 
 @pytest.mark.cross(
     only=is_valid,
+    elsewhere=[
+        ("solver", "loss"),
+        ("solver", "mode"),
+        ("solver", "fit_intercept"),
+    ],  # test_every_loss.py
     solver=SOLVERS,
     loss=LOSSES,
     mode=["streamed", "factored"],
@@ -94,7 +99,12 @@ def test_both_modes_match_differences(solver, loss, mode, fit_intercept, x64):
         assert_allclose(jacobian[rows], differences(**options)[rows], atol=1e-5, rtol=1e-5)
 
 
-@pytest.mark.cross(loss=SMOOTH, mode=["dense", "streamed", "factored"], fit_intercept=[True, False])
+@pytest.mark.cross(
+    elsewhere=[("loss", "mode"), ("loss", "fit_intercept")],
+    loss=SMOOTH,
+    mode=["dense", "streamed", "factored"],
+    fit_intercept=[True, False],
+)
 def test_a_hessian_matches_differences_of_the_gradient(loss, mode, fit_intercept, x64):
     solver = kx.Cholesky(tol=1e-12) if loss == "squared" else kx.Newton(tol=0)
 

@@ -102,5 +102,5 @@ def test_bad_arguments():
         kx.gram_operator(kx.RBF(), X) @ np.ones(4)
     with pytest.raises(ValueError, match="one batch"):
         kx.gram_operator(kx.RBF(), X, X + 1, mode="streamed").diagonal()
-    with pytest.raises(NotImplementedError, match="mesh"):
+    with pytest.raises(TypeError, match="mesh must be"):
         kx.gram_operator(kx.RBF(), X, mesh=object())

@@ -55,4 +55,5 @@ class _Resumed(WorkingSet):
 
     def _fresh_scores(self, problem: Problem, state: SolverState) -> Array:
         assert state.scores is not None
-        return state.scores
+        rest = state.memory.own.rest
+        return state.scores if rest is None else rest.caught_up(problem.gram, state.scores)

@@ -1,0 +1,45 @@
+"""A table of features that is never in one piece: it is computed as needed, or spread out."""
+
+import abc
+from collections.abc import Callable
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+
+class ComputedRows(eqx.Module):
+    """Products with it take bounded memory. A selection of its rows is a plain array."""
+
+    @property
+    @abc.abstractmethod
+    def shape(self) -> tuple[int, int]: ...
+
+    @property
+    @abc.abstractmethod
+    def dtype(self) -> np.dtype: ...
+
+    @abc.abstractmethod
+    def matmul(self, matrix: Array) -> Array: ...
+
+    @abc.abstractmethod
+    def transposed_matmul(self, matrix: Array) -> Array: ...
+
+    @abc.abstractmethod
+    def take(self, rows: Array) -> Array: ...
+
+    def sample(self) -> Array:
+        """Rows whose second moments are like those of all rows, for a preconditioner."""
+        return self.random_rows(max(4 * self.shape[1], 4096))
+
+    def random_rows(self, most: int) -> Array:
+        count = self.shape[0]
+        rows = np.random.default_rng(0).choice(count, min(count, most), replace=False)
+        return self.take(jnp.asarray(rows))
+
+    def select(self, pick: Callable[[Array], Array]) -> Array:
+        return self.take(pick(jnp.arange(self.shape[0], dtype=jnp.int32)))
+
+    def todense(self) -> Array:
+        return self.select(lambda rows: rows)

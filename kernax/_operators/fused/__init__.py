@@ -1,0 +1,1 @@
+"""Products in one Mosaic GPU kernel, so that no kernel value reaches memory."""

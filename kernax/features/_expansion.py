@@ -1,0 +1,99 @@
+"""Kernels whose features are the values of another kernel against fixed rows."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.scipy.linalg import solve_triangular
+
+from kernax import _batches as batches
+from kernax import _device as device
+from kernax._arguments import as_floats
+from kernax._batches import Batch
+from kernax._computed import ComputedRows
+from kernax._kernels.base import Kernel, StagedKernel
+from kernax._kernels.dot_product import Linear
+from kernax._linalg.products import Operand, Table
+from kernax._operators.base import Gram
+from kernax._operators.streamed import Streamed
+
+Builder = Callable[[Kernel, tuple[Batch, ...]], Gram]
+
+
+class CrossRows(ComputedRows):
+    """`cross @ inv(lower).T`. A product solves on its short side, so no row costs m^2."""
+
+    cross: Gram
+    lower: Array | None = None
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.cross.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.cross.dtype
+
+    def _solve(self, matrix: Array, trans: int = 0) -> Array:
+        if self.lower is None:
+            return matrix
+        return solve_triangular(self.lower, matrix, trans, lower=True)
+
+    def matmul(self, matrix: Array) -> Array:
+        return self.cross._matmul(self._solve(matrix, 1))
+
+    def transposed_matmul(self, matrix: Array) -> Array:
+        return self._solve(self.cross.T._matmul(matrix))
+
+    def take(self, rows: Array) -> Array:
+        return self._solve(self.cross.rows(rows)._dense().T).T
+
+    def todense(self) -> Array:
+        return self._solve(self.cross._dense().T).T
+
+    def sample(self) -> Array:
+        """`lower` holds the features of the centres, which alone give Falkon's preconditioner."""
+        if self.lower is None:
+            return super().sample()
+        count, width = self.shape
+        # More rows make it better, as long as they cost less than some products with all rows.
+        rows = min(8 * width, 512 * count // width, device.tuning().low_rank_floats // (8 * width))
+        return self.lower if rows < width else jnp.vstack([self.lower, self.random_rows(rows)])
+
+
+class Expansion(StagedKernel):
+    def features(self, x: Any) -> Array:
+        x = as_floats(x, "x") if isinstance(x, list | np.ndarray) else x
+        return self._computed_rows(jax.tree.map(lambda a: a[None], x), Streamed.build).todense()[0]
+
+    def __call__(self, x: Any, z: Any) -> Array:
+        return jnp.sum(self.features(x) * self.features(z))
+
+    def _feature_rows(self, X: Batch) -> Table:
+        return self._computed_rows(X, Streamed.build).todense()
+
+    def _encode(self, *sides: Batch) -> tuple[Batch, ...]:
+        return Linear()._encode(*map(self._feature_rows, sides))
+
+    def _block(self, a: Operand, b: Operand) -> Array:
+        return Linear()._block(a, b)
+
+    def _diagonal(self, a: Operand) -> Array:
+        return Linear()._diagonal(a)
+
+    @property
+    def _reads_sparse(self) -> bool:
+        return True
+
+    @property
+    def _keeps_sparse(self) -> bool:
+        return True
+
+
+def in_type_of(X: Batch, rows: Batch) -> Batch:
+    """The data decides the precision, as with any hyperparameter."""
+    dtype = batches.dtype_of(X)
+    return jax.tree.map(lambda a: a.astype(dtype) if a.dtype.kind == "f" else a, rows)

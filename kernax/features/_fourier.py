@@ -1,0 +1,92 @@
+"""Random Fourier features."""
+
+import math
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from kernax import _batches as batches
+from kernax._arguments import as_floats, require_finite, show, whole_number
+from kernax._batches import Batch
+from kernax._kernels.base import as_table
+from kernax._kernels.dot_product import DotProduct
+from kernax._kernels.stationary import RBF, Laplacian, Matern, RationalQuadratic, for_features
+from kernax._parametric import leaf
+from kernax.features._expansion import Builder, CrossRows, Expansion
+
+
+class RandomFourier(Expansion):
+    """The mean of cos(w . (x - z) / lengthscale) over the rows w of `frequencies`.
+
+    `sample` draws them so that this estimates a given kernel. There are two features for each.
+
+    >>> kernel = kx.features.RandomFourier.sample(kx.RBF(), [[0.0]], 20_000)
+    >>> print(f"{kernel([0.0], [1.0]):.1f}")
+    0.6
+    """
+
+    frequencies: Array
+    lengthscale: Array = leaf("lengthscale", "positive", per_feature=True)
+
+    def __init__(self, frequencies: Any, lengthscale: Any = 1.0) -> None:
+        self.frequencies, self.lengthscale = as_floats(frequencies, "frequencies"), lengthscale
+        if self.frequencies.ndim != 2 or self.frequencies.size == 0:
+            raise ValueError(
+                f"frequencies must have shape (count, features), got {self.frequencies.shape}. "
+                "To draw them, use RandomFourier.sample(kernel, X, count)."
+            )
+        require_finite(self.frequencies, "frequencies")
+
+    @classmethod
+    def sample(cls, kernel: Any, X: Any, count: int, *, key: Array | None = None) -> Self:
+        """`count` features, an even number, for rows as wide as those of `X`."""
+        if not isinstance(kernel, RBF | Matern | RationalQuadratic | Laplacian):
+            raise TypeError(
+                f"kernel must be an RBF, Matern, RationalQuadratic or Laplacian, got {kernel!r}. "
+                "Scale, add or warp the result, or use kx.features.Nystrom, which takes any."
+            )
+        if whole_number(count, "count", least=2) % 2:
+            raise ValueError(f"count must be even, got {count}. Features come in pairs.")
+        shape = count // 2, batches.example_size(as_table(batches.as_batch(X, "X"), kernel))
+        key = jax.random.key(0) if key is None else key
+        return cls(_spectrum(kernel, shape, key), kernel.lengthscale)
+
+    @property
+    def _computed_width(self) -> int:
+        return 2 * len(self.frequencies)
+
+    def _computed_rows(self, X: Batch, build: Builder) -> CrossRows:
+        table = as_table(X, self)
+        batches.require_same_examples(table, self.frequencies, ("X", "frequencies"))
+        scale = for_features(self.lengthscale, "lengthscale", table).reshape(1, -1)
+        waves = self.frequencies.astype(table.dtype) / scale
+        kernel = self._computed_width**-0.5 * _Hartley()
+        return CrossRows(build(kernel, (table, jnp.vstack([waves, -waves]))))
+
+    def __repr__(self) -> str:
+        return (
+            f"RandomFourier({self._computed_width} features, lengthscale={show(self.lengthscale)})"
+        )
+
+
+class _Hartley(DotProduct):
+    """cos + sin. With w and -w it spans the same features as both, from one kind of value."""
+
+    def _profile(self, product: Array) -> Array:
+        return math.sqrt(2) * jnp.cos(product - math.pi / 4)
+
+
+def _spectrum(kernel: Any, shape: tuple[int, int], key: Array) -> Array:
+    """Draws in float32, so that a key gives one kernel in both precisions."""
+    if isinstance(kernel, Laplacian):
+        return jax.random.cauchy(key, shape, jnp.float32)
+    normal_key, scale_key = jax.random.split(key)
+    normal = jax.random.normal(normal_key, shape, jnp.float32)
+    if isinstance(kernel, RBF):
+        return normal
+    # The other two are mixtures of RBFs over the length scale.
+    order = jnp.float32(kernel.nu if isinstance(kernel, Matern) else kernel.alpha)
+    spread = jnp.sqrt(jax.random.gamma(scale_key, order, (shape[0], 1), jnp.float32) / order)
+    return normal / spread if isinstance(kernel, Matern) else normal * spread

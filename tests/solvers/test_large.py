@@ -1,0 +1,80 @@
+"""The routes that only many rows take, brought down to few."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import kernax as kx
+from kernax import _device
+from tests import reference
+from tests.reference import labels, rbf, table, targets, temporary_bytes, uneven_weights
+
+
+@pytest.mark.parametrize("device", ["CPU", "GPU"])
+def test_a_factor_in_panels(device, tune):
+    tune(getattr(_device, device), panel=32)
+    X, weights = table(101), uneven_weights(101)
+    model = kx.ridge(kx.RBF(2.0), X, targets(X), reg=0.1, weights=weights, fit_intercept=True)
+    coef, _ = reference.ridge(rbf(X, X, 2.0), targets(X), 0.1, weights, True)
+    assert_allclose(model.coef, coef, atol=5e-4)
+    assert model.solution.steps <= 2
+    with pytest.raises(kx.SolveError, match="broke down"):
+        kx.solve(np.diag(np.linspace(1, -1, 101)), targets(X), kx.Squared(), reg=0.1)
+
+
+@pytest.mark.parametrize("copies", [1, 4])
+def test_the_preconditioner_saves_most_steps(copies):
+    X = np.tile(table(600 // copies, 3), (copies, 1))
+    y, weights, steps = targets(X), uneven_weights(600), []
+    K = rbf(X, X, 1.5)
+    expected = K @ reference.ridge(K, y, 0.05, weights)[0]
+    for rank in (0, 200):
+        solver = kx.ConjugateGradient(rank=rank)
+        model = kx.ridge(kx.RBF(1.5), X, y, reg=0.05, weights=weights, solver=solver)
+        assert_allclose(model(X), expected, atol=2e-3)
+        steps.append(model.solution.steps)
+    assert steps[1] < steps[0] / 5
+
+
+@pytest.mark.parametrize(("reg", "is_factored"), [(30.0, False), (0.01, True)])
+def test_the_default_factorises_only_if_iterating_is_slow(reg, is_factored, tune):
+    tune(direct_rows=100)
+    X, y = table(300), targets(table(300))
+    expected, _ = reference.ridge(rbf(X, X), y, reg)
+
+    def fit():
+        return kx.ridge(kx.RBF(), X, y, reg=reg).solution
+
+    assert (fit().steps <= 2) == is_factored
+    for solution in (fit(), jax.jit(fit)()):
+        assert_allclose(solution.coef, expected, atol=1e-4 * np.abs(expected).max())
+
+
+def test_memory_grows_no_faster_than_the_rows():
+    def coef(X, y):
+        return kx.ridge(kx.RBF(), X, y, reg=1.0, mode="streamed").coef
+
+    small, large = (temporary_bytes(coef, (rows, 8), (rows,)) for rows in (10_000, 100_000))
+    assert large <= 10 * small
+
+
+@pytest.mark.parametrize("name", ["svm", "svr"])
+def test_resting_rows_change_neither_the_answer_nor_its_gradient(name, tune, x64):
+    tune(tile_entries=1024, tile_columns=8)
+    X, queries = table(120, 6), table(5, 6, seed=1)
+    X[::17] += 20  # rows that go last in a product
+    y, options = (labels(X), {}) if name == "svm" else (np.sin(targets(X)), {"epsilon": 0.2})
+
+    def expected(t):
+        coef, intercept = getattr(reference, name)(rbf(X, X, t), y, 2.0, **options)
+        return np.sum(rbf(queries, X, t) @ coef + intercept)
+
+    def total(t):
+        solver = kx.WorkingSet(tol=1e-7, block_size=16)
+        return jnp.sum(getattr(kx, name)(kx.RBF(t), X, y, C=2.0, solver=solver, **options)(queries))
+
+    value, slope = jax.jit(jax.value_and_grad(total))(2.0)
+    assert_allclose(value, expected(2.0), atol=1e-5)
+    assert_allclose(slope, reference.central_difference(expected, 2.0, 1e-4), atol=1e-5)
