@@ -7,16 +7,23 @@ NVIDIA := $(shell command -v nvidia-smi)
 JAX ?= $(if $(NVIDIA),jax[cuda13],jax)
 PYTEST_ARGS ?=
 
-.PHONY: demo test test-full test-pallas lint notebooks clean
+.PHONY: demo benchmarks test test-full test-mesh test-pallas lint notebooks clean
 
 demo: $(VENV)/.benchmarks
 	$(VENV)/bin/python -m benchmarks.demo
 
-test: lint
+benchmarks: $(VENV)/.benchmarks
+	$(VENV)/bin/python -m benchmarks $(BENCHMARK_ARGS)
+
+test: lint test-mesh
 	$(VENV)/bin/python -m pytest -q -n 2 $(if $(NVIDIA),,--quick-compile) $(PYTEST_ARGS)
 
+# A process fixes its devices when it starts.
+test-mesh: $(VENV)/.test
+	JAX_PLATFORMS=cpu JAX_NUM_CPU_DEVICES=4 $(VENV)/bin/python -m pytest -q -n 2 --quick-compile tests/test_mesh.py
+
 # Every combination of options, where `test` takes every pair.
-test-full: lint
+test-full: lint test-mesh
 	$(VENV)/bin/python -m pytest -q -n 2 --full $(PYTEST_ARGS)
 
 lint: $(VENV)/.test

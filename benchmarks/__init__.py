@@ -1,1 +1,1 @@
-"""kernax beside its peers, in one process. Run a module with `python -m benchmarks.<name>`."""
+"""kernax beside its peers. Run `python -m benchmarks`, or one module as `benchmarks.<name>`."""

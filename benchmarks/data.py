@@ -1,7 +1,7 @@
 """Data sets: from a folder, bundled with scikit-learn, or generated."""
 
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import scipy.ndimage
@@ -34,6 +34,16 @@ class Data(NamedTuple):
     def one_against_rest(self, *positive: int) -> Self:
         y, y_test = (np.where(np.isin(y, positive), 1, -1) for y in (self.y, self.y_test))
         return self._replace(y=y, y_test=y_test)
+
+    def above_the_median(self) -> Self:
+        y, y_test = (np.where(y > np.median(self.y), 1, -1) for y in (self.y, self.y_test))
+        return self._replace(y=y, y_test=y_test)
+
+    def in_float64(self) -> Self:
+        return type(self)(*(np.asarray(part, np.float64) for part in self))
+
+    def rmse(self, predictions: Any) -> float:
+        return float(np.sqrt(np.mean((np.asarray(predictions, np.float64) - self.y_test) ** 2)))
 
     def divided(self, divisor: float) -> Self:
         return self._replace(X=self.X / divisor, X_test=self.X_test / divisor)
@@ -93,6 +103,14 @@ def generated_classes() -> Data:
 
 def generated_regression() -> Data:
     return _split(*datasets.make_friedman1(10_000, noise=1, random_state=0)).standardised()
+
+
+def sine(rows: int) -> Data:
+    """sin(sum(x) / sqrt(8)) plus noise of deviation 0.1, for x ~ N(0, I) in 8 dimensions."""
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((rows + 20_000, 8), np.float32)
+    y = np.sin(X.sum(1) / 8**0.5) + 0.1 * rng.standard_normal(len(X), np.float32)
+    return Data(X[:rows], y[:rows], X[rows:], y[rows:])
 
 
 def diabetes() -> Data:

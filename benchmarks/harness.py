@@ -1,10 +1,11 @@
 """What the benchmarks share: timing, a float64 judge, tables and arguments."""
 
 import argparse
+import importlib.util
 import os
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -42,11 +43,25 @@ def timed_peer(fn: Callable[[], Any]) -> tuple[Any, float]:
     return result, seconds
 
 
-def rbf_product(X: np.ndarray, coef: np.ndarray, gamma: float) -> np.ndarray:
-    """K coef in float64, by scikit-learn."""
+def rbf_product(X: np.ndarray, coef: np.ndarray, gamma: float, rows: Any = None) -> np.ndarray:
+    """K coef in float64, by scikit-learn, at `rows` or else at `X` itself."""
     X = X.astype(np.float64)
-    chunks = np.array_split(X, len(X) // 2000 + 1)
-    return np.concatenate([rbf_kernel(rows, X, gamma=gamma) @ coef for rows in chunks])
+    rows = X if rows is None else rows.astype(np.float64)
+    chunks = np.array_split(rows, min(len(rows) * len(X) // 2**24 + 1, len(rows)))
+    return np.concatenate([rbf_kernel(chunk, X, gamma=gamma) @ coef for chunk in chunks])
+
+
+def installed(module: str) -> Any:
+    """The module of an optional peer, or None."""
+    return importlib.util.find_spec(module.partition(".")[0]) and importlib.import_module(module)
+
+
+def is_full_size(args: argparse.Namespace) -> bool:
+    return args.full or jax.default_backend() != "cpu"
+
+
+def chosen(tasks: Iterable[str], args: argparse.Namespace) -> list[str]:
+    return [name for name in tasks if not args.tasks or name in args.tasks]
 
 
 def machine() -> str:
@@ -60,6 +75,7 @@ class Table:
 
     def __init__(self, *headings: str, first_width: int = 16) -> None:
         self.widths = [first_width, *(max(len(heading), 8) for heading in headings[1:])]
+        self.lines: list[str] = []
         self.row(*headings)
         self.row(*("-" * width for width in self.widths))
 
@@ -67,7 +83,8 @@ class Table:
         padded = [*cells, *[""] * (len(self.widths) - len(cells))]
         shown = [cell.rjust(width) for cell, width in zip(padded, self.widths, strict=True)]
         shown[0] = cells[0].ljust(self.widths[0])
-        print(f"| {' | '.join(shown)} |", flush=True)
+        self.lines.append(f"| {' | '.join(shown)} |")
+        print(self.lines[-1], flush=True)
 
 
 def arguments(description: str | None, tasks: Sequence[str]) -> argparse.ArgumentParser:
@@ -81,5 +98,5 @@ def arguments(description: str | None, tasks: Sequence[str]) -> argparse.Argumen
     )
     parser.add_argument("--tasks", nargs="+", choices=tasks, help="run only these")
     parser.add_argument("--repeats", type=int, default=3, help="later calls to time")
-    parser.add_argument("--no-peer", action="store_true", help="leave scikit-learn out")
+    parser.add_argument("--no-peer", action="store_true", help="leave the peers out")
     return parser

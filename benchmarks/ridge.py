@@ -1,16 +1,27 @@
 """RBF ridge regression: kernax in float32 beside scikit-learn's KernelRidge."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax.scipy.linalg import cho_factor, cho_solve
 from sklearn.kernel_ridge import KernelRidge
 
 import kernax as kx
 from benchmarks import data as sets
+from benchmarks.ceilings import operations_a_second
 from benchmarks.data import Data
-from benchmarks.harness import Table, arguments, machine, rbf_product, timed, timed_peer
+from benchmarks.harness import (
+    chosen,
+    is_full_size,
+    timed,
+    timed_peer,
+)
+from benchmarks.report import Peer, Result, run
 
 # The gamma of each table, on standardised features and targets.
 TASKS = {"california": 0.25, "protein": 0.5, "kin40k": 0.2, "elevators": 0.01, "bike": 0.1}
@@ -28,56 +39,65 @@ def problems(
         yield name, sets.load(folder, name).head(rows).standardised(), TASKS[name]
 
 
-def objective(data: Data, coef: Any, gamma: float) -> float:
-    """Recomputed in float64, so that both libraries are judged alike."""
-    coef = np.asarray(coef, np.float64)
-    scores = rbf_product(data.X, coef, gamma)
-    return float(np.sum((scores - data.y) ** 2) / 2 + REG / 2 * coef @ scores)
+def compare(name: str, data: Data, gamma: float, args: Any) -> Result:
+    """Predictions must be within 1e-3 of the peer's in float64, on targets of deviation 1."""
+    kernel, wide = kx.RBF.from_gamma(gamma), data.in_float64()
+    timing = timed(lambda: kx.ridge(kernel, data.X, data.y, reg=REG), args.repeats)
+    predictions, peer, difference = np.asarray(timing.result(data.X_test)), None, 0.0
+    accuracy = f"RMSE {data.rmse(predictions):.4f}"
+    if not args.no_peer:
+        estimator = KernelRidge(alpha=REG, kernel="rbf", gamma=gamma)
+        expected, seconds = timed_peer(lambda: estimator.fit(wide.X, wide.y))
+        expected = expected.predict(wide.X_test)
+        difference = np.abs(predictions - expected).max()
+        accuracy += f", off {difference:.0e}"
+        peer = Peer("KernelRidge", seconds, f"RMSE {data.rmse(expected):.4f}")
+    is_accurate = bool(timing.result.solution.converged) and difference <= 1e-3
+    return Result(
+        "Ridge, {}, {:,} x {}".format(name, *data.X.shape), timing, accuracy, is_accurate, peer
+    )
 
 
-def compare(name: str, data: Data, gamma: float, args: Any) -> list[str]:
-    def rmse(predictions: Any) -> str:
-        return f"{np.sqrt(np.mean((predictions - data.y_test) ** 2)):.4f}"
+def factorisation(args: Any) -> Result:
+    """On a stored matrix, beside the device's own library. The accuracy is the residual."""
+    data = sets.sine(args.rows or (32_768 if is_full_size(args) else 8192))
+    K, y = kx.gram(kx.RBF(2.0), data.X), jnp.asarray(data.y)
 
-    def peer(dtype: str) -> tuple[Any, float]:
-        X, y = data.X.astype(dtype), data.y.astype(dtype)
-        return timed_peer(lambda: KernelRidge(alpha=REG, kernel="rbf", gamma=gamma).fit(X, y))
+    def residual(coef: Any) -> float:
+        coef, some = np.asarray(coef, np.float64), slice(2000)
+        misfit = np.asarray(K[some], np.float64) @ coef + REG * coef[some] - data.y[some]
+        return float(np.linalg.norm(misfit) / np.linalg.norm(data.y[some]))
 
-    kernel = kx.RBF.from_gamma(gamma)
-    model, first, later = timed(lambda: kx.ridge(kernel, data.X, data.y, reg=REG), args.repeats)
-    predictions = np.asarray(model(data.X_test))
-    cells = [
-        name,
-        "{:,} x {}".format(*data.X.shape),
-        f"{first:.2f}",
-        f"{later:.3f}",
-        f"{objective(data, model.coef, gamma):.3f}",
-        rmse(predictions),
-    ]
-    if args.no_peer:
-        return cells
-    (exact, double), (_, single) = peer("float64"), peer("float32")
-    expected = exact.predict(data.X_test.astype(np.float64))
-    return [
-        *cells,
-        f"{objective(data, exact.dual_coef_, gamma):.3f}",
-        rmse(expected),
-        f"{np.abs(predictions - expected).max():.0e}",
-        f"{double:.3f} / {single:.3f}",
-        f"{double / later:.1f} / {single / later:.1f}",
-    ]
+    @jax.jit
+    def ours(K: Any, y: Any) -> Any:
+        return kx.solve(K, y, kx.Squared(), reg=REG, solver=kx.Cholesky()).coef
+
+    @jax.jit
+    def plain(K: Any, y: Any) -> Any:
+        return cho_solve(cho_factor(K + REG * jnp.eye(len(y)), lower=True), y)
+
+    timing, theirs = (timed(partial(fn, K, y), args.repeats) for fn in (ours, plain))
+    library = "cuSOLVER" if jax.default_backend() == "gpu" else "LAPACK"
+    return Result(
+        f"Cholesky, {len(y):,}",
+        timing,
+        f"{residual(timing.result):.0e}",
+        residual(timing.result) <= max(residual(theirs.result), 1e-6),
+        Peer(library, theirs.later, f"{residual(theirs.result):.0e}"),
+        len(y) ** 3 / 3 / operations_a_second(),
+    )
+
+
+def results(args: Any) -> Iterator[Result]:
+    if names := chosen(TASKS, args):
+        for name, data, gamma in problems(args.folder, names, args.rows or 12_000):
+            yield compare(name, data.with_standard_targets(), gamma, args)
+    if not args.tasks:
+        yield factorisation(args)
 
 
 def main(argv: list[str] | None = None) -> None:
-    parser = arguments(__doc__, list(TASKS))
-    parser.add_argument("--rows", type=int, default=12_000, help="the most training rows")
-    args = parser.parse_args(argv)
-    print(machine(), end="\n\n")
-    ours = ["Task", "Rows x features", "First, s", "Later, s", "Objective", "RMSE"]
-    theirs = ["Peer objective", "Peer RMSE", "Difference", "Peer 64 / 32 bit, s", "Ratio 64 / 32"]
-    table = Table(*ours, *([] if args.no_peer else theirs))
-    for name, data, gamma in problems(args.folder, args.tasks, args.rows):
-        table.row(*compare(name, data.with_standard_targets(), gamma, args))
+    run(__doc__, {"ridge": results}, list(TASKS), argv)
 
 
 if __name__ == "__main__":

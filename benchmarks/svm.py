@@ -1,7 +1,8 @@
-"""An RBF SVM: kernax beside scikit-learn's SVC, both to a violation of 1e-3."""
+"""An RBF SVM to a violation of 1e-3, beside scikit-learn, and ThunderSVM if it is installed."""
 
-import statistics
-from collections.abc import Callable, Iterator
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,8 +13,17 @@ from sklearn.svm import SVC
 
 import kernax as kx
 from benchmarks import data as sets
+from benchmarks.ceilings import least_seconds
 from benchmarks.data import Data
-from benchmarks.harness import Table, arguments, machine, rbf_product, timed, timed_peer
+from benchmarks.harness import (
+    chosen,
+    installed,
+    is_full_size,
+    rbf_product,
+    timed,
+    timed_peer,
+)
+from benchmarks.report import Peer, Result, fastest, geometric_mean, run
 
 EVEN = (0, 2, 4, 6, 8)
 
@@ -39,6 +49,8 @@ TASKS = {
     "skin": Task("skin", 10, 1, Data.standardised),
 }
 CPU_TASKS = ["a9a", "ijcnn1", "cod_rna", "mnist", "covtype_100k"]
+# C and gamma. The label is whether the target is above its median.
+TABLES = {"protein": (10, 0.5), "elevators": (1, 0.05), "bike": (10, 0.1), "diamonds": (1, 0.1)}
 
 
 def problems(
@@ -61,63 +73,86 @@ def dual_objective(X: np.ndarray, y: np.ndarray, coef: np.ndarray, gamma: float)
     return float(coef @ (y - rbf_product(X, coef, gamma) / 2))
 
 
-def fit_peer(data: Data, C: float, gamma: float) -> tuple[np.ndarray, float, float]:
-    """SVC's coefficients, seconds and accuracy, on dense or sparse rows, whichever is faster."""
-    forms: list[Callable[[np.ndarray], Any]] = [np.asarray]
-    if np.mean(data.X != 0) < 0.75:
-        forms.append(scipy.sparse.csr_matrix)
+def peer_fits(data: Data, C: float, gamma: float) -> Iterator[tuple[str, np.ndarray, float]]:
+    """The name, coefficients and seconds of each peer, on dense rows and on sparse ones."""
+    X = data.X.astype(np.float64)
+    forms = [X, *([scipy.sparse.csr_matrix(X)] if np.mean(X != 0) < 0.75 else [])]
+    peers = {"SVC": partial(SVC, cache_size=8000)}
+    if thundersvm := installed("thundersvm"):
+        peers["ThunderSVM"] = thundersvm.SVC
+        if jax.default_backend() == "gpu":  # there it would take hours to lose
+            del peers["SVC"]
+    for name, form in itertools.product(peers, forms):
+        svc, seconds = timed_peer(
+            partial(_fitted, partial(peers[name], C=C, gamma=gamma), form, data.y)
+        )
+        coef = np.zeros(len(data.y))
+        sizes = np.abs(scipy.sparse.csr_array(svc.dual_coef_).toarray()[0])
+        coef[svc.support_] = sizes * data.y[svc.support_]
+        yield name, coef, seconds
 
-    def run(form: Callable[[np.ndarray], Any]) -> tuple[float, Any, Any]:
-        X = form(data.X.astype(np.float64))
-        svc, seconds = timed_peer(lambda: SVC(C=C, gamma=gamma, cache_size=8000).fit(X, data.y))
-        return seconds, svc, form
 
-    seconds, svc, form = min(map(run, forms), key=lambda result: result[0])
-    coef = np.zeros(len(data.y))
-    coef[svc.support_] = scipy.sparse.csr_array(svc.dual_coef_).toarray()[0]
-    return coef, seconds, svc.score(form(data.X_test), data.y_test)
+def _fitted(make: Callable[[], Any], X: Any, y: np.ndarray) -> Any:
+    svc = make()
+    svc.fit(X, y)
+    return svc
 
 
-def compare(
-    name: str, data: Data, C: float, gamma: float, args: Any
-) -> tuple[list[str], list[float]]:
-    """A row of the table, and the seconds of kernax and of the peer."""
-    kernel = kx.RBF.from_gamma(gamma)
-    model, first, later = timed(lambda: kx.svm(kernel, data.X, data.y, C=C), args.repeats)
-    cells = [
-        name,
-        "{:,} x {}".format(*data.X.shape),
-        kx.Status(int(model.solution.status)).name,
-        f"{first:.2f}",
-        f"{later:.3f}",
-        f"{dual_objective(data.X, data.y, np.asarray(model.coef), gamma):.2f}",
-        f"{np.mean(np.sign(model(data.X_test)) == data.y_test):.4f}",
-    ]
-    if args.no_peer:
-        return cells, [later]
-    coef, seconds, accuracy = fit_peer(data, C, gamma)
-    objective = dual_objective(data.X, data.y, coef, gamma)
-    peer = [f"{seconds:.2f}", f"{objective:.2f}", f"{accuracy:.4f}", f"{seconds / later:.1f}"]
-    return cells + peer, [later, seconds]
+def compare(name: str, data: Data, C: float, gamma: float, args: Any) -> Result:
+    """The accuracy is the dual objective, which may fall short of a peer's by 1e-5 of it."""
+    data, kernel = data.head(args.rows), kx.RBF.from_gamma(gamma)
+    timing = timed(lambda: kx.svm(kernel, data.X, data.y, C=C), args.repeats)
+    model, peers = timing.result, []
+    best = ours = dual_objective(data.X, data.y, np.asarray(model.coef), gamma)
+    for peer, coef, seconds in () if args.no_peer else peer_fits(data, C, gamma):
+        theirs = dual_objective(data.X, data.y, coef, gamma)
+        best = max(best, theirs)
+        peers.append(Peer(peer, seconds, f"{theirs:.2f}"))
+    correct = np.mean(np.sign(model(data.X_test)) == data.y_test)
+    # Any method needs the kernel values between the support vectors and all rows.
+    ceiling = least_seconds(len(model.support) * len(data.y), data.X.shape[1])
+    return Result(
+        "SVM, {}, {:,} x {}".format(name, *data.X.shape),
+        timing,
+        f"{ours:.2f}, test {correct:.4f}",
+        bool(model.solution.converged) and ours >= (1 - 1e-5) * best,
+        fastest(peers),
+        ceiling,
+    )
+
+
+def _with_mean(
+    work: str, tasks: Iterable[tuple[str, Data, float, float]], args: Any
+) -> Iterator[Result]:
+    rows = []
+    for task in tasks:
+        rows.append(compare(*task, args))
+        yield rows[-1]
+    if len(rows) > 1:
+        yield geometric_mean(work, rows)
+
+
+def results(args: Any) -> Iterator[Result]:
+    names = chosen(TASKS if args.tasks or is_full_size(args) else CPU_TASKS, args)
+    return _with_mean(
+        "SVM", problems(args.folder, names, is_full_size(args)) if names else [], args
+    )
+
+
+def on_small_tables(args: Any) -> Iterator[Result]:
+    tasks = (
+        (
+            name,
+            sets.load(args.folder, name).head(18_000).standardised().above_the_median(),
+            *TABLES[name],
+        )
+        for name in chosen(TABLES if args.folder else [], args)
+    )
+    return _with_mean("SVM on tables", tasks, args)
 
 
 def main(argv: list[str] | None = None) -> None:
-    parser = arguments(__doc__, list(TASKS))
-    parser.add_argument(
-        "--full", action="store_true", help="all eight tasks at full size, as on an accelerator"
-    )
-    args = parser.parse_args(argv)
-    print(machine(), end="\n\n")
-    ours = ["Task", "Rows x features", "   Status", "First, s", "Later, s", "Objective", "Accuracy"]
-    theirs = ["SVC, s", "SVC objective", "SVC accuracy", "Ratio"]
-    table, times = Table(*ours, *([] if args.no_peer else theirs)), []
-    for problem in problems(args.folder, args.tasks, args.full or jax.default_backend() != "cpu"):
-        cells, seconds = compare(*problem, args)
-        table.row(*cells)
-        times.append(seconds)
-    later, *peer = map(statistics.geometric_mean, zip(*times, strict=True))
-    summary = [f"{peer[0]:.2f}", "", "", f"{peer[0] / later:.1f}"] if peer else []
-    table.row("geometric mean", "", "", "", f"{later:.3f}", "", "", *summary)
+    run(__doc__, {"svm": results}, list(TASKS), argv)
 
 
 if __name__ == "__main__":
