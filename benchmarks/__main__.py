@@ -1,6 +1,6 @@
 """Speed, accuracy and memory on this device, beside each peer that is installed."""
 
-from benchmarks import memory, products, report, ridge, scale, svm
+from benchmarks import memory, methods, products, qp, report, ridge, scale, structured, svm
 
 PARTS: dict[str, report.Part] = {
     "svm": svm.results,
@@ -8,12 +8,16 @@ PARTS: dict[str, report.Part] = {
     "products": products.results,
     "ridge": ridge.results,
     "scale": scale.results,
+    "qp": qp.results,
+    "structured": structured.results,
+    "methods": methods.results,
     "memory": memory.results,
 }
 
 
 def main(argv: list[str] | None = None) -> None:
-    report.run(__doc__, PARTS, sorted({*svm.TASKS, *svm.TABLES, *ridge.TASKS, *scale.TASKS}), argv)
+    tasks = {*svm.TASKS, *svm.TABLES, *ridge.TASKS, *scale.TASKS, *structured.TASKS, *methods.TASKS}
+    report.run(__doc__, PARTS, sorted(tasks), argv)
 
 
 if __name__ == "__main__":

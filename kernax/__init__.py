@@ -3,10 +3,24 @@
 The names in `__all__` are the public interface. Modules that start with an underscore are not.
 """
 
-from kernax import features, multiclass, tuning
+from kernax import (
+    cluster,
+    embed,
+    features,
+    graphs,
+    images,
+    multiclass,
+    neighbors,
+    qp,
+    semisupervised,
+    stats,
+    strings,
+    tuning,
+)
 from kernax._diagnostics import gradient_diagnostics
 from kernax._duality import dual_value, duality_gap, primal_value, primal_weights
 from kernax._fit import fit, logistic, ridge, svm, svr
+from kernax._geometry.metric import distance
 from kernax._kernels.base import Kernel
 from kernax._kernels.dot_product import Linear, Polynomial, Sigmoid
 from kernax._kernels.functions import as_kernel
@@ -23,6 +37,7 @@ from kernax._losses.piecewise import (
     SquaredHinge,
 )
 from kernax._model import Model
+from kernax._nu import nu_svm, nu_svr, one_class_svm
 from kernax._operators.base import Gram
 from kernax._operators.build import gram, gram_operator
 from kernax._solvers.base import Solver, SolverState
@@ -38,6 +53,7 @@ from kernax._solvers.solution import Solution
 from kernax._solvers.solve import solve
 from kernax._solvers.working_set import WorkingSet
 from kernax._status import ConvergenceWarning, SolveError, Status
+from kernax._validity import check_kernel, clip_eigenvalues
 
 __version__ = "0.1.0"
 
@@ -79,19 +95,34 @@ __all__ = [
     "Status",
     "WorkingSet",
     "as_kernel",
+    "check_kernel",
+    "clip_eigenvalues",
+    "cluster",
+    "distance",
     "dual_value",
     "duality_gap",
+    "embed",
     "features",
     "fit",
     "gradient_diagnostics",
     "gram",
     "gram_operator",
+    "graphs",
+    "images",
     "logistic",
     "multiclass",
+    "neighbors",
+    "nu_svm",
+    "nu_svr",
+    "one_class_svm",
     "primal_value",
     "primal_weights",
+    "qp",
     "ridge",
+    "semisupervised",
     "solve",
+    "stats",
+    "strings",
     "svm",
     "svr",
     "tuning",

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from kernax import _device as device
+from kernax._status import Status
 from kernax._tracing import concrete, is_traced, known_false
 
 Sign = Literal["positive", "non-negative", "between 0 and 1", "real"]
@@ -39,7 +40,10 @@ def as_numbers(value: Any, name: str) -> Array | np.ndarray:
             "categories as numbers, fill in missing values and pad rows to one length."
         ) from error
     if not any(jnp.issubdtype(value.dtype, kind) for kind in (jnp.floating, jnp.integer, bool)):
-        raise TypeError(f"{name} must hold real numbers, got {value.dtype}. Encode it as numbers.")
+        raise TypeError(
+            f"{name} must hold real numbers, got {value.dtype}. Encode it as numbers, "
+            "or strings with kx.strings.encode."
+        )
     return value
 
 
@@ -86,6 +90,12 @@ def whole_number(value: Any, name: str, *, least: int = 1) -> int:
     return int(value)
 
 
+def count_up_to(value: Any, name: str, most: int) -> int:
+    if whole_number(value, name) > most:
+        raise ValueError(f"{name} is {value}, but the data allows at most {most}. Use fewer.")
+    return int(value)
+
+
 @jax.jit
 def all_finite(tree: Any) -> Array:
     return jnp.all(jnp.array([jnp.all(jnp.isfinite(leaf)) for leaf in jax.tree.leaves(tree)]))
@@ -111,6 +121,12 @@ def show(value: Any) -> str:
         return f"{known.dtype}{list(known.shape)}"
     text = ", ".join(f"{entry:.6g}" for entry in known.ravel())
     return f"[{text}]" if known.ndim else text
+
+
+def show_status(status: Any) -> str:
+    known = concrete(status)
+    is_one = known is not None and known.ndim == 0 and known.dtype.kind == "i"
+    return Status(int(status)).name if is_one else show(status)
 
 
 def show_fields(module: Any) -> str:

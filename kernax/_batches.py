@@ -1,5 +1,6 @@
-"""Batches of examples: an array, sparse rows, or a pytree whose leaves share a leading axis."""
+"""Batches of examples: an array, sparse or ragged rows, or a pytree of arrays with rows."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -14,8 +15,9 @@ from jax.experimental.sparse import BCOO, BCSR
 
 from kernax._arguments import as_floats, as_numbers, float_type
 from kernax._computed import ComputedRows
+from kernax._ragged import Indexed, Ragged, is_padded, padded_parts
 from kernax._sparse import SparseRows
-from kernax._tracing import ceil_divide
+from kernax._tracing import ceil_divide, is_traced
 
 Batch = Any
 
@@ -29,11 +31,11 @@ def as_batch(X: Any, name: str) -> Batch:
     A table becomes floats. The leaves of a pytree keep their kind, since integers there are
     tokens and lengths.
     """
-    if isinstance(X, SparseRows):
+    if isinstance(X, SparseRows | Ragged):
         return X
     if isinstance(X, tuple | dict | eqx.Module):
         return _as_structure(X, name)
-    is_sparse = scipy.sparse.issparse(X) or isinstance(X, BCOO | BCSR)
+    is_sparse = is_sparse_input(X)
     X = X if is_sparse else as_floats(X, name)
     if X.ndim < 2 or (is_sparse and X.ndim > 2):
         raise ValueError(
@@ -47,9 +49,15 @@ def as_batch(X: Any, name: str) -> Batch:
     return SparseRows.from_scipy(X, name) if is_sparse else X
 
 
+def is_sparse_input(value: Any) -> bool:
+    return scipy.sparse.issparse(value) or isinstance(value, BCOO | BCSR)
+
+
 def _as_structure(X: Any, name: str) -> Batch:
-    def convert(leaf: Any) -> Array:
-        if scipy.sparse.issparse(leaf) or isinstance(leaf, BCOO | BCSR):
+    def convert(leaf: Any) -> Any:
+        if _is_ragged(leaf):
+            return leaf
+        if is_sparse_input(leaf):
             raise TypeError(f"{name} has a sparse part. Pass one sparse matrix, or dense parts.")
         leaf = as_numbers(leaf, name)
         if jnp.issubdtype(leaf.dtype, jnp.floating):
@@ -61,23 +69,47 @@ def _as_structure(X: Any, name: str) -> Batch:
             raise ValueError(f"{name} has integers beyond {wide}. Renumber them, or enable x64.")
         return jnp.array(leaf, wide)
 
-    X = jax.tree.map(convert, X, is_leaf=lambda node: isinstance(node, list | BCOO | BCSR))
-    shapes = [leaf.shape for leaf in jax.tree.leaves(X)]
+    X = jax.tree.map(convert, X, is_leaf=lambda node: isinstance(node, list | BCOO | BCSR | Ragged))
+    shapes = [leaf.shape for leaf in jax.tree.leaves(X, is_leaf=_is_ragged)]
     if len({shape[:1] for shape in shapes}) != 1 or shapes[0][:1] in ((), (0,)):
         raise ValueError(
             f"The parts of {name} must share a non-empty leading axis, got shapes {shapes}. "
             "A tuple holds the parts of a batch; use a list or an array for rows."
         )
-    return X
+    return _as_one_ragged(X) if any(map(_is_ragged, jax.tree.leaves(X, is_leaf=_is_ragged))) else X
+
+
+def _as_one_ragged(X: Any) -> Ragged:
+    """The other parts join the classes of the first ragged one."""
+    lead = next(filter(_is_ragged, jax.tree.leaves(X, is_leaf=_is_ragged)))
+    rows = (
+        jnp.zeros(lead.items, jnp.int32)
+        .at[lead.members]
+        .set(jnp.arange(len(lead), dtype=jnp.int32))
+    )
+
+    def joined(own: Any, rows: Array) -> Any:
+        return jax.tree.map(
+            lambda part: own if part is lead else densify(take(part, rows)), X, is_leaf=_is_ragged
+        )
+
+    return Ragged(lead.members, tuple(map(joined, lead.classes, lead.by_class(rows))))
 
 
 def require_same_examples(X: Batch, Z: Batch, names: tuple[str, str]) -> None:
-    shapes = [jax.tree.map(lambda part: part.shape[1:], b, is_leaf=_is_sparse) for b in (X, Z)]
-    if shapes[0] != shapes[1]:
-        found = [jax.tree.map(lambda part: part.shape, b, is_leaf=_is_sparse) for b in (X, Z)]
+    def described(batch: Batch, rows: tuple[int, ...]) -> Any:
+        return jax.tree.map(
+            lambda part: part.kind if is_padded(part) else (*rows, *part.shape),
+            example_type(batch),
+            is_leaf=is_padded,
+        )
+
+    if described(X, ()) != described(Z, ()):
+        found = [described(batch, (size(batch),)) for batch in (X, Z)]
+        first, second = (f if isinstance(f, str) else f"shape {f}" for f in found)
         raise ValueError(
-            f"{names[0]} has shape {found[0]} and {names[1]} has shape {found[1]}. "
-            "They must agree on all axes but the first: give both the same features."
+            f"{names[0]} has {first} and {names[1]} has {second}. They must agree on all axes but "
+            "the first: give both the same features, or encode them alike."
         )
 
 
@@ -94,8 +126,12 @@ def _is_sparse(node: Any) -> bool:
     return isinstance(node, SparseRows)
 
 
+def _is_ragged(node: Any) -> bool:
+    return isinstance(node, Ragged)
+
+
 def _is_table(node: Any) -> bool:
-    return isinstance(node, SparseRows | ComputedRows)
+    return isinstance(node, SparseRows | ComputedRows | Indexed)
 
 
 def dtype_of(batch: Batch) -> np.dtype:
@@ -110,6 +146,7 @@ def size(batch: Batch) -> int:
 
 def example_size(batch: Batch) -> int:
     """The numbers in one example, were it dense."""
+    batch = batch.classes[-1] if _is_ragged(batch) else batch
     return sum(math.prod(part.shape[1:]) for part in jax.tree.leaves(batch, is_leaf=_is_sparse))
 
 
@@ -118,7 +155,12 @@ def rows_at_once(width: int) -> int:
     return max(DENSE_TILE_FLOATS // width, 256)
 
 
+def example_types(batch: Batch) -> list[Any]:
+    return [example_type(part) for part in (batch.classes if _is_ragged(batch) else [batch])]
+
+
 def example_type(batch: Batch) -> Any:
+    batch = batch.classes[0] if _is_ragged(batch) else batch
     return jax.tree.map(
         lambda part: jax.ShapeDtypeStruct(part.shape[1:], part.dtype), batch, is_leaf=_is_sparse
     )
@@ -140,11 +182,32 @@ def take(batch: Batch, rows: Array) -> Batch:
     return _select(batch, lambda array: array[rows])
 
 
+def own_copy(batch: Batch, rows: Any) -> Batch:
+    """`take`, but outside `jit` the result does not keep the other rows' storage alive."""
+    chosen = take(batch, rows)
+    if is_traced(chosen):
+        return chosen
+    if _is_sparse(chosen):
+        return SparseRows.from_scipy(chosen.to_scipy(), "X")
+    return chosen[:] if _is_ragged(chosen) else chosen
+
+
 def cut(batch: Batch, start: int, stop: int) -> Batch:
     return _select(batch, lambda array: array[start:stop])
 
 
-def map_tiles(fn: Callable[[Batch], Array], batch: Batch, rows: int) -> Array:
+def map_examples(fn: Callable[[Any], Any], batch: Batch) -> Batch:
+    """`vmap`. Ragged rows stay ragged unless the results all have one shape."""
+    if not _is_ragged(batch):
+        return jax.vmap(fn)(batch)
+    results = tuple(map(jax.vmap(fn), batch.classes))
+    types = [example_type(result) for result in results]
+    if padded_parts(results) or any(other != types[0] for other in types):
+        return Ragged(batch.members, results)
+    return batch.gather(results)
+
+
+def map_tiles(fn: Callable[[Batch], Any], batch: Batch, rows: int) -> Any:
     """`fn(batch)` for a function that treats rows separately, at most `rows` at a time.
 
     A derivative recomputes each tile, and so needs no more memory than the value.
@@ -159,13 +222,15 @@ def map_tiles(fn: Callable[[Batch], Array], batch: Batch, rows: int) -> Array:
     def tile(start: Array) -> Array:
         return fn(_select(batch, lambda array: lax.dynamic_slice_in_dim(array, start, rows)))
 
-    def write(out: Array, start: Array) -> tuple[Array, None]:
-        return lax.dynamic_update_slice_in_dim(out, tile(start), start, 0), None
+    def write(out: Any, start: Array) -> tuple[Any, None]:
+        put = functools.partial(lax.dynamic_update_slice_in_dim, start_index=start, axis=0)
+        return jax.tree.map(put, out, tile(start)), None
 
     # The last tile overlaps the one before it, which saves a padded copy of the batch.
     starts = jnp.minimum(jnp.arange(tiles) * rows, count - rows)
     result = jax.eval_shape(tile, starts[0])
-    return lax.scan(write, jnp.zeros((count, *result.shape[1:]), result.dtype), starts)[0]
+    zeros = jax.tree.map(lambda part: jnp.zeros((count, *part.shape[1:]), part.dtype), result)
+    return lax.scan(write, zeros, starts)[0]
 
 
 def map_dense_tiles(fn: Callable[[Batch], Array], batch: Batch) -> Array:

@@ -102,4 +102,8 @@ def free_bytes() -> int:
     stats = default_device().memory_stats()
     if stats and stats.get("bytes_limit"):
         return int(stats["bytes_limit"] - stats["bytes_in_use"])
+    return free_host_bytes()
+
+
+def free_host_bytes() -> int:
     return int(psutil.virtual_memory().available)

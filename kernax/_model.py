@@ -11,7 +11,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.sharding import Mesh
 
 from kernax import _batches as batches
@@ -21,14 +21,17 @@ from kernax._batches import Batch
 from kernax._derivatives import constant
 from kernax._kernels.base import Kernel
 from kernax._kernels.functions import Function, fingerprint
+from kernax._losses.piecewise import Hinge
 from kernax._mesh import adopted
 from kernax._operators.base import Gram
-from kernax._operators.build import unstored
+from kernax._operators.build import require_in_domain, unstored
 from kernax._operators.factored import Factored, can_factor
+from kernax._ragged import Ragged
 from kernax._solvers.base import Accuracy, Problem, Solver
+from kernax._solvers.checks import as_targets
 from kernax._solvers.solution import Solution
 from kernax._sparse import SparseRows
-from kernax._tracing import concrete, is_traced
+from kernax._tracing import concrete, known_false
 
 
 class Task(eqx.Module):
@@ -91,6 +94,7 @@ class Model(eqx.Module):
         X = batches.as_batch(adopted(X, self._mesh), "X")
         require_finite(X, "X")
         batches.require_same_examples(X, self.centres, ("X", "the training data"))
+        require_in_domain(self.kernel, X, "X")
         version = fingerprint(self.kernel, batches.example_type(self.centres))
         fitted, now = self._stamp, stamp(version)
         if fitted and now and fitted[0] == now[0] and fitted != now:
@@ -100,6 +104,27 @@ class Model(eqx.Module):
                 stacklevel=2,
             )
         return _predict(self, X, version)
+
+    def margin(self) -> Array:
+        """1 / |f|: the distance in feature space from the boundary f = 0 to where |f| = 1.
+
+        >>> model = kx.svm(kx.Linear(), [[0], [1], [5]], [-1, -1, 1], C=10)
+        >>> print(f"{model.margin():.2f}", model.slacks([[2], [4]], [-1, -1]).round(2))
+        2.00 [0.5 1.5]
+        """
+        self._require_one()
+        if self.primal_weights is not None:
+            return lax.rsqrt(jnp.sum(self.primal_weights**2, 0))
+        return lax.rsqrt(jnp.sum(self.coef * (self(self.centres) - self.intercept[None]), 0))
+
+    def slacks(self, X: Any, y: Any) -> Array:
+        """max(0, 1 - y f) for labels y in {-1, +1}. Above 1, a row is on the wrong side."""
+        scores = self(X)
+        y = as_targets(y, Hinge(), len(scores), scores.dtype)
+        is_label = jnp.abs(y) == 1
+        if known_false(jnp.all(is_label)) or scores.ndim > 1:
+            raise ValueError("y must hold the labels -1 and +1, for a model with one score a row.")
+        return jnp.where(is_label, Hinge()(y, scores), jnp.nan)
 
     def compact(self, size: int | None = None) -> "Model":
         """The same function, holding only its support vectors.
@@ -123,9 +148,7 @@ class Model(eqx.Module):
                     f"size is {size}, but there are {int(jnp.sum(used))} support vectors. "
                     "Give at least that, or None."
                 )
-        centres = batches.take(self.centres, rows)
-        if isinstance(centres, SparseRows) and not is_traced(centres):
-            centres = SparseRows.from_scipy(centres.to_scipy(), "centres")  # frees the rest
+        centres = batches.own_copy(self.centres, rows)
         coef = jnp.where(overflow, jnp.nan, self.coef[rows])
         return dataclasses.replace(self, centres=centres, coef=coef, _task=None)
 
@@ -177,7 +200,9 @@ def _predict(model: Model, X: Batch, version: Hashable) -> Array:
             factored = Factored.build(kernel, (rows,))
             return factored.scores(weights.astype(factored.dtype))
 
-        if isinstance(X, SparseRows):
+        if isinstance(X, Ragged):
+            scores = from_features(X)
+        elif isinstance(X, SparseRows):
             keeps_sparse = can_factor(kernel, X)
             scores = from_features(X) if keeps_sparse else batches.map_dense_tiles(from_features, X)
         else:

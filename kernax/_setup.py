@@ -13,7 +13,7 @@ from kernax._batches import Batch, as_batch, example_type
 from kernax._kernels.base import Kernel
 from kernax._kernels.functions import as_kernel, fingerprint
 from kernax._model import Model, Task, stamp
-from kernax._operators.build import unstored
+from kernax._operators.build import require_in_domain, unstored
 from kernax._operators.factored import Factored, can_factor
 from kernax._parametric import require_in_range
 from kernax._solvers.solution import Solution
@@ -22,13 +22,14 @@ from kernax._solvers.solution import Solution
 class Inputs(NamedTuple):
     kernel: Kernel
     X: Batch
-    verdicts: tuple[Array, ...]
+    verdicts: tuple[Any, ...]
     """False if a value is wrong under `jit`, where it cannot raise."""
 
 
-def checked_inputs(kernel: Any, X: Any) -> Inputs:
-    kernel, X = as_kernel(kernel), as_batch(X, "X")
-    return Inputs(kernel, X, (require_finite(X, "X"), require_in_range(kernel, "kernel")))
+def checked_inputs(kernel: Any, X: Any, name: str = "X") -> Inputs:
+    kernel, X = as_kernel(kernel), as_batch(X, name)
+    verdicts = require_finite(X, name), require_in_range(kernel, "kernel")
+    return Inputs(kernel, X, (*verdicts, require_in_domain(kernel, X, name)))
 
 
 def as_model(

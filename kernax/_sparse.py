@@ -166,6 +166,12 @@ class SparseRows(eqx.Module):
             return self._sum_over_runs(lambda _, values: values**2)
         return self._sum_over_entries(lambda _, values: values[..., None] ** 2, 1)[:, 0]
 
+    def diagonal(self) -> Array:
+        def add(total: Array, rows: Array, columns: Array, values: Array) -> Array:
+            return total.at[rows].add(jnp.sum(jnp.where(columns == rows[:, None], values, 0), 1))
+
+        return self._fold(add, jnp.zeros(self.shape[0], self.dtype), 1)
+
     def matmul(self, dense: Array) -> Array:
         """`self @ dense`, for a matrix."""
         if self.owners is not None and dense.shape[1] == 1:

@@ -1,6 +1,9 @@
 """How a solve ended, and the warning and the error that report it."""
 
 import enum
+import sys
+import warnings
+from types import FrameType
 
 
 class Status(enum.IntEnum):
@@ -13,6 +16,7 @@ class Status(enum.IntEnum):
     BREAKDOWN = 4
     INFEASIBLE = 5
     UNBOUNDED = 6
+    NON_CONVEX = 7
 
 
 class ConvergenceWarning(UserWarning):
@@ -28,3 +32,12 @@ class SolveError(RuntimeError):
 
     def __str__(self) -> str:
         return str(self.args[0])
+
+
+def warn_unconverged(message: str) -> None:
+    """Points the warning at the first caller outside kernax."""
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame is not None and frame.f_globals.get("__name__", "").startswith("kernax."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, ConvergenceWarning, stacklevel=level)

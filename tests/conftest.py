@@ -1,3 +1,4 @@
+import collections
 import dataclasses
 import itertools
 
@@ -47,7 +48,21 @@ def pytest_generate_tests(metafunc):
         )
 
 
+def pytest_collection_modifyitems(config, items):
+    """Without --full, a test marked `quick(n)` runs n of its cases, evenly spread."""
+    cases = collections.defaultdict(list)
+    for item in [] if config.getoption("full") else items:
+        if mark := item.get_closest_marker("quick"):
+            cases[item.path, item.originalname, *mark.args].append(item)
+    for (*_, count), own in cases.items():
+        kept = {(2 * k + 1) * len(own) // (2 * count) for k in range(count)}
+        for item in (item for place, item in enumerate(own) if place not in kept):
+            item.add_marker(pytest.mark.full)
+
+
 def pytest_runtest_setup(item):
+    if item.get_closest_marker("full") and not item.config.getoption("full"):
+        pytest.skip("needs --full")
     if item.get_closest_marker("mosaic") and jax.__version_info__ < (0, 11, 2):
         pytest.skip("needs JAX 0.11.2: run make test-pallas")
     if item.get_closest_marker("mesh") and jax.device_count() < 4:

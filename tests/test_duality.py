@@ -39,6 +39,7 @@ def test_weak_and_strong_duality(name, fit_intercept, x64):
 
 @pytest.mark.parametrize("solver", [kx.WorkingSet, kx.SDCA, kx.SAGA])
 @pytest.mark.parametrize("kernel", [kx.Linear(), kx.RBF(2.0)], ids=repr)
+@pytest.mark.quick(1)
 def test_a_solver_reports_these_values(solver, kernel, x64):
     y, loss, gram = labels(X), kx.SquaredHinge(), kx.gram_operator(kernel, X)
     options = {"reg": 0.5, "fit_intercept": True}

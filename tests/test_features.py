@@ -30,6 +30,7 @@ KERNELS = {
 
 
 @pytest.mark.parametrize("name", KERNELS)
+@pytest.mark.quick(1)
 def test_every_route_gives_the_formula(name, x64):
     make, formula = KERNELS[name]
     kernel, K = make(2.0), formula(X, QUERIES)
@@ -67,6 +68,7 @@ SOLVERS = {
     ("solver", "loss"),
     [(name, loss) for name, (_, losses) in SOLVERS.items() for loss in losses],
 )
+@pytest.mark.quick(4)
 def test_solvers_and_losses_take_the_features(solver, loss, x64):
     y, chosen, loss = targets_for(loss, X), SOLVERS[solver][0](), LOSSES[loss].make()
     kernel, options = KERNELS["nystrom"][0](2.0), {"reg": 1.0, "fit_intercept": True}
@@ -85,6 +87,7 @@ def test_solvers_and_losses_take_the_features(solver, loss, x64):
 
 
 @pytest.mark.cross(name=KERNELS, mode=["factored", "streamed"], case=["ridge", "svm"])
+@pytest.mark.quick(1)
 def test_gradients_match_differences(name, mode, case, x64):
     make, formula = KERNELS[name]
     y = targets(X) if case == "ridge" else reference.labels(X)
@@ -104,6 +107,7 @@ def test_gradients_match_differences(name, mode, case, x64):
     assert_allclose([value, slope], [expected(2.0), central_difference(expected, 2.0, 1e-4)], 1e-5)
 
 
+@pytest.mark.full
 def test_streamed_ridge_takes_few_steps_in_float32():
     X = table(5000, 4)
     y, kernel = targets(X), Nystrom.uniform(kx.RBF(2.0), X, 300)
@@ -117,6 +121,7 @@ def test_streamed_ridge_takes_few_steps_in_float32():
     assert np.std(model(X) - expected) < 1e-3
 
 
+@pytest.mark.full
 def test_ridge_never_stores_the_features():
     def fit(X, y, centres):
         return kx.ridge(Nystrom(kx.RBF(), centres), X, y, reg=1.0)(X)

@@ -22,6 +22,7 @@ SCHEMES = [multiclass.one_vs_one, multiclass.one_vs_rest, multiclass.multinomial
 
 @pytest.mark.parametrize("mode", ["dense", "streamed"])
 @pytest.mark.parametrize("lanes", [1, 4])
+@pytest.mark.quick(1)
 def test_one_against_one_is_libsvm(mode, lanes, tune):
     tune(lanes=lanes)
     ours = multiclass.one_vs_one(kx.RBF(), X, pd.Series(NAMES), C=3, mode=mode)
@@ -32,6 +33,7 @@ def test_one_against_one_is_libsvm(mode, lanes, tune):
     assert ours.compact().predict(QUERIES).tolist() == peer.predict(QUERIES).tolist()
 
 
+@pytest.mark.full
 def test_classes_of_very_different_sizes():
     y = np.append(np.zeros(84, int), [1, 1, 2, 2, 2**32 + 2, 2**32 + 2])
     peer = SVC(kernel="linear", decision_function_shape="ovo").fit(X, y)
@@ -58,6 +60,7 @@ def peer_probabilities(lengthscale, reg, fit_intercept):
 
 @pytest.mark.filterwarnings("ignore:.*[Ll]ine.[Ss]earch")
 @pytest.mark.cross(fit_intercept=[True, False], is_double=[True, False])
+@pytest.mark.quick(1)
 def test_multinomial_probabilities_and_their_derivatives(fit_intercept, is_double):
     def probabilities(t):
         options = {"weights": WEIGHTS, "fit_intercept": fit_intercept}
@@ -77,6 +80,7 @@ def test_multinomial_probabilities_and_their_derivatives(fit_intercept, is_doubl
 
 
 @pytest.mark.parametrize("scheme", SCHEMES)
+@pytest.mark.full
 def test_scores_and_objectives_have_derivatives_under_jit(scheme, x64):
     options = (
         {"tol": 1e-15} if scheme is multiclass.multinomial else {"solver": kx.WorkingSet(tol=1e-11)}
@@ -94,6 +98,7 @@ def test_scores_and_objectives_have_derivatives_under_jit(scheme, x64):
 
 
 @pytest.mark.parametrize("scheme", SCHEMES)
+@pytest.mark.quick(1)
 def test_a_class_of_no_weight_is_left_out(scheme):
     x, y = np.array([[0], [1], [4], [5], [8], [9]]), [0, 0, 1, 1, 2, 2]
 

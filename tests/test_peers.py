@@ -19,6 +19,7 @@ both_solvers = pytest.mark.parametrize("solver", [None, kx.ProjectedGradient()],
 
 @both_solvers
 @pytest.mark.parametrize("load", [datasets.load_breast_cancer, datasets.load_digits])
+@pytest.mark.quick(1)
 def test_svm_agrees_with_svc(load, solver):
     X, y = load(return_X_y=True)
     X, y, gamma = scale(X), np.where(y % 2, 1, -1), 1 / X.shape[1]
@@ -29,6 +30,7 @@ def test_svm_agrees_with_svc(load, solver):
 
 
 @both_solvers
+@pytest.mark.quick(1)
 def test_svr_agrees_with_scikit_learn(solver):
     X, y = map(scale, datasets.load_diabetes(return_X_y=True))
     model = kx.svr(kx.RBF.from_gamma(0.1), X[50:], y[50:], C=10, solver=solver)

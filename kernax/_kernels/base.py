@@ -1,6 +1,7 @@
 """The `Kernel` class, and the two stages in which a block of kernel values is computed."""
 
 import abc
+import dataclasses
 import inspect
 from collections.abc import Callable
 from types import ModuleType
@@ -17,7 +18,9 @@ from kernax._arguments import as_floats
 from kernax._batches import Batch
 from kernax._computed import ComputedRows
 from kernax._linalg.products import Table
-from kernax._parametric import Parametric
+from kernax._linalg.ragged_pairs import ragged_pairs
+from kernax._parametric import Parametric, is_built_in
+from kernax._ragged import Ragged
 from kernax._sparse import SparseRows
 
 
@@ -59,6 +62,24 @@ class Kernel(Parametric):
         found = inspect.getattr_static(type(self), "features")
         return found is not inspect.getattr_static(Kernel, "features")
 
+    @property
+    def valid_by_construction(self) -> bool:
+        """Whether every Gram matrix is known to be positive semidefinite.
+
+        It is False for `Sigmoid` and for your own code, which `check_kernel` can test.
+        """
+        return is_built_in(type(self)) and all(k.valid_by_construction for k in self._children)
+
+    @property
+    def _children(self) -> list["Kernel"]:
+        fields = (getattr(self, field.name) for field in dataclasses.fields(self))
+        return [field for field in fields if isinstance(field, Kernel)]
+
+    @property
+    def _domain(self) -> str:
+        """What the examples must meet, if anything. For one that does not, k(x, x) is NaN."""
+        return " ".join(dict.fromkeys(filter(None, (k._domain for k in self._children))))
+
     def __add__(self, other: Any) -> "Kernel":
         return _closure().add(self, other)
 
@@ -98,14 +119,18 @@ class Kernel(Parametric):
 
     def _block(self, a: Batch, b: Batch) -> Array:
         """`pairwise`, from encoded rows."""
+        if isinstance(a, Ragged) or isinstance(b, Ragged):
+            return ragged_pairs(
+                self.pairwise, lambda *both: max(map(batches.example_size, both)), a, b
+            )
         return self.pairwise(a, b)
 
     def _diagonal(self, a: Batch) -> Array:
         """k(x, x) for each encoded row."""
-        return jax.vmap(lambda x: _scalar(self(x, x)))(a)
+        return batches.map_examples(lambda x: _scalar(self(x, x)), a)
 
     def _feature_rows(self, X: Batch) -> Table:
-        return jax.vmap(lambda x: jnp.ravel(self.features(x)))(X)
+        return batches.map_examples(lambda x: jnp.ravel(self.features(x)), X)
 
     @property
     def _computed_width(self) -> int:
@@ -153,6 +178,11 @@ def as_table(batch: Batch, kernel: Kernel) -> Table:
     """One flat row of floats for each example."""
     if isinstance(batch, SparseRows):
         return batch
+    if isinstance(batch, Ragged):
+        raise TypeError(
+            f"{type(kernel).__name__} takes arrays, got {batch!r}. Use a kernel from kx.strings "
+            "or kx.graphs, or pick a part with kernel.warp(lambda x: x[...])."
+        )
     if isinstance(batch, tuple | dict | eqx.Module):
         raise TypeError(
             f"{type(kernel).__name__} takes arrays, got a {type(batch).__name__}. Pick a part with "
@@ -160,6 +190,11 @@ def as_table(batch: Batch, kernel: Kernel) -> Table:
         )
     table = as_floats(batch, "X")
     return table.reshape(len(table), -1)
+
+
+def as_dense_table(batch: Batch, kernel: Kernel) -> Array:
+    """For a kernel that does not read sparse rows, and so never gets them."""
+    return batches.densify(as_table(batch, kernel))
 
 
 def as_vectors(x: Any, z: Any) -> tuple[Array, Array]:

@@ -5,12 +5,11 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from kernax._arguments import as_floats, show, whole_number
-from kernax._batches import Batch
+from kernax._batches import Batch, map_examples
 from kernax._kernels.base import Kernel, StagedKernel
 from kernax._kernels.functions import Function, as_kernel
 from kernax._parametric import leaf
@@ -194,7 +193,7 @@ class Warped(_Wrapper):
         return self.kernel.features(self.fn(_example(x)))
 
     def _encode(self, *sides: Batch) -> tuple[Batch, ...]:
-        return self.kernel._encode(*map(jax.vmap(self.fn), sides))
+        return self.kernel._encode(*(map_examples(self.fn, side) for side in sides))
 
     def _block(self, a: Batch, b: Batch) -> Array:
         return self.kernel._block(a, b)
@@ -213,7 +212,7 @@ class Rescaled(_Wrapper):
     def _factor(self, x: Any) -> Array: ...
 
     def _factors(self, side: Batch, encoded: Batch) -> Array:
-        return jax.vmap(self._factor)(side)
+        return map_examples(self._factor, side)
 
     def __call__(self, x: Any, z: Any) -> Array:
         return self._factor(x) * self.kernel(x, z) * self._factor(z)

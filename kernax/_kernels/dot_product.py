@@ -91,6 +91,10 @@ class Sigmoid(DotProduct):
         self.scale = scale
         self.offset = offset
 
+    @property
+    def valid_by_construction(self) -> bool:
+        return False
+
     def _profile(self, product: Array) -> Array:
         return jnp.tanh(_affine(product, self.scale, self.offset))
 

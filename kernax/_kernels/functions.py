@@ -71,6 +71,10 @@ class FunctionKernel(Kernel):
     fn: Function
     params: Any
 
+    @property
+    def valid_by_construction(self) -> bool:
+        return False
+
     def __call__(self, x: Any, z: Any) -> Array:
         x, z = (as_floats(e, "x") if isinstance(e, list) else e for e in (x, z))
         return self.fn(x, z) if self.params is None else self.fn(self.params, x, z)

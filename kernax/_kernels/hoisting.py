@@ -3,23 +3,27 @@
 A derivative rule sees only its arguments. So does `stop_gradient`, which shields the solver.
 """
 
-from collections.abc import Callable
+import collections
+import itertools
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
 from kernax._kernels.base import Kernel
 from kernax._kernels.functions import Function, FunctionKernel, is_user_code
 
 
-def without_closures(kernel: Kernel, example: Any) -> Kernel:
+def without_closures(kernel: Kernel, examples: list[Any]) -> Kernel:
+    """The result takes examples of these types, and no others."""
     nodes, structure = jax.tree.flatten(kernel, is_leaf=is_user_code)
-    argument_types: dict[int, Any] = {}
+    argument_types: dict[int, dict[Hashable, Any]] = collections.defaultdict(dict)
 
     def spy(index: int) -> Callable[..., Any]:
         def call(*arguments: Any) -> Any:
-            argument_types[index] = jax.eval_shape(lambda: arguments)
+            argument_types[index][_shapes(arguments)] = jax.eval_shape(lambda: arguments)
             return nodes[index](*arguments)
 
         return call
@@ -36,16 +40,24 @@ def without_closures(kernel: Kernel, example: Any) -> Kernel:
             ],
         )
 
-    jax.eval_shape(lambda x: rebuilt(spy)(x, x), example)
+    for pair in itertools.product(examples, repeat=2):
+        jax.eval_shape(lambda x, z: rebuilt(spy)(x, z), *pair)
     return rebuilt(lambda index: _hoisted(nodes[index], argument_types[index]))
 
 
-def _hoisted(fn: Callable[..., Any], types: Any) -> Callable[..., Any]:
-    traced, result = jax.make_jaxpr(lambda *a: fn(*a), return_shape=True)(*types)
-    jaxpr, structure = traced.jaxpr, jax.tree.structure(result)
+def _shapes(arguments: Any) -> Hashable:
+    return tuple(jnp.shape(leaf) for leaf in jax.tree.leaves(arguments))
+
+
+def _hoisted(fn: Callable[..., Any], types: dict[Hashable, Any]) -> Callable[..., Any]:
+    trace = jax.make_jaxpr(lambda *a: fn(*a), return_shape=True)
+    traces = [trace(*arguments) for arguments in types.values()]
+    programs = [(traced.jaxpr, jax.tree.structure(result)) for traced, result in traces]
 
     def call(constants: list[Any], *arguments: Any) -> Any:
-        flat = jaxpr_as_fun(ClosedJaxpr(jaxpr, constants))(*jax.tree.leaves(arguments))
+        which = list(types).index(_shapes(arguments))
+        jaxpr, structure = programs[which]
+        flat = jaxpr_as_fun(ClosedJaxpr(jaxpr, constants[which]))(*jax.tree.leaves(arguments))
         return jax.tree.unflatten(structure, flat)
 
-    return jax.tree_util.Partial(call, list(traced.consts))
+    return jax.tree_util.Partial(call, [list(traced.consts) for traced, _ in traces])

@@ -6,11 +6,12 @@ from typing import Any, Self
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from kernax import _batches as batches
 from kernax._arguments import hyperparameter
 from kernax._batches import Batch
+from kernax._derivatives import with_value
 from kernax._kernels.base import StagedKernel, as_table, as_vectors
 from kernax._linalg.distances import Points, coordinate_sums, points, squared_distances
 from kernax._parametric import leaf
@@ -54,6 +55,10 @@ class Radial(Stationary):
         """`_profile` in Mosaic GPU, where rounding may have left `squared` below zero."""
         return self._profile(jnp.maximum(squared, 0.0))
 
+    @abc.abstractmethod
+    def _complement(self, squared: Array) -> Array:
+        """1 - profile, with its digits kept near zero."""
+
     @property
     def _is_rough(self) -> bool:
         """Whether the profile has an infinite slope at zero."""
@@ -90,6 +95,9 @@ class RBF(Radial):
     def _profile(self, squared: Array) -> Array:
         return jnp.exp(-0.5 * squared)
 
+    def _complement(self, squared: Array) -> Array:
+        return -jnp.expm1(-0.5 * squared)
+
 
 class RationalQuadratic(Radial):
     """(1 + |x - z|^2 / (2 alpha lengthscale^2)) ** -alpha."""
@@ -101,8 +109,14 @@ class RationalQuadratic(Radial):
         self.alpha = alpha
 
     def _profile(self, squared: Array) -> Array:
+        return jnp.exp(self._logarithm(squared))
+
+    def _complement(self, squared: Array) -> Array:
+        return -jnp.expm1(self._logarithm(squared))
+
+    def _logarithm(self, squared: Array) -> Array:
         alpha = jnp.asarray(self.alpha, squared.dtype)
-        return jnp.exp(-alpha * jnp.log1p(squared * (0.5 / alpha)))
+        return -alpha * jnp.log1p(squared * (0.5 / alpha))
 
     def _fused_profile(self, squared: Array) -> Array:
         # There is no log1p. The second term is what rounding took from the sum.
@@ -131,6 +145,15 @@ class Matern(Radial):
 
     def _profile(self, squared: Array) -> Array:
         return _matern(2 * self.nu * squared, self.nu)
+
+    def _complement(self, squared: Array) -> Array:
+        r, plain = jnp.sqrt(2 * self.nu * lax.stop_gradient(squared)), 1 - self._profile(squared)
+        near = {
+            0.5: -jnp.expm1(-r),
+            1.5: r**2 * (1 / 2 - r / 3 + r**2 / 8 - r**3 / 30),
+            2.5: r**2 * (1 / 6 - r**2 / 24 + r**3 / 45),
+        }[self.nu]
+        return with_value(jnp.where(r**6 < 100 * jnp.finfo(r.dtype).eps, near, plain), plain)
 
 
 def _matern_value(r_squared: Array, nu: float) -> Array:
@@ -169,7 +192,10 @@ class Laplacian(Stationary):
         return tuple(as_table(side, self) for side in sides)
 
     def _block(self, a: Batch, b: Batch) -> Array:
-        return jnp.exp(-coordinate_sums(_magnitude, a, b, self._inverse_scale(a)))
+        return jnp.exp(-self._distances(a, b))
+
+    def _distances(self, a: Batch, b: Batch) -> Array:
+        return coordinate_sums(_magnitude, a, b, self._inverse_scale(a))
 
 
 @jax.custom_jvp

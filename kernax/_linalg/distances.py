@@ -14,7 +14,7 @@ from jax import Array, lax
 
 from kernax import _device as device
 from kernax._linalg.products import Operand, Table, inner, operand, squared_norms
-from kernax._sparse import SparseRows
+from kernax._sparse import SparseRows, Term
 from kernax._tracing import in_any_lane
 
 # The product form may lose this factor in accuracy, in a length scale squared or relatively.
@@ -23,6 +23,8 @@ CENTRAL_NORM = _LOSS / 2
 """Within this squared norm, the product form is accurate against any other point."""
 # Past this squared norm an entry may be beyond float16.
 _LARGEST_NORM = 1e9
+# Below this squared distance, float16 halves have too few digits.
+_LEAST_SQUARE = 1e-3
 # XLA fuses this many features into one fast loop. Longer sums run slower and compile slowly.
 _UNROLL = 8
 
@@ -59,10 +61,13 @@ def outlying(encoded: Any) -> Array | None:
     return jnp.any(lax.stop_gradient(jnp.stack(norms)) > CENTRAL_NORM, 0) if norms else None
 
 
-def squared_distances(a: Points, b: Points, inverse_scale: Array, *, rough: bool = False) -> Array:
+def squared_distances(
+    a: Points, b: Points, inverse_scale: Array, *, rough: bool = False, relative: bool = False
+) -> Array:
     """|(x - z) * inverse_scale|^2 for every pair.
 
     `rough` is for a caller that takes the square root, which magnifies errors near zero.
+    `relative` is for one with no length scale, to whom every distance matters in proportion.
     """
 
     def by_differences() -> Array:
@@ -86,6 +91,7 @@ def squared_distances(a: Points, b: Points, inverse_scale: Array, *, rough: bool
         distances = from_inner(inner(left, right))
         excess = norms() / _LOSS
         near = jnp.minimum(excess, (excess + 1 / _LOSS) ** 2) if rough else excess * (excess > 1)
+        near = excess + _LEAST_SQUARE if relative else near
         doubtful = ~(jnp.isfinite(distances) & (distances >= near))
         most = jnp.max(jnp.sum(doubtful, 1, dtype=jnp.int32))
         return lax.switch(
@@ -97,7 +103,7 @@ def squared_distances(a: Points, b: Points, inverse_scale: Array, *, rough: bool
             ],
         )
 
-    if rough:
+    if rough or relative:
         return carefully()
     # A far point is far from all central ones, so only one side has to be central.
     largest = lax.stop_gradient(jnp.stack([jnp.max(left_norms), jnp.max(right_norms)]))
@@ -132,11 +138,17 @@ def coordinate_sums(term: Callable[[Array], Array], X: Any, Z: Any, inverse_scal
 
         return X.pair_sums(Z, scaled) + Z.pair_sums(X, unshared).T
 
+    return featurewise_sums(lambda x, z, scale: term((x - z) * scale), X, Z, inverse_scale)
+
+
+def featurewise_sums(term: Term, X: Array, Z: Array, scale: Array) -> Array:
+    """sum_j term(x_j, z_j, scale_j) for every pair of dense rows. `term` is 0 at three zeros."""
+
     def unrolled(xs: Array, zs: Array, scales: Array) -> Any:
-        return sum(term((x[:, None] - z[None]) * s) for x, z, s in zip(xs, zs, scales, strict=True))
+        return sum(term(x[:, None], z[None], s) for x, z, s in zip(xs, zs, scales, strict=True))
 
     width = X.shape[1]
-    features = X.T, Z.T, jnp.broadcast_to(inverse_scale, (width,))
+    features = X.T, Z.T, jnp.broadcast_to(scale, (width,))
     if width <= _UNROLL:
         sums = unrolled(*features)
         return sums if device.tuning().fuse_differences else lax.optimization_barrier(sums)

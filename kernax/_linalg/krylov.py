@@ -1,4 +1,4 @@
-"""Conjugate gradients for a system that may be singular, with an honest residual."""
+"""Krylov methods for a system that may be singular, with an honest residual."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -10,6 +10,7 @@ Map = Callable[[Array], Array]
 
 _MAX_PRODUCTS = 10_000
 _PATIENCE = 25
+_KEPT_DIRECTIONS = 32
 
 
 class _Iterate(NamedTuple):
@@ -57,6 +58,61 @@ def solve_definite(apply: Map, precondition: Map, right_side: Array, aim: Array 
     return lax.while_loop(goes_on, step, start).best
 
 
+def solve_or_nan(apply: Map, right_side: Array) -> Array:
+    """For a symmetric, definite `apply`, with derivatives. NaN if the residual stays large."""
+
+    def solve(apply: Map, right_side: Array) -> Array:
+        solved, left = solve_at_any_scale(apply, right_side)
+        return jnp.where(left <= worst_accepted(left.dtype), solved, jnp.nan)
+
+    return lax.custom_linear_solve(apply, right_side, solve, symmetric=True)
+
+
+def solve_at_any_scale(apply: Map, right_side: Array) -> tuple[Array, Array]:
+    """The solution and its relative residual. Squares of a small right side would underflow."""
+    largest = jnp.max(jnp.abs(right_side))
+    scaled = right_side / jnp.where(largest > 0, largest, 1)
+    solved = solve_definite(apply, lambda v: v, scaled, aim_for(scaled.dtype) / 30 * norm(scaled))
+    return solved * largest, norm(apply(solved) - scaled) / jnp.maximum(norm(scaled), 1)
+
+
+def solve_flexibly(apply: Map, precondition: Map, right_side: Array, aim: Array) -> Array:
+    """Conjugate residuals, for an indefinite system and a preconditioner that may be inexact."""
+
+    def step(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        unknown, residual, directions, images, steps, idle = carry
+        direction = precondition(residual)
+        image = apply(direction)
+        size = norm(image)
+        for _ in range(2):
+            along = jnp.sum(images * image[None], 1, keepdims=True)
+            direction, image = (
+                direction - jnp.sum(along * directions, 0),
+                image - jnp.sum(along * images, 0),
+            )
+        # An image that is mostly rounding would lead far along a null direction.
+        is_new = norm(image) > jnp.finfo(image.dtype).eps ** 0.5 * size
+        direction, image = (jnp.where(is_new, v / norm(image), 0) for v in (direction, image))
+        length, slot = jnp.sum(image * residual), steps % _KEPT_DIRECTIONS
+        gains = jnp.abs(length) > 0.03 * norm(residual)
+        return (
+            unknown + length * direction,
+            residual - length * image,
+            directions.at[slot].set(direction),
+            images.at[slot].set(image),
+            steps + 1,
+            jnp.where(gains, 0, idle + 1),
+        )
+
+    def goes_on(carry: tuple[Array, ...]) -> Array:
+        _, residual, _, _, steps, idle = carry
+        return (norm(residual) > aim) & (idle < 4) & (steps < 10 * _KEPT_DIRECTIONS)
+
+    kept, zero = jnp.zeros((_KEPT_DIRECTIONS, len(right_side)), right_side.dtype), jnp.int32(0)
+    start: tuple[Array, ...] = kept[0], right_side, kept, kept, zero, zero
+    return lax.while_loop(goes_on, step, start)[0]
+
+
 def norm(array: Array) -> Array:
     return jnp.sqrt(jnp.sum(array * array))
 
@@ -64,3 +120,8 @@ def norm(array: Array) -> Array:
 def aim_for(dtype: jnp.dtype) -> float:
     """A relative residual that is worth reaching."""
     return 1e-5 if dtype == jnp.float32 else 1e-11
+
+
+def worst_accepted(dtype: jnp.dtype) -> float:
+    """The relative residual past which a derivative is NaN."""
+    return 1e-2 if dtype == jnp.float32 else 1e-6

@@ -5,6 +5,7 @@ from collections.abc import Hashable
 from typing import Any
 
 import equinox as eqx
+import jax.numpy as jnp
 from jax import Array
 from jax.sharding import Mesh
 
@@ -12,6 +13,7 @@ from kernax import _batches as batches
 from kernax import _device as device
 from kernax._arguments import require_finite
 from kernax._batches import Batch
+from kernax._derivatives import constant
 from kernax._kernels.base import Kernel
 from kernax._kernels.functions import Unrepeatable, as_kernel, fingerprint
 from kernax._mesh import adopted, as_mesh
@@ -22,7 +24,9 @@ from kernax._operators.fused.formula import can_fuse
 from kernax._operators.fused.operator import Fused
 from kernax._operators.sharded import Sharded, ShardedRows
 from kernax._operators.streamed import Streamed
+from kernax._ragged import Ragged
 from kernax._sparse import SparseRows
+from kernax._tracing import concrete
 
 
 def gram(kernel: Any, X: Any, Z: Any = None) -> Array:
@@ -50,7 +54,10 @@ def gram_operator(
     >>> float((G @ jnp.ones(3000))[0])
     3000.0
     """
-    return build_operator(as_kernel(kernel), as_sides(X, Z), mode, mesh=as_mesh(mesh))
+    kernel, sides = as_kernel(kernel), as_sides(X, Z)
+    for side, name in zip(sides, "XZ", strict=False):
+        require_in_domain(kernel, side, name)
+    return build_operator(kernel, sides, mode, mesh=as_mesh(mesh))
 
 
 def as_sides(X: Any, Z: Any) -> tuple[Batch, ...]:
@@ -63,6 +70,23 @@ def as_sides(X: Any, Z: Any) -> tuple[Batch, ...]:
         return sides
     batches.require_same_examples(sides[0], sides[1], ("X", "Z"))
     return batches.in_one_type(*sides)
+
+
+def require_in_domain(kernel: Kernel, X: Batch, name: str) -> Array | bool:
+    """Raises if a row is known to lie outside the kernel's domain. Returns the flag otherwise."""
+    if not kernel._domain:
+        return True
+    is_outside = _is_outside(*constant((kernel, X)), fingerprint(kernel, batches.example_type(X)))
+    if (known := concrete(is_outside)) is not None and known.any():
+        raise ValueError(
+            f"Row {known.argmax()} of {name} does not suit the kernel. {kernel._domain}"
+        )
+    return ~jnp.any(is_outside)
+
+
+@eqx.filter_jit
+def _is_outside(kernel: Kernel, X: Batch, version: Hashable) -> Array:
+    return jnp.isnan(Streamed.build(kernel, (X,), version)._diagonal())
 
 
 def build_operator(
@@ -131,6 +155,8 @@ def _require_shareable(sides: tuple[Batch, ...], mode: str) -> None:
         raise ValueError('With a mesh, mode cannot be "dense". Use mode="auto".')
     if any(isinstance(side, SparseRows) for side in sides):
         raise TypeError("With a mesh, X must be dense. Use X.toarray(), or mesh=None.")
+    if any(isinstance(side, Ragged) for side in sides):
+        raise TypeError("With a mesh, X cannot hold strings or graphs. Use mesh=None.")
 
 
 def _is_fusable(kernel: Kernel, sides: tuple[Batch, ...]) -> bool:

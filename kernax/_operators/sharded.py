@@ -19,6 +19,7 @@ from kernax._mesh import AXIS, SPLIT, WHOLE
 from kernax._operators.base import Gram
 from kernax._operators.factored import Factored
 from kernax._operators.streamed import Streamed
+from kernax._ragged import Indexed
 from kernax._sparse import SparseRows
 
 
@@ -108,10 +109,10 @@ def on_mesh(gram: Gram, mesh: Mesh) -> Gram:
     if is_sharded(gram):
         return gram
     source = gram._moving
-    leaves = jax.tree.leaves(source, is_leaf=lambda node: isinstance(node, SparseRows))
+    leaves = jax.tree.leaves(source, is_leaf=_is_shared)
     if isinstance(source, Factored) and isinstance(source.features, Array):
         return Factored((eqx.filter_jit(ShardedRows.build)(source.features, mesh),))
-    if not isinstance(source, Streamed) or any(isinstance(leaf, SparseRows) for leaf in leaves):
+    if not isinstance(source, Streamed) or any(map(_is_shared, leaves)):
         raise TypeError(
             "mesh cannot share out this gram. Use mesh=None, or build it from dense rows as "
             "gram_operator(kernel, X, mesh=mesh)."
@@ -174,3 +175,7 @@ class ShardedRows(ComputedRows):
 
     def take(self, rows: Array) -> Array:
         return spread.fetch(self.shares, jnp.where(rows < 0, rows + self.count, rows), self.mesh)
+
+
+def _is_shared(node: Any) -> bool:
+    return isinstance(node, SparseRows | Indexed)

@@ -35,7 +35,8 @@ class Streamed(TwoSided):
     @classmethod
     def build(cls, kernel: Kernel, sides: tuple[Batch, ...], fingerprint: Hashable = None) -> Self:
         if isinstance(fingerprint, Unrepeatable):
-            kernel = without_closures(kernel, batches.example_type(sides[-1]))
+            types = [example for side in sides for example in batches.example_types(side)]
+            kernel = without_closures(kernel, types)
         kernel = for_batches(kernel, *sides)
         return cls(kernel._encode(*sides), kernel, batches.dtype_of(sides), fingerprint)
 

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from kernax._arguments import as_floats, hyperparameter, show_fields, whole_number
@@ -33,6 +34,10 @@ class Problem(eqx.Module):
     prepared: Any = None
     """What the solver's `prepare` returned."""
     known_norms: Array | None = None
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.y.dtype
 
     def largest_target(self) -> Array:
         return jnp.max(
@@ -113,7 +118,49 @@ class Limits(NamedTuple):
     max_steps: Array
 
 
-class Solver(eqx.Module):
+class Iteration(eqx.Module):
+    """What the driver needs of a solver, whatever its problem is. A problem has a `dtype`."""
+
+    tol: Array | None
+    max_steps: Array | None
+
+    _patience: ClassVar[int] = 10
+    """Steps without a new best error, under the state's `floor`, that suggest a stall."""
+
+    def __init__(self, *, tol: Any = None, max_steps: Any = None) -> None:
+        self.tol = None if tol is None else hyperparameter(tol, "tol", "non-negative")
+        if max_steps is not None and not isinstance(max_steps, Array):
+            max_steps = min(whole_number(max_steps, "max_steps", least=0), 2**31 - 1)
+        self.max_steps = None if max_steps is None else jnp.asarray(max_steps, jnp.int32)
+
+    @abc.abstractmethod
+    def step(self, problem: Any, state: SolverState) -> SolverState:
+        """The next state."""
+
+    def refresh(self, problem: Any, state: SolverState) -> SolverState:
+        """The same iterate, with running sums recomputed. Every solve ends on one."""
+        return state
+
+    def _limits(self, problem: Any) -> Limits:
+        return self._limits_or(problem, tol=1e-3, max_steps=10_000)
+
+    def _limits_or(self, problem: Any, *, tol: float, max_steps: int) -> Limits:
+        chosen = as_floats(tol if self.tol is None else self.tol, "tol", problem.dtype)
+        steps = jnp.int32(max_steps) if self.max_steps is None else self.max_steps
+        return Limits(chosen, chosen, chosen, steps)
+
+    def _for_fit(self) -> "Solver":
+        raise TypeError(f"solver {self._name} cannot fit a model. Use solver=None.")
+
+    @property
+    def _name(self) -> str:
+        return type(self).__name__
+
+    def __repr__(self) -> str:
+        return show_fields(self)
+
+
+class Solver(Iteration):
     """An iteration on a `Problem`. The driver owns the loop, and the certificate is shared.
 
     A subclass writes `start` and `step`. This one is Richardson's iteration for ridge:
@@ -130,23 +177,12 @@ class Solver(eqx.Module):
     [1.0, 2.0]
     """
 
-    tol: Array | None
-    max_steps: Array | None
-
     _keeps_dual_feasible: ClassVar[bool] = False
     """Whether `coef` is always a feasible dual point, which spares the certificate a product."""
     _takes_hard_margin: ClassVar[bool] = True
     _accuracy: ClassVar[Accuracy] = "rough"
     _is_serial: ClassVar[bool] = False
     """Whether it takes about one core of a CPU, and O(n) memory."""
-    _patience: ClassVar[int] = 10
-    """Steps without a new best error, under the state's `floor`, that suggest a stall."""
-
-    def __init__(self, *, tol: Any = None, max_steps: Any = None) -> None:
-        self.tol = None if tol is None else hyperparameter(tol, "tol", "non-negative")
-        if max_steps is not None and not isinstance(max_steps, Array):
-            max_steps = min(whole_number(max_steps, "max_steps", least=0), 2**31 - 1)
-        self.max_steps = None if max_steps is None else jnp.asarray(max_steps, jnp.int32)
 
     def check(self, problem: Problem) -> None:
         """Raises if this solver cannot take the problem's loss, shapes or size."""
@@ -159,14 +195,6 @@ class Solver(eqx.Module):
     def start(self, problem: Problem, coef: Array, key: Array) -> SolverState:
         """The first state, from zeros or from a warm start. `refresh` follows it."""
 
-    @abc.abstractmethod
-    def step(self, problem: Problem, state: SolverState) -> SolverState:
-        """The next state."""
-
-    def refresh(self, problem: Problem, state: SolverState) -> SolverState:
-        """The same iterate, with running sums recomputed. Every solve ends on one."""
-        return state
-
     def _start(
         self, problem: Problem, coef: Array, primal_weights: Array | None, key: Array
     ) -> SolverState:
@@ -176,17 +204,9 @@ class Solver(eqx.Module):
     def _require_one_target(self, problem: Problem) -> None:
         if problem.y.ndim != 1:
             raise ValueError(
-                f"y has shape {problem.y.shape}, and solver {type(self).__name__} needs "
+                f"y has shape {problem.y.shape}, and solver {self._name} needs "
                 f"{problem.y.shape[:1]}. Use y.ravel() for one target, and jax.vmap for several."
             )
-
-    def _limits(self, problem: Problem) -> Limits:
-        return self._limits_or(problem, tol=1e-3, max_steps=10_000)
-
-    def _limits_or(self, problem: Problem, *, tol: float, max_steps: int) -> Limits:
-        chosen = as_floats(tol if self.tol is None else self.tol, "tol", problem.y.dtype)
-        steps = jnp.int32(max_steps) if self.max_steps is None else self.max_steps
-        return Limits(chosen, chosen, chosen, steps)
 
     def _lend_inverse(self, prepared: Any) -> Callable[[Array], Array] | None:
         """For ridge: a pytree that inverts K + reg / weights, or on features F' W F + reg I."""
@@ -196,10 +216,6 @@ class Solver(eqx.Module):
         """What an eager solve tries first. Its answer stands if it has steps to spare."""
         return None
 
-    @property
-    def _name(self) -> str:
-        return type(self).__name__
-
     def _reads_norms(self, problem: Problem) -> bool:
         """Whether `row_norms` is worth keeping. On computed features it is dear."""
         return True
@@ -208,5 +224,5 @@ class Solver(eqx.Module):
         """The most rows at which this solver gains from a stored Gram matrix."""
         return float("inf")
 
-    def __repr__(self) -> str:
-        return show_fields(self)
+    def _for_fit(self) -> "Solver":
+        return self

@@ -13,7 +13,7 @@ from kernax._losses.base import Loss
 from kernax._losses.piecewise import Hinge
 from kernax._operators.factored import Factored
 from kernax._parametric import is_built_in, require_in_range
-from kernax._solvers.base import Problem, Solver
+from kernax._solvers.base import Iteration, Problem, Solver
 from kernax._solvers.solution import Solution
 from kernax._tracing import concrete, is_traced
 
@@ -52,9 +52,9 @@ def _require_no_closure(loss: Loss, dtype: Any) -> None:
 
 
 def as_solver(solver: Any) -> Solver:
-    if not isinstance(solver, Solver):
+    if not isinstance(solver, Iteration):
         raise TypeError(f"solver must be None or a solver such as kx.WorkingSet(), got {solver!r}.")
-    return solver
+    return solver._for_fit()
 
 
 def as_shaped(value: Any, name: str, shape: tuple[int, ...], dtype: Any) -> Array:

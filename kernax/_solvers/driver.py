@@ -15,7 +15,7 @@ from jax import Array, lax
 from tqdm import tqdm
 
 from kernax import _device as device
-from kernax._solvers.base import Limits, Problem, Solver, SolverState
+from kernax._solvers.base import Iteration, Limits, SolverState
 from kernax._status import Status
 from kernax._tracing import is_traced
 
@@ -39,21 +39,21 @@ class Run(NamedTuple):
     strikes: Array
 
 
-def begin(solver: Solver, problem: Problem, state: SolverState, valid: Array) -> Run:
-    dtype, zero = problem.y.dtype, jnp.int32(0)
+def begin(solver: Iteration, problem: Any, state: SolverState, valid: Array) -> Run:
+    dtype, zero = problem.dtype, jnp.int32(0)
     infinity = jnp.array(jnp.inf, dtype)
     status = jnp.where(valid, _RUNNING, Status.INVALID_INPUT.value).astype(jnp.int32)
     limits = solver._limits(problem)
-    return Run(_typed(state, dtype), limits, status, zero, valid, infinity, zero, infinity, zero)
+    return Run(typed(state, dtype), limits, status, zero, valid, infinity, zero, infinity, zero)
 
 
-def drive(solver: Solver, problem: Problem, run: Run, *, progress: bool) -> Run:
+def drive(solver: Iteration, problem: Any, run: Run, *, progress: bool) -> Run:
     """Runs to the end: as one loop if traced, else in chunks, so that Ctrl-C is heard."""
     if is_traced((solver, problem, run)):
         return _advance(solver, problem, run, jnp.iinfo(jnp.int32).max)
     advance = _advance_jitted if device.tuning().triton_products else _advance_without_triton
     steps, length = 0, 4
-    with tqdm(desc=type(solver).__name__, unit="step", disable=not progress) as bar:
+    with tqdm(desc=solver._name, unit="step", disable=not progress) as bar:
         while True:
             started = time.perf_counter()
             run = advance(solver, problem, run, np.int32(steps + length))
@@ -69,7 +69,7 @@ def drive(solver: Solver, problem: Problem, run: Run, *, progress: bool) -> Run:
             steps, length = int(reached), min(max(int(length * growth), 1), 2**20)
 
 
-def _advance(solver: Solver, problem: Problem, run: Run, pause_at: Any) -> Run:
+def _advance(solver: Iteration, problem: Any, run: Run, pause_at: Any) -> Run:
     def active(run: Run) -> Array:
         return (run.status == _RUNNING) & (run.steps < pause_at)
 
@@ -93,8 +93,8 @@ _advance_without_triton = eqx.filter_jit(
 )
 
 
-def _step(solver: Solver, problem: Problem, run: Run) -> Run:
-    state, steps = _typed(solver.step(problem, run.state), problem.y.dtype), run.steps + 1
+def _step(solver: Iteration, problem: Any, run: Run) -> Run:
+    state, steps = typed(solver.step(problem, run.state), problem.dtype), run.steps + 1
     is_record = state.error < _PROGRESS * run.best
     best_step = jnp.where(is_record, steps, run.best_step)
     # A slow solve is also slow to set records, so it gets more patience.
@@ -109,8 +109,8 @@ def _step(solver: Solver, problem: Problem, run: Run) -> Run:
     )
 
 
-def _audit(solver: Solver, problem: Problem, run: Run) -> Run:
-    state = _typed(solver.refresh(problem, run.state), problem.y.dtype)
+def _audit(solver: Iteration, problem: Any, run: Run) -> Run:
+    state = typed(solver.refresh(problem, run.state), problem.dtype)
     error, (tol, first_tol, aim, max_steps) = state.error, run.limits
     stepped, spent = run.steps > 0, run.steps >= max_steps
     strikes = jnp.where(stepped & ~(error < _PROGRESS * run.best_audited), run.strikes + 1, 0)
@@ -141,7 +141,7 @@ def _audit(solver: Solver, problem: Problem, run: Run) -> Run:
     )
 
 
-def _typed(state: SolverState, dtype: Any) -> SolverState:
+def typed(state: SolverState, dtype: Any) -> SolverState:
     """Python scalars become arrays of the types that the loop carries."""
     return state._replace(
         error=jnp.asarray(state.error, dtype),

@@ -164,7 +164,7 @@ class DualSolver(Solver):
         self._require_one_target(problem)
         if not isinstance(problem.loss, Piecewise):
             raise TypeError(
-                f"solver {type(self).__name__} takes only the built-in losses with a quadratic "
+                f"solver {self._name} takes only the built-in losses with a quadratic "
                 f"dual, got loss {problem.loss!r}. Use kx.SDCA(), which takes any, or solver=None."
             )
 

@@ -1,15 +1,11 @@
 """Turns the status of an eager solve into an error or a warning."""
 
-import sys
-import warnings
-from types import FrameType
-
 import jax
 import numpy as np
 
 from kernax._solvers.base import Problem, Solver
 from kernax._solvers.solution import Solution
-from kernax._status import ConvergenceWarning, SolveError, Status
+from kernax._status import SolveError, Status, warn_unconverged
 from kernax._tracing import is_traced
 
 
@@ -20,7 +16,7 @@ def report(solver: Solver, problem: Problem, solution: Solution) -> None:
     status, name = Status(int(code)), solver._name
     if status == Status.CONVERGED:
         if np.isinf(gap) and np.isfinite(solution.objective):
-            _warn(
+            warn_unconverged(
                 f"{name} met negative curvature: the kernel is indefinite, so the answer is only "
                 "a stationary point, and its gap is infinite. Use a valid kernel for a certificate."
             )
@@ -32,9 +28,11 @@ def report(solver: Solver, problem: Problem, solution: Solution) -> None:
     remedy = f"Try {', or '.join(remedies)}."
     progress = f"at error {float(solution.error):.1e} after {int(solution.steps)} steps"
     if status == Status.MAX_STEPS:
-        _warn(f"{name} ran out of steps {progress}. {remedy} Or allow a larger max_steps or tol.")
+        warn_unconverged(
+            f"{name} ran out of steps {progress}. {remedy} Or allow a larger max_steps or tol."
+        )
     elif status == Status.STALLED:
-        _warn(
+        warn_unconverged(
             f"{name} stalled {progress}: rounding in {problem.y.dtype} is too large to "
             f"certify the answer. {remedy}"
         )
@@ -44,16 +42,8 @@ def report(solver: Solver, problem: Problem, solution: Solution) -> None:
             f"or the system is singular in {problem.y.dtype}. {remedy}",
             Status.INFEASIBLE: "found no hard margin: the classes cannot be separated, to within "
             f"the precision of {problem.y.dtype}. Use a finite C, or try scaling the features.",
+            Status.NON_CONVEX: "cannot take an indefinite kernel. Use solver=None.",
             Status.UNBOUNDED: "found the dual unbounded, because the kernel is indefinite. "
             "Use a valid kernel, or a finite C.",
         }
         raise SolveError(f"{name} {causes.get(status, f'ended as {status.name}.')}", status)
-
-
-def _warn(message: str) -> None:
-    """Points the warning at the first caller outside kernax."""
-    frame: FrameType | None = sys._getframe()
-    level = 1
-    while frame is not None and frame.f_globals.get("__name__", "").startswith("kernax."):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, ConvergenceWarning, stacklevel=level)

@@ -4,7 +4,7 @@ import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
-from kernax._arguments import show
+from kernax._arguments import show, show_status
 from kernax._derivatives import with_value
 from kernax._losses.piecewise import Squared
 from kernax._operators.base import Gram
@@ -13,7 +13,6 @@ from kernax._solvers.base import History, Problem, Solver, rounding
 from kernax._solvers.certificate import Candidate, objective_and_gap
 from kernax._solvers.driver import Run
 from kernax._status import Status
-from kernax._tracing import concrete
 
 
 class Solution(eqx.Module):
@@ -47,11 +46,8 @@ class Solution(eqx.Module):
         return self.status == Status.CONVERGED.value
 
     def __repr__(self) -> str:
-        known = concrete(self.status)
-        is_one = known is not None and known.ndim == 0 and known.dtype.kind == "i"
-        status = Status(int(self.status)).name if is_one else show(self.status)
         return (
-            f"Solution(status={status}, steps={show(self.steps)}, "
+            f"Solution(status={show_status(self.status)}, steps={show(self.steps)}, "
             f"objective={show(self.objective)}, gap={show(self.gap)})"
         )
 

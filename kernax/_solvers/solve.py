@@ -55,22 +55,25 @@ def solve(
     )
 
 
-def as_operator(gram: Any) -> tuple[Gram, tuple[Array, ...]]:
+def as_operator(gram: Any, name: str = "gram") -> tuple[Gram, tuple[Array, ...]]:
     if isinstance(gram, Gram) and not isinstance(gram, Dense):
         if not gram._is_symmetric:
             raise ValueError(
-                f"gram must be on one batch, got an operator of shape {gram.shape} on two. "
+                f"{name} must be on one batch, got an operator of shape {gram.shape} on two. "
                 "Build it as gram_operator(kernel, X)."
             )
         return gram, ()
     if scipy.sparse.issparse(gram):
-        raise TypeError("gram must be a dense matrix or an operator. Use gram.toarray().")
-    matrix = gram.matrix if isinstance(gram, Dense) else as_floats(gram, "gram")
+        raise TypeError(f"{name} must be a dense matrix or an operator. Use {name}.toarray().")
+    matrix = gram.matrix if isinstance(gram, Dense) else as_floats(gram, name)
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or matrix.size == 0:
-        raise ValueError(f"gram must be square, got shape {matrix.shape}. Use kx.gram(kernel, X).")
-    finite, symmetric = require_finite(matrix, "gram"), _is_symmetric(matrix)
+        raise ValueError(
+            f"{name} must be square, got shape {matrix.shape}. "
+            "Give it a row and a column for each example."
+        )
+    finite, symmetric = require_finite(matrix, name), _is_symmetric(matrix)
     if known_false(symmetric):
-        raise ValueError("gram is not symmetric. Use kx.gram(kernel, X), or (gram + gram.T) / 2.")
+        raise ValueError(f"{name} is not symmetric. Use ({name} + {name}.T) / 2.")
     return Dense(matrix), (finite, symmetric)
 
 

@@ -64,16 +64,15 @@ class CrossRows(ComputedRows):
         return self.lower if rows < width else jnp.vstack([self.lower, self.random_rows(rows)])
 
 
-class Expansion(StagedKernel):
-    def features(self, x: Any) -> Array:
-        x = as_floats(x, "x") if isinstance(x, list | np.ndarray) else x
-        return self._computed_rows(jax.tree.map(lambda a: a[None], x), Streamed.build).todense()[0]
+class OnFeatures(StagedKernel):
+    """A kernel that is defined by its `_feature_rows`."""
+
+    @property
+    def valid_by_construction(self) -> bool:
+        return True
 
     def __call__(self, x: Any, z: Any) -> Array:
         return jnp.sum(self.features(x) * self.features(z))
-
-    def _feature_rows(self, X: Batch) -> Table:
-        return self._computed_rows(X, Streamed.build).todense()
 
     def _encode(self, *sides: Batch) -> tuple[Batch, ...]:
         return Linear()._encode(*map(self._feature_rows, sides))
@@ -84,6 +83,14 @@ class Expansion(StagedKernel):
     def _diagonal(self, a: Operand) -> Array:
         return Linear()._diagonal(a)
 
+
+class Expansion(OnFeatures):
+    def features(self, x: Any) -> Array:
+        return self._computed_rows(as_one_row(x), Streamed.build).todense()[0]
+
+    def _feature_rows(self, X: Batch) -> Table:
+        return self._computed_rows(X, Streamed.build).todense()
+
     @property
     def _reads_sparse(self) -> bool:
         return True
@@ -91,6 +98,11 @@ class Expansion(StagedKernel):
     @property
     def _keeps_sparse(self) -> bool:
         return True
+
+
+def as_one_row(x: Any) -> Batch:
+    x = as_floats(x, "x") if isinstance(x, list | np.ndarray) else x
+    return jax.tree.map(lambda array: array[None], x)
 
 
 def in_type_of(X: Batch, rows: Batch) -> Batch:

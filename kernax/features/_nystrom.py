@@ -17,8 +17,6 @@ from kernax._kernels.functions import as_kernel, fingerprint
 from kernax._linalg.pivoted_cholesky import pivoted_cholesky
 from kernax._operators.base import require_memory
 from kernax._operators.streamed import Streamed
-from kernax._sparse import SparseRows
-from kernax._tracing import is_traced
 from kernax.features._expansion import Builder, CrossRows, Expansion, in_type_of
 
 _JITTER_IN_EPS = 8
@@ -57,7 +55,7 @@ class Nystrom(Expansion):
         """With `count` rows of `X` as centres, drawn without replacement."""
         X, count, key = _checked(X, count, key)
         rows = jax.random.choice(key, batches.size(X), (count,), replace=False)
-        return cls(kernel, _own_copy(X, rows), **options)
+        return cls(kernel, batches.own_copy(X, rows), **options)
 
     @classmethod
     def pivoted(
@@ -71,7 +69,7 @@ class Nystrom(Expansion):
         size = min(16 * count, batches.size(X))
         require_memory((2 * count, size), batches.dtype_of(X), "Use Nystrom.uniform.")
         rows = _pivots(kernel, X, count, size, key, fingerprint(kernel, batches.example_type(X)))
-        return cls(kernel, _own_copy(X, rows), **options)
+        return cls(kernel, batches.own_copy(X, rows), **options)
 
     @property
     def _computed_width(self) -> int:
@@ -110,10 +108,3 @@ def _pivots(
         lambda rows: gram.rows(rows)._dense(), gram._diagonal(), count, pivot_key
     )
     return sample[found.pivots[:count]]
-
-
-def _own_copy(X: Batch, rows: Array) -> Any:
-    """A selection of sparse rows would keep all their entries."""
-    centres = batches.take(X, rows)
-    is_shared = isinstance(centres, SparseRows) and not is_traced(centres)
-    return centres.to_scipy() if is_shared else centres

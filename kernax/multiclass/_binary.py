@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from kernax import _batches as batches
+from kernax._labels import Labels, as_labels
 from kernax._losses.base import Loss
 from kernax._losses.piecewise import Hinge, Squared
 from kernax._operators.base import require_memory
@@ -24,7 +25,6 @@ from kernax._solvers.solution import Solution
 from kernax._solvers.solve import make_problem, solve_problem
 from kernax._tracing import is_traced
 from kernax.multiclass._classifier import Classifier, side_by_side
-from kernax.multiclass._labels import Labels, as_labels
 
 # Pairs within this factor of one another in size are padded to one shape, and compile once.
 _SIZE_RATIO = 6

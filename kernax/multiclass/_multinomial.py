@@ -4,13 +4,13 @@ import dataclasses
 from typing import Any
 
 from kernax import _batches as batches
+from kernax._labels import as_labels
 from kernax._losses.softmax import Softmax
 from kernax._operators.build import build_operator
 from kernax._setup import as_model, checked_inputs
 from kernax._solvers.softmax_newton import SoftmaxNewton
 from kernax._solvers.solve import make_problem, solve_problem
 from kernax.multiclass._classifier import Classifier
-from kernax.multiclass._labels import as_labels
 
 
 def multinomial(

@@ -57,6 +57,7 @@ def test_gradients_match_central_differences(name, x64):
 
 
 @pytest.mark.parametrize("name", CATALOGUE)
+@pytest.mark.quick(5)
 def test_wide_sparse_rows_match_the_formula(name):
     make, formula = CATALOGUE[name]
     X, Z = (t * (table(*t.shape, seed=5 + len(t)) > 2.3) for t in two_tables(400))
@@ -76,6 +77,7 @@ def test_gradient_at_repeated_points():
     [(kx.Matern(nu=2.5), -5 / 3), (kx.Matern(nu=1.5), -3), (kx.RBF(), -1)],
     ids=repr,
 )
+@pytest.mark.quick(1)
 def test_second_derivative_at_zero_distance(kernel, expected, features):
     Z = jnp.asarray(table(3, features))
 

@@ -57,6 +57,7 @@ def test_matches_an_independent_solution(solver, loss, mode, fit_intercept, weig
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.quick(1)
 def test_two_groups_with_prescribed_sums(solver, x64):
     """The nu-SVC dual: no linear term, and each class's coefficients sum to a given total."""
     y, K, totals = labels(X), rbf(X, X, 2.0), np.array([9.5, -9.5])
@@ -78,6 +79,7 @@ def test_two_groups_with_prescribed_sums(solver, x64):
     assert_allclose(K @ coef, K @ expected, atol=1e-6)
 
 
+@pytest.mark.full
 def test_many_blocks_on_wide_sparse_rows():
     dense = table(300, 600) * (table(300, 600, seed=1) > 2.2)
     y, K = np.sign(dense @ table(600, 1, seed=2)[:, 0] + 1e-9), rbf(dense, dense, 3.0)
@@ -88,6 +90,7 @@ def test_many_blocks_on_wide_sparse_rows():
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.quick(1)
 def test_the_gap_bounds_the_error_after_an_early_stop(solver):
     y, K = labels(X), rbf(X, X, 2.0)
     coef, intercept = reference.svm(K, y, 10)
@@ -103,6 +106,7 @@ def test_the_gap_bounds_the_error_after_an_early_stop(solver):
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.quick(1)
 def test_warm_starts(solver):
     y, K = labels(X), rbf(X, X, 2.0)
     fit = functools.partial(kx.svm, kx.RBF(2.0), X, y, solver=SOLVERS[solver]())
@@ -117,6 +121,7 @@ def test_warm_starts(solver):
 
 @both_solvers
 @pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.quick(1)
 def test_hard_margin(solver, fit_intercept):
     fit = functools.partial(kx.svm, C=np.inf, fit_intercept=fit_intercept, solver=solver)
     y = np.sign(X[:, 0] + X[:, 1])
@@ -132,6 +137,7 @@ def test_hard_margin(solver, fit_intercept):
 
 
 @both_solvers
+@pytest.mark.quick(1)
 def test_twins_of_opposite_classes_have_no_hard_margin(solver, x64):
     y = np.append([1, -1], labels(X)[2:])
     for kernel in (kx.RBF(), kx.Linear()):
@@ -160,6 +166,7 @@ def test_unscaled_features_warn(solver):
 
 
 @both_solvers
+@pytest.mark.quick(1)
 def test_a_huge_c_warns_in_float32_and_is_right_in_float64(solver):
     rows, y = np.arange(4.0)[:, None], [1, -1, -1, 1]
     with pytest.warns(kx.ConvergenceWarning, match="float64"):
@@ -176,6 +183,7 @@ def test_overflow_is_a_breakdown(solver):
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.quick(1)
 def test_an_unreachable_tolerance_stalls_promptly(solver):
     with pytest.warns(kx.ConvergenceWarning, match="stalled.*float64"):
         model = kx.svm(kx.RBF(2.0), X, labels(X), C=10, solver=SOLVERS[solver](tol=0))
@@ -203,6 +211,7 @@ def test_targets_of_any_size(unit):
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.quick(1)
 def test_one_failed_lane_harms_no_other(solver):
     y, K = np.append([1, -1], labels(X)[2:]), rbf(X, X, 2.0)
 

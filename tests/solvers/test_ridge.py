@@ -115,6 +115,7 @@ def test_the_default_turns_to_cg_when_a_factor_would_not_fit(monkeypatch):
 
 
 @pytest.mark.parametrize("varied", ["reg", "lengthscale"])
+@pytest.mark.quick(1)
 def test_vmap_over_one_hyperparameter(varied):
     X, y, values = table(), targets(table()), np.array([0.5, 3.0])
 

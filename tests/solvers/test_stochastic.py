@@ -34,6 +34,7 @@ def history(solver, loss, passes):
 
 
 @pytest.mark.parametrize("solver", VARIANCE_REDUCED)
+@pytest.mark.quick(1)
 def test_the_rate_is_linear_on_a_smooth_loss(solver, x64):
     objectives, gaps = history(solver, kx.Logistic(), 300)
     assert_allclose(objectives[0], 60 * np.log(2))
@@ -51,6 +52,7 @@ def test_the_rate_on_the_hinge_is_at_least_one_over_the_passes(x64):
 
 
 @pytest.mark.parametrize("solver", ALL)
+@pytest.mark.quick(1)
 def test_keys_warm_starts_jit_and_vmap(solver):
     def fit(reg=2.0, **options):
         return kx.logistic(kx.Linear(), X, Y, reg=reg, solver=solver(), **options).solution
@@ -70,6 +72,7 @@ def test_keys_warm_starts_jit_and_vmap(solver):
 
 
 @pytest.mark.cross(solver=[kx.SAG, kx.SAGA], batch_size=[7, 1000])
+@pytest.mark.quick(1)
 def test_mini_batches(solver, batch_size):
     weights = reference.uneven_weights(60)
     solver = solver(tol=1e-6, batch_size=batch_size)
@@ -79,6 +82,7 @@ def test_mini_batches(solver, batch_size):
 
 
 @pytest.mark.parametrize("solver", VARIANCE_REDUCED)
+@pytest.mark.quick(1)
 def test_rows_that_are_rare_or_heavy(solver):
     fit = functools.partial(kx.ridge, kx.Linear(), reg=1, solver=solver(tol=1e-6))
     for seed in range(100):
@@ -90,6 +94,7 @@ def test_rows_that_are_rare_or_heavy(solver):
         )
 
 
+@pytest.mark.full
 def test_the_intercept_of_sdca_is_exact():
     def fit(rows, y, C):
         return kx.svm(kx.Linear(), rows, y, C=C, solver=kx.SDCA(tol=1e-6))
@@ -103,6 +108,7 @@ def test_the_intercept_of_sdca_is_exact():
 
 
 @pytest.mark.parametrize("solver", [kx.SDCA, kx.SAGA, kx.Newton])
+@pytest.mark.quick(1)
 def test_targets_of_any_size_and_an_unreachable_tolerance(solver):
     y, K = targets(X), rbf(X, X)
     coef, intercept = reference.ridge(K, y, 0.5, fit_intercept=True)
@@ -120,6 +126,7 @@ def test_targets_of_any_size_and_an_unreachable_tolerance(solver):
         assert np.isinf(solve(indefinite, y, reg=100.0, solver=solver(tol=1e-4)).gap)
 
 
+@pytest.mark.full
 def test_a_step_that_diverges_is_undone():
     class Poisson(kx.Loss):
         def __call__(self, y, f):
@@ -135,6 +142,7 @@ def test_a_step_that_diverges_is_undone():
 
 
 @pytest.mark.parametrize(("rows", "features"), [(6000, 8), (300, 1500)])
+@pytest.mark.quick(1)
 def test_logistic_matches_scikit_learn(rows, features):
     from sklearn.linear_model import LogisticRegression
 
@@ -146,6 +154,7 @@ def test_logistic_matches_scikit_learn(rows, features):
     assert model.solution.steps < 15
 
 
+@pytest.mark.full
 def test_newton_past_the_rank_of_its_preconditioner():
     rows = table(700, 8)
     y, K = labels(rows), rbf(rows, rows, 1.5)
@@ -174,6 +183,7 @@ def test_the_default_solver(kernel, rows, loss, reg, expected):
 
 
 @pytest.mark.parametrize("solver", [kx.SDCA, kx.SAGA])
+@pytest.mark.quick(1)
 def test_a_kernel_fit_stores_no_matrix(solver):
     def fit(X, y):
         return kx.logistic(kx.RBF(), X, y, reg=1.0, solver=solver()).coef

@@ -69,6 +69,7 @@ def test_the_marginal_likelihood_of_repeated_rows(kernel, fit_intercept, x64):
 
 
 @pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.quick(1)
 def test_k_fold(kernel, x64):
     make_kernel, gram = KERNELS[kernel]
 
@@ -80,6 +81,7 @@ def test_k_fold(kernel, x64):
     check_value_and_gradient(criterion, make_kernel, expected)
 
 
+@pytest.mark.full
 def test_hold_out_with_an_svm_and_another_metric(x64):
     def expected(scale, reg):
         coef, intercept = reference.svm(rbf(X[:30], X[:30], scale), LABELS[:30], 1 / reg)
@@ -97,6 +99,7 @@ def test_a_singular_closed_form_is_refused():
 
 
 @pytest.mark.cross(kernel=KERNELS, count=[3, 12])
+@pytest.mark.quick(1)
 def test_a_ridge_path_and_its_derivative(kernel, count, x64):
     (make_kernel, gram), regs = KERNELS[kernel], np.roll(np.geomspace(0.01, 10, count), 1)
 

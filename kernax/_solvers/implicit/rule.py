@@ -15,6 +15,7 @@ from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
 from kernax._derivatives import constant, push_forward, with_value
+from kernax._linalg.krylov import worst_accepted
 from kernax._solvers.base import Accuracy, Problem
 from kernax._solvers.implicit.conditions import Answer, Conditions, Unknown
 from kernax._solvers.implicit.linearise import linearise
@@ -75,7 +76,7 @@ def _root_jvp(primals: Any, tangents: Any) -> tuple[Unknown, Unknown]:
 
     def solve(right_side: Array, transposed: bool) -> Array:
         solved, left = _solve_at_any_scale(conditions, fixed, unravel(right_side), transposed)
-        is_solved = left <= (1e-2 if left.dtype == jnp.float32 else 1e-6)
+        is_solved = left <= worst_accepted(left.dtype)
         return jnp.where(is_solved, ravel_pytree(solved)[0], jnp.nan)
 
     _, pushed = push_forward(lambda moved: residual(moved, flat_root), problem, tangents[0])

@@ -1,0 +1,1 @@
+"""What the distance and eigenvalue methods share."""

@@ -1,0 +1,191 @@
+"""The top eigenpairs of a symmetric operator, by block Lanczos with thick restarts."""
+
+import abc
+from typing import Any, ClassVar, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from kernax._derivatives import constant, push_forward
+from kernax._geometry.outcome import or_nan
+from kernax._linalg.krylov import solve_or_nan
+from kernax._linalg.products import dot
+from kernax._solvers import driver
+from kernax._solvers.base import Iteration, Limits, SolverState
+
+_BLOCKS = 6
+_KEPT_BLOCKS = 3
+
+
+class Operator(eqx.Module):
+    @abc.abstractmethod
+    def __call__(self, matrix: Array) -> Array: ...
+
+    @property
+    @abc.abstractmethod
+    def size(self) -> int: ...
+
+    @property
+    @abc.abstractmethod
+    def noise(self) -> Array:
+        """The rounding in a product with a unit vector. An eigenvalue below it counts as 0."""
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.noise.dtype
+
+
+class Eigenpairs(NamedTuple):
+    status: Array
+    steps: Array
+    error: Array
+    values: Array
+    """Descending. One that is negative, or lost in rounding, is 0 and has a vector of zeros."""
+    vectors: Array
+    """Their `leading_signs` are positive."""
+
+
+def top_eigenpairs(
+    operator: Operator, count: int, is_valid: Array, *, tol: Any, max_steps: Any, progress: bool
+) -> Eigenpairs:
+    solver, fixed = constant((_Lanczos(count, tol, max_steps), operator))
+    run = driver.drive(solver, fixed, _begin(solver, fixed, is_valid), progress=progress)
+    pairs = _differentiable(operator, _conclude(fixed, run, count))
+    return Eigenpairs(run.status, run.steps, run.state.error, *pairs)
+
+
+def leading_signs(columns: Array) -> Array:
+    """The sign of the first entry that is within 0.1% of the greatest magnitude."""
+    sizes = jnp.abs(columns)
+    leader = jnp.argmax(sizes >= 0.999 * jnp.max(sizes, 0, keepdims=True), 0)
+    return jnp.sign(columns[leader, jnp.arange(len(leader))])
+
+
+class _Basis(NamedTuple):
+    """Ritz vectors, best first. Unused columns are 0, and last."""
+
+    vectors: Array
+    images: Array
+    values: Array
+    residuals: Array
+    blocks: Array
+
+
+class _Lanczos(Iteration):
+    count: int = eqx.field(static=True)
+
+    _patience: ClassVar[int] = 8
+
+    def __init__(self, count: int, tol: Any, max_steps: Any) -> None:
+        super().__init__(tol=tol, max_steps=max_steps)
+        self.count = count
+
+    def _limits(self, problem: Operator) -> Limits:
+        tol = 1e-5 if problem.dtype == jnp.float32 else 1e-10
+        return self._limits_or(problem, tol=tol, max_steps=2000)
+
+    def start(self, problem: Operator) -> SolverState:
+        size, dtype, block = problem.size, problem.dtype, max(self.count + 6, 16)
+        is_small = size <= 2 * _BLOCKS * block  # then one block spans everything
+        first = (
+            jnp.eye(size, dtype=dtype)
+            if is_small
+            else jax.random.normal(jax.random.key(0), (size, block), dtype)
+        )
+        zeros = jnp.zeros((size, size if is_small else _BLOCKS * block), dtype)
+        basis = _Basis(zeros, zeros, zeros[0], first, jnp.int32(0))
+        return SolverState(zeros[0], jnp.array(jnp.inf), memory=basis)
+
+    def step(self, problem: Operator, state: SolverState) -> SolverState:
+        vectors, images, _, residuals, blocks = state.memory
+        block, width = residuals.shape[1], vectors.shape[1]
+        if block == width:
+            vectors = jnp.eye(width, dtype=vectors.dtype)
+            images = problem(vectors)
+        else:
+            blocks = jnp.where(blocks == _BLOCKS, _KEPT_BLOCKS, blocks)
+            is_kept = (jnp.arange(width) < blocks * block)[None]
+            vectors, images = jnp.where(is_kept, vectors, 0), jnp.where(is_kept, images, 0)
+            new = _orthonormal(_orthonormal(residuals, vectors, 1e-3), vectors, 0.25)
+            vectors, images = (
+                vectors.at[:, -block:].set(new),
+                images.at[:, -block:].set(problem(new)),
+            )
+
+        projected = dot(vectors.T, images)
+        is_unused = jnp.all(vectors == 0, 0)
+        last = -2 * jnp.max(jnp.sum(jnp.abs(projected), 0)) - problem.noise
+        values, rotation = jnp.linalg.eigh(-projected - jnp.diag(jnp.where(is_unused, last, 0)))
+        is_used = jnp.arange(width) < width - jnp.sum(is_unused)
+        values, rotation = jnp.where(is_used, -values, 0), jnp.where(is_used[None], rotation, 0)
+        vectors, images = dot(vectors, rotation), dot(images, rotation)
+        residuals = images[:, :block] - values[None, :block] * vectors[:, :block]
+
+        # What lies along the basis is rounding, which no step could remove.
+        residuals = residuals - dot(vectors, dot(vectors.T, residuals))
+        sizes = jnp.abs(values[: self.count]) + problem.noise / self._limits(problem).tol.clip(
+            1e-30
+        )
+        error = jnp.max(jnp.linalg.norm(residuals[:, : self.count] / sizes[None], axis=0))
+        basis = _Basis(vectors, images, values, residuals, blocks + 1)
+        return SolverState(values, error, memory=basis, floor=10 * self._limits(problem).tol)
+
+
+def _orthonormal(block: Array, basis: Array, least: float) -> Array:
+    """What `block` adds to the basis. A direction whose square is below `least` becomes 0."""
+    block = block / jnp.maximum(
+        jnp.max(jnp.abs(block), 0, keepdims=True), jnp.finfo(block.dtype).tiny
+    )
+    block = block / jnp.maximum(jnp.linalg.norm(block, axis=0, keepdims=True), 1)
+    block = block - dot(basis, dot(basis.T, block))
+    values, axes = jnp.linalg.eigh(dot(block.T, block))
+    return dot(block, jnp.where(values[None] <= least, 0, axes / jnp.sqrt(values)[None]))
+
+
+@eqx.filter_jit
+def _begin(solver: _Lanczos, operator: Operator, is_valid: Array) -> driver.Run:
+    return driver.begin(solver, operator, solver.start(operator), is_valid)
+
+
+@eqx.filter_jit
+def _conclude(operator: Operator, run: driver.Run, count: int) -> tuple[Array, Array]:
+    values, vectors = run.state.memory.values[:count], run.state.memory.vectors[:, :count]
+    is_null = values <= 4 * operator.noise
+    signs = jnp.where(is_null, 0, leading_signs(vectors))
+    return or_nan(run.status, jnp.where(is_null, 0, values)), or_nan(
+        run.status, vectors * signs[None]
+    )
+
+
+@eqx.filter_custom_jvp
+def _differentiable(_operator: Operator, pairs: tuple[Array, Array]) -> tuple[Array, Array]:
+    return pairs
+
+
+@_differentiable.def_jvp
+@eqx.filter_jit
+def _differentiable_jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
+    """Outside the wanted vectors this solves a linear system, so ties there do no harm."""
+    operator = primals[0]
+    values, vectors = _differentiable(*primals)
+    pushed = push_forward(lambda moved: moved(vectors), operator, tangents[0])[1]
+    within = dot(vectors.T, pushed)
+    gaps = values[None] - values[:, None]
+    is_tied = jnp.abs(gaps) <= 4 * operator.noise
+    turned = dot(vectors, jnp.where(is_tied, 0, within / jnp.where(is_tied, 1, gaps)))
+
+    def outside(value: Array, right_side: Array) -> Array:
+        def beside(v: Array) -> Array:
+            return v - dot(vectors, dot(v, vectors))
+
+        def apply(v: Array) -> Array:
+            return v - beside(operator(beside(v)[:, None])[:, 0]) * inverse
+
+        inverse = jnp.where(value > 0, 1 / jnp.where(value > 0, value, 1), 0)
+        return solve_or_nan(apply, beside(right_side) * inverse)
+
+    left = jax.vmap(outside, (0, 1), 1)(values, pushed)
+    return (values, vectors), (jnp.diagonal(within), turned + left)

@@ -1,0 +1,86 @@
+"""The graph on the rows of a batch, with the kernel's values or its nearest neighbours as edges."""
+
+from typing import Any, Self
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from kernax._derivatives import constant
+from kernax._geometry.metric import Metric, neighbour_count, smallest
+from kernax._geometry.space import as_triangular
+from kernax._operators.build import build_operator
+from kernax._operators.sparse import Sparse
+from kernax._operators.triangular import Triangular
+from kernax._setup import checked_inputs
+from kernax._solvers.checks import all_hold
+from kernax._sparse import SparseRows
+
+NOT_A_GRAPH = (
+    "The kernel's values are the edges' weights, so they must be finite and not negative. "
+    "Use a kernel such as kx.RBF, or pass neighbors=10."
+)
+
+
+class Graph(eqx.Module):
+    """No row has an edge to itself."""
+
+    weights: Triangular | Sparse
+    degrees: Array
+    is_valid: Array
+
+    @classmethod
+    def of(cls, kernel: Any, X: Any, neighbors: int | None) -> Self:
+        weights: Triangular | Sparse
+        if neighbors is None:
+            kernel, X, verdicts = checked_inputs(kernel, X)
+            weights = as_triangular(build_operator(kernel, (X,), "streamed"), is_graph=True)
+            is_valid = all_hold(verdicts)
+        else:
+            metric = constant(Metric.of(kernel, X))
+            weights = _nearest(metric, neighbour_count(metric, neighbors, "neighbors"))
+            is_valid = metric.is_valid
+        return cls(weights, _degrees(weights), is_valid)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.weights.dtype
+
+    @property
+    def is_isolated(self) -> Array:
+        return self.degrees < jnp.finfo(self.dtype).tiny ** 0.75
+
+    @property
+    def scale(self) -> Array:
+        """1 / sqrt(degree) as a column, and 1 for an isolated row."""
+        return lax.rsqrt(jnp.where(self.is_isolated, 1, self.degrees))[:, None]
+
+    def normalised(self, matrix: Array) -> Array:
+        """The product with D^(-1/2) W D^(-1/2), whose eigenvalues lie from -1 to 1."""
+        return self.scale * self.weights._matmul(self.scale * matrix)
+
+
+@eqx.filter_jit
+def _degrees(weights: Triangular | Sparse) -> Array:
+    return weights._matmul(jnp.ones((weights.shape[0], 1), weights.dtype))[:, 0]
+
+
+@eqx.filter_jit
+def _nearest(metric: Metric, k: int) -> Sparse:
+    """An edge weighs 1 if each end is among the other's neighbours, and 1/2 if one is."""
+    separations, columns = smallest(metric.separations, k)
+    count = len(columns)
+    rows = jnp.arange(count, dtype=jnp.int32)
+    table = SparseRows(
+        values=jnp.where(jnp.isnan(separations), separations, 1).ravel(),
+        columns=jnp.maximum(columns, 0).ravel(),
+        starts=k * rows,
+        lengths=jnp.full(count, k, jnp.int32),
+        width=count,
+        longest=k,
+        typical=k,
+        capacity=count * k,
+        owners=None,
+    )
+    return Sparse(table)

@@ -1,0 +1,53 @@
+"""How an iterative method ended."""
+
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+from jax import Array
+
+from kernax._arguments import show, show_status
+from kernax._status import SolveError, Status, warn_unconverged
+from kernax._tracing import concrete, known_false
+
+
+class Outcome(eqx.Module):
+    """A result with a `status`, the `steps` taken, and the `error` that was compared with `tol`."""
+
+    status: Array
+    steps: Array
+    error: Array
+
+    @property
+    def converged(self) -> Array:
+        return self.status == Status.CONVERGED.value
+
+    def _report(self, name: str, breakdown: str = "") -> None:
+        if (known := concrete(self.status)) is None or known == Status.CONVERGED:
+            return
+        status, wider = Status(int(known)), "float64 data with jax_enable_x64"
+        if status >= Status.INVALID_INPUT:
+            raise SolveError(f"{name} broke down. {breakdown or OVERFLOW}", status)
+        remedy = "Allow a larger max_steps or tol" if status == Status.MAX_STEPS else f"Try {wider}"
+        warn_unconverged(
+            f"{name} ended as {status.name}, at error {show(self.error)} after {show(self.steps)} "
+            f"steps. {remedy}."
+        )
+
+    def _described(self, **parts: Any) -> str:
+        shown = "".join(f", {name}={show(value)}" for name, value in parts.items())
+        return f"{type(self).__name__}(status={show_status(self.status)}{shown})"
+
+
+OVERFLOW = "The kernel's values overflowed or are NaN. Rescale the features, or check the kernel."
+
+
+def or_nan(status: Array, values: Array) -> Array:
+    return values * jnp.where(status < Status.INVALID_INPUT.value, 1, jnp.nan).astype(values.dtype)
+
+
+def require_numbers(values: Array) -> Array:
+    """Raises for a NaN that is known, which checked input can only get from the kernel."""
+    if known_false(~jnp.any(jnp.isnan(values))):
+        raise ValueError(OVERFLOW)
+    return values

@@ -1,0 +1,113 @@
+"""Solves a `Dual` whose totals are prescribed, as those of the nu variants are."""
+
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+from jax import Array
+
+from kernax._derivatives import constant, push_forward, with_value
+from kernax._linalg.krylov import solve_or_nan
+from kernax._solvers import driver
+from kernax._solvers.base import Problem, SolverState
+from kernax._solvers.dual import Dual, DualSolver
+from kernax._solvers.working_set import WorkingSet
+
+
+class Optimum(NamedTuple):
+    beta: Array
+    levels: Array
+    """The multiplier of each total."""
+    value: Array
+    """Minus the value of `Dual`: a lower bound on the primal optimum."""
+
+
+def filled(dual: Dual) -> Array:
+    """A feasible point with few nonzeros: each total fills the first variables of its group."""
+    totals = dual.by_group(dual.totals)
+    room = jnp.where(totals > 0, dual.upper, -dual.lower)
+    before = sum(
+        jnp.where(m, jnp.cumsum(jnp.where(m, room, 0), 1) - room, 0) for m in dual.members()
+    )
+    beta = jnp.sign(totals) * jnp.clip(jnp.abs(totals) - before, 0, room)
+    is_pinned = before > 1.001 * jnp.abs(totals)  # the rest take up the rounding in the sums
+    lower, upper = (jnp.where(is_pinned, 0, bound) for bound in (dual.lower, dual.upper))
+    return dual.project(beta, lower, upper, dual.totals)[0]
+
+
+def run_from(
+    solver: DualSolver, problem: Problem, beta: Array | None, valid: Array, progress: bool = False
+) -> driver.Run:
+    """`problem.prepared` is the dual."""
+    return driver.drive(solver, problem, _begin(solver, problem, beta, valid), progress=progress)
+
+
+@eqx.filter_jit
+def _begin(solver: DualSolver, problem: Problem, beta: Array | None, valid: Array) -> driver.Run:
+    beta = filled(problem.prepared) if beta is None else beta
+    return driver.begin(solver, problem, solver._state_at(problem, beta), valid)
+
+
+def optimum_at(dual: Dual, beta: Array, scores: Array) -> Optimum:
+    value = jnp.sum(beta * (dual.target - scores[None] / 2))
+    return Optimum(beta, dual.levels(beta, dual.slope(beta, scores)), value)
+
+
+def gap_at(dual: Dual, state: SolverState) -> Array:
+    """What the dual's tangent could still gain within the bounds."""
+    beta, scores = state.memory.beta, state.scores
+    assert scores is not None
+    slope = dual.slope(beta, scores)
+    pull = slope - dual.by_group(dual.levels(beta, slope))
+    return jnp.sum(jnp.maximum(pull * (dual.upper - beta), pull * (dual.lower - beta)))
+
+
+@eqx.filter_custom_jvp
+def differentiable(problem: Problem, beta: Array, scores: Array) -> Optimum:
+    return optimum_at(problem.prepared, beta, scores)
+
+
+@differentiable.def_jvp
+@eqx.filter_jit
+def _differentiable_jvp(primals: Any, tangents: Any) -> tuple[Optimum, Optimum]:
+    """Variables on a bound move with it. The free ones keep their slopes level within a group."""
+    problem, given, scores = primals
+    fixed = constant(problem)
+    held: Dual = fixed.prepared
+    polisher = WorkingSet(tol=5e-5 if fixed.dtype == jnp.float32 else 1e-8)
+    beta = run_from(
+        polisher, fixed, constant(given), jnp.all(jnp.isfinite(scores))
+    ).state.memory.beta
+    margin = 16 * jnp.finfo(beta.dtype).eps * (held.upper - held.lower)
+    is_low, is_high = beta <= held.lower + margin, beta >= held.upper - margin
+    is_free = ~is_low & ~is_high
+    # A variable with no room, of weight 0, follows the bound that it pulls towards.
+    slope = held.slope(beta, constant(scores))
+    is_high &= ~is_low | (slope > held.by_group(held.levels(beta, slope)))
+    shares = [
+        (m & is_free) / jnp.maximum(jnp.sum(m & is_free), 1).astype(beta.dtype)
+        for m in held.members()
+    ]
+
+    def level_off(values: Array) -> Array:
+        means = jnp.stack([jnp.sum(share * values) for share in shares])
+        return jnp.where(is_free, values - held.by_group(means), 0)
+
+    def optimum(problem: Problem) -> Optimum:
+        dual: Dual = problem.prepared
+
+        def scores_of(beta: Array) -> Array:
+            return problem.gram._moving._matmul(jnp.sum(beta, 0)[:, None])[:, 0]
+
+        base = jnp.where(is_free, beta, jnp.where(is_high, dual.upper, dual.lower))
+        for total, member, share in zip(dual.totals, dual.members(), shares, strict=True):
+            base += share * (total - jnp.sum(jnp.where(member, base, 0)))
+        unlevel = with_value(jnp.zeros_like(beta), level_off(dual.slope(base, scores_of(base))))
+        step = solve_or_nan(
+            lambda v: level_off(scores_of(level_off(v))[None]) + v - level_off(v), unlevel
+        )
+        moved = with_value(beta, base + step)
+        found = optimum_at(dual, moved, scores_of(moved))
+        return with_value(optimum_at(held, *constant((given, scores))), found)
+
+    return push_forward(optimum, problem, tangents[0])

@@ -1,0 +1,50 @@
+"""Hierarchical clustering. The device gives the distances, and SciPy merges."""
+
+from typing import Any
+
+import numpy as np
+import scipy.cluster.hierarchy
+
+from kernax import _batches as batches
+from kernax import _device as device
+from kernax._geometry.metric import Metric, distances_from
+from kernax._geometry.outcome import require_numbers
+from kernax._tracing import is_traced
+
+_METHODS = "single", "complete", "average", "ward"
+_DISTANCES_AT_ONCE = 2**24
+
+
+def linkage(kernel: Any, X: Any, method: str = "average") -> np.ndarray:
+    """A SciPy linkage matrix, for `dendrogram` and `fcluster`. It takes 8 n^2 bytes on the host.
+
+    Args:
+        method: "single", "complete", "average" or "ward".
+
+    >>> kx.cluster.linkage(kx.Linear(), [[0], [1], [5]], "single").tolist()
+    [[0.0, 1.0, 1.0, 2.0], [2.0, 3.0, 4.0, 3.0]]
+    """
+    if method not in _METHODS:
+        raise ValueError(f"method must be one of {_METHODS}, got {method!r}.")
+    X = batches.as_batch(X, "X")
+    count, free = batches.size(X), device.free_host_bytes()
+    if count < 2:
+        raise ValueError("X has one row, and nothing to merge. Give it at least two.")
+    if 8 * count**2 > free:
+        raise ValueError(
+            f"Merging {count:,} rows takes {8e-9 * count**2:,.1f} GB, and {free / 1e9:,.1f} GB are "
+            "free. Use a sample of X, kx.cluster.dbscan or kx.cluster.kmeans."
+        )
+    metric = Metric.of(kernel, X)
+    if is_traced(metric):
+        raise TypeError(
+            "linkage runs on the host, so not under jit, vmap or grad. Call it outside."
+        )
+    condensed, filled = np.empty(count * (count - 1) // 2), 0
+    height = min(max(_DISTANCES_AT_ONCE // count, 1), count)
+    for first in range(0, count, height):
+        rows = np.minimum(first + np.arange(height, dtype=np.int32), count - 1)
+        tile = np.asarray(require_numbers(distances_from(metric, rows)))
+        values = tile[rows[:, None] < np.arange(count)]
+        condensed[filled : filled + len(values)], filled = values, filled + len(values)
+    return scipy.cluster.hierarchy.linkage(condensed, method)

@@ -1,0 +1,50 @@
+"""Spectral clustering."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from kernax import embed
+from kernax._arguments import whole_number
+from kernax._geometry.outcome import Outcome
+from kernax._kernels.dot_product import Linear
+from kernax._status import Status
+from kernax.cluster._kmeans import kmeans
+
+
+class Spectral(Outcome):
+    """`steps` and `error` are the embedding's, and `status` is the worse of both stages'.
+
+    Attributes:
+        labels: A cluster for each row, or -1 after a failure.
+        embedding: The `clusters` - 1 coordinates in which k-means found them.
+    """
+
+    labels: Array
+    embedding: embed.Embedding
+
+    def __repr__(self) -> str:
+        return self._described(labels=self.labels)
+
+
+def spectral(
+    kernel: Any,
+    X: Any,
+    clusters: int,
+    *,
+    restarts: int = 10,
+    key: Array | None = None,
+    **options: Any,
+) -> Spectral:
+    """k-means on `kx.embed.spectral`, which gets the other options.
+
+    >>> kx.cluster.spectral(kx.RBF.from_gamma(1), [[0], [1], [12]], 2).labels.tolist()
+    [0, 0, 1]
+    """
+    found = embed.spectral(kernel, X, whole_number(clusters, "clusters", least=2) - 1, **options)
+    coordinates = lax.stop_gradient(found.coordinates / jnp.max(jnp.abs(found.coordinates)))
+    means = kmeans(Linear(), coordinates, clusters, restarts=restarts, key=key)
+    has_failed = found.status >= Status.INVALID_INPUT.value
+    status = jnp.where(has_failed, found.status, jnp.maximum(found.status, means.status))
+    return Spectral(status, found.steps, found.error, means.labels, found)

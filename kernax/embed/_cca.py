@@ -1,0 +1,183 @@
+"""Regularised kernel canonical correlation, in Bach and Jordan's form."""
+
+from typing import Any, Self
+
+import equinox as eqx
+import jax.numpy as jnp
+from jax import Array
+from jax.scipy.linalg import cho_solve
+
+from kernax._arguments import as_floats, count_up_to, hyperparameter
+from kernax._geometry.eigen import Eigenpairs, Operator, top_eigenpairs
+from kernax._geometry.outcome import Outcome
+from kernax._geometry.space import Space, centre
+from kernax._linalg.krylov import solve_or_nan
+from kernax._linalg.products import dot
+from kernax._model import Model
+from kernax._operators.triangular import Triangular
+from kernax.embed._pca import roots
+
+_MOST_FACTORED = 8192
+
+
+class CCA(Outcome):
+    """Pairs of functions, one of each view, that correlate.
+
+    Attributes:
+        correlations: Descending. They include the penalty, so those of the scores are higher.
+        x_scores: The functions on the rows of X. As `reg` vanishes, each has variance 1.
+        y_scores: The same for Y.
+    """
+
+    correlations: Array
+    x_scores: Array
+    y_scores: Array
+    _x_model: Model
+    _y_model: Model
+
+    def transform_x(self, X: Any) -> Array:
+        return self._x_model(X)
+
+    def transform_y(self, Y: Any) -> Array:
+        return self._y_model(Y)
+
+    def __repr__(self) -> str:
+        return self._described(correlations=self.correlations)
+
+
+class _Ridge(eqx.Module):
+    """Ridge regression on one centred view: by a factor if that is small, else by iteration."""
+
+    space: Space
+    reg: Array
+    features: Array | None
+    lower: Array | None
+
+    @classmethod
+    @eqx.filter_jit
+    def of(cls, space: Space, reg: Array) -> Self:
+        gram, features, matrix = space.gram, None, None
+        if (
+            not isinstance(gram, Triangular)
+            and isinstance(gram.features, Array)
+            and gram.features.shape[1] < space.size
+        ):
+            features = gram.features
+            matrix = dot(features.T, features)
+        elif space.size <= _MOST_FACTORED:
+            matrix = centre(
+                centre((gram.source if isinstance(gram, Triangular) else gram)._dense()).T
+            )
+        lower = (
+            None
+            if matrix is None
+            else jnp.linalg.cholesky(matrix + reg * jnp.eye(len(matrix), dtype=reg.dtype))
+        )
+        return cls(space, reg, features, lower)
+
+    def fit(self, targets: Array) -> tuple[Array, Array, Array | None]:
+        """The fitted values, the coefficients and the primal weights."""
+        targets = centre(targets)
+        if self.features is not None and self.lower is not None:
+            weights = cho_solve((self.lower, True), dot(self.features.T, targets))
+            fitted = dot(self.features, weights)
+            return fitted, (targets - fitted) / self.reg, weights
+        if self.lower is not None:
+            coef = centre(cho_solve((self.lower, True), targets))
+        else:
+            coef = solve_or_nan(lambda v: self.space.centred_product(v) + self.reg * v, targets)
+        return targets - self.reg * coef, coef, None
+
+    @property
+    def noise(self) -> Array:
+        size = jnp.sum(jnp.abs(self.space.diagonal))
+        if self.features is not None and self.lower is not None:
+            own = jnp.sum(self.features**2, 0) + self.reg
+            return jnp.sqrt(jnp.max(own / jnp.diagonal(self.lower) ** 2))
+        return 1 + size / self.reg / self.space.size**0.5
+
+
+class _RoundTrip(Operator):
+    """R_x R_y R_y R_x, with R = K / (K + reg). Its eigenvalues are the squared correlations."""
+
+    x: _Ridge
+    y: _Ridge
+
+    def __call__(self, matrix: Array) -> Array:
+        for view in (self.x, self.y, self.y, self.x):
+            matrix = view.fit(matrix)[0]
+        return matrix
+
+    @property
+    def size(self) -> int:
+        return self.x.space.size
+
+    @property
+    def noise(self) -> Array:
+        shrinkage = [jnp.minimum(jnp.sum(v.space.diagonal) / v.reg, 1) for v in (self.x, self.y)]
+        size = (self.x.noise + self.y.noise) * jnp.abs(shrinkage[0] * shrinkage[1])
+        return jnp.finfo(size.dtype).eps * size + jnp.finfo(size.dtype).tiny ** 0.75
+
+
+def cca(
+    kernel_x: Any,
+    kernel_y: Any,
+    X: Any,
+    Y: Any,
+    components: int = 2,
+    *,
+    reg: Any,
+    tol: Any = None,
+    max_steps: Any = None,
+    progress: bool = False,
+) -> CCA:
+    """Maximises a' K L b / (|(K + reg I) a| |(L + reg I) b|), for centred Gram matrices K, L.
+
+    Args:
+        reg: Positive, as in ridge. A pair gives each view its own.
+        tol: As in `pca`, and so are the other options.
+
+    >>> X = jnp.linspace(-1, 1, 50)[:, None]
+    >>> found = kx.embed.cca(kx.RBF(), kx.Linear(), X, X**2, 1, reg=1e-2)
+    >>> bool(found.correlations[0] > 0.98)
+    True
+    """
+    (kernel_x, X, x), (kernel_y, Y, y) = Space.of(kernel_x, X), Space.of(kernel_y, Y, "Y")
+    if x.size != y.size or x.diagonal.dtype != y.diagonal.dtype:
+        raise ValueError(
+            f"X has {x.size} rows of {x.diagonal.dtype} and Y has {y.size} of {y.diagonal.dtype}. "
+            "Give both views of each example, in one type."
+        )
+    reg = as_floats(
+        hyperparameter(reg, "reg", "positive", per_feature=True), "reg", x.diagonal.dtype
+    )
+    if reg.size > 2:
+        raise ValueError(f"reg must be a number or a pair, got shape {reg.shape}.")
+    reg = jnp.broadcast_to(reg, (2,))
+    operator = _RoundTrip(_Ridge.of(x, reg[0]), _Ridge.of(y, reg[1]))
+    is_valid = x.is_valid & y.is_valid & jnp.all(reg > 0) & (operator.noise < 1e-2)
+    pairs = top_eigenpairs(
+        operator,
+        count_up_to(components, "components", x.size),
+        is_valid,
+        tol=tol,
+        max_steps=max_steps,
+        progress=progress,
+    )
+    correlations, (x_scores, *x_parts), (y_scores, *y_parts) = _variates(operator, pairs)
+    models = x.functions(kernel_x, X, *x_parts), y.functions(kernel_y, Y, *y_parts)
+    found = CCA(*pairs[:3], correlations, x_scores, y_scores, *models)
+    found._report("CCA", "reg is too small beside the kernel's values. Raise it, or use float64.")
+    return found
+
+
+@eqx.filter_jit
+def _variates(operator: _RoundTrip, pairs: Eigenpairs) -> tuple[Array, Any, Any]:
+    def fitted(view: _Ridge, targets: Array) -> Any:
+        scores, coef, weights = view.fit(targets)
+        offset = view.space.offset(coef) if weights is None else jnp.zeros_like(coef[0])
+        return scores, coef, offset, weights
+
+    root, inverse = roots(pairs.values)
+    x = fitted(operator.x, operator.size**0.5 * pairs.vectors)
+    return root[0], x, fitted(operator.y, operator.y.fit(x[0])[0] * inverse)

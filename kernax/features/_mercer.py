@@ -1,0 +1,64 @@
+"""The feature map of a finite sample."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from kernax import _batches as batches
+from kernax._batches import Batch
+from kernax._derivatives import with_value
+from kernax._kernels.base import Kernel
+from kernax._kernels.functions import as_kernel
+from kernax._linalg.products import dot
+from kernax._linalg.spectral_function import of_eigenvalues
+from kernax._operators.base import require_memory
+from kernax._operators.build import gram
+from kernax._operators.streamed import Streamed
+from kernax.features._expansion import OnFeatures, as_one_row, in_type_of
+
+
+class Mercer(OnFeatures):
+    """Row i of `X` has the features sqrt(eigenvalue) eigenvector[i], greatest eigenvalue first.
+
+    Other rows are projected onto the same axes. Eigenvalues that are negative, or lost in rounding,
+    give features of 0. So this also repairs an invalid kernel. A derivative holds the axes fixed,
+    which leaves that of the kernel's values exact.
+
+    >>> kernel = kx.features.Mercer(kx.Linear(), [[3.0, 0.0], [0.0, 2.0]])
+    >>> abs(kernel.features([3.0, 0.0])).round(2).tolist()
+    [3.0, 0.0]
+    """
+
+    kernel: Kernel
+    centres: Batch
+    projection: Array
+
+    def __init__(self, kernel: Any, X: Any) -> None:
+        self.kernel, self.centres = as_kernel(kernel), batches.as_batch(X, "X")
+        count, dtype = batches.size(self.centres), batches.dtype_of(self.centres)
+        require_memory((6 * count, count), dtype, "Use a sample of X, or kx.features.Nystrom.")
+        self.projection = _projection(gram(self.kernel, self.centres))
+
+    def features(self, x: Any) -> Array:
+        return self._feature_rows(as_one_row(x))[0]
+
+    def _feature_rows(self, X: Batch) -> Array:
+        batches.require_same_examples(X, self.centres, ("X", "the sample"))
+        cross = Streamed.build(self.kernel, (X, in_type_of(X, self.centres)))._dense()
+        return dot(cross, self.projection.astype(cross.dtype))
+
+    def __repr__(self) -> str:
+        return f"Mercer({self.kernel!r}, {len(self.projection)} rows)"
+
+
+@jax.jit
+def _projection(matrix: Array) -> Array:
+    def inverse_root(values: Array) -> Array:
+        is_kept = values > 8 * jnp.finfo(values.dtype).eps * jnp.max(jnp.abs(values))
+        return jnp.where(is_kept, lax.rsqrt(jnp.where(is_kept, values, 1)), 0)
+
+    values, axes = jnp.linalg.eigh(lax.stop_gradient(matrix))
+    exact = axes * inverse_root(values)[None]
+    return with_value(exact, dot(of_eigenvalues(inverse_root, matrix), axes))[:, ::-1]

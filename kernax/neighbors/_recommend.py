@@ -1,0 +1,91 @@
+"""Item-to-item recommendation from a sparse matrix of users by items."""
+
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import numpy as np
+import scipy.sparse
+
+from kernax._arguments import as_numbers, count_up_to, whole_number
+from kernax._geometry.metric import smallest
+from kernax._geometry.outcome import require_numbers
+from kernax._kernels.dot_product import Linear
+from kernax._operators.build import build_operator
+from kernax._setup import checked_inputs
+
+_SCORES_AT_ONCE = 2**22
+
+
+class Ranking(NamedTuple):
+    """Each is (rows, count), best first, on the host."""
+
+    scores: np.ndarray
+    items: np.ndarray
+
+
+def similar_items(ratings: Any, *, k: int = 20, kernel: Any = None) -> Ranking:
+    """For each item, the k others with the greatest kernel value between their columns.
+
+    Args:
+        ratings: (users, items), sparse or dense.
+        kernel: None means the cosine, `kx.Linear().normalize()`.
+    """
+    columns = _as_ratings(ratings).T
+    k = count_up_to(k, "k", columns.shape[0] - 1)
+    kernel, X, _ = checked_inputs(
+        Linear().normalize() if kernel is None else kernel, columns, "ratings"
+    )
+    scores, items = _smallest(build_operator(kernel, (X,), "streamed"), k, -1)
+    return Ranking(np.asarray(require_numbers(scores)), np.asarray(items))
+
+
+_smallest = eqx.filter_jit(smallest)
+
+
+def recommend(ratings: Any, similar: Ranking, *, count: int = 10) -> Ranking:
+    """The best unseen items for each row of `ratings`, which may be any users, also new ones.
+
+    Each rated item adds rating * similarity to its similar items. A stored entry counts as seen,
+    even a 0. Ties go to the first item, and -1 fills in where too few have a positive score.
+
+    >>> ratings = [[1, 1, 0], [1, 1, 0], [0, 1, 1], [1, 0, 0]]
+    >>> similar = kx.neighbors.similar_items(ratings, k=2)
+    >>> kx.neighbors.recommend(ratings[3:], similar, count=2).items.tolist()
+    [[1, -1]]
+    """
+    ratings, (items, k) = _as_ratings(ratings), similar.items.shape
+    if ratings.shape[1] != items:
+        raise ValueError(
+            f"ratings has shape {ratings.shape}. Give it a column for each of the {items} items."
+        )
+    count = min(whole_number(count, "count"), items)
+    parts = similar.scores.ravel(), similar.items.ravel(), k * np.arange(items + 1)
+    similarity = scipy.sparse.csr_array(parts, (items, items))
+    found = Ranking(np.zeros((ratings.shape[0], count)), np.full((ratings.shape[0], count), -1))
+    users = max(_SCORES_AT_ONCE // items, 1)
+    for first in range(0, ratings.shape[0], users):
+        own = ratings[first : first + users]
+        seen = scipy.sparse.csr_array((np.ones(own.nnz), own.indices, own.indptr), own.shape)
+        scores = own @ similarity
+        scores = (scores - scores * seen).maximum(0).tocoo()
+        scores.eliminate_zeros()
+        order = np.lexsort((scores.col, -scores.data, scores.row))
+        rows = scores.row[order]
+        ranks = np.arange(len(rows)) - np.searchsorted(rows, rows)
+        places, best = (first + rows[ranks < count], ranks[ranks < count]), order[ranks < count]
+        found.scores[places], found.items[places] = scores.data[best], scores.col[best]
+    return found
+
+
+def _as_ratings(ratings: Any) -> scipy.sparse.csr_array:
+    if not scipy.sparse.issparse(ratings):
+        ratings = np.asarray(as_numbers(ratings, "ratings"))
+    if ratings.ndim != 2:
+        raise ValueError(
+            f"ratings must be (users, items), got {ratings.shape}. For one user, use [row]."
+        )
+    ratings = scipy.sparse.csr_array(ratings.astype(np.float64))
+    if not np.all(np.isfinite(ratings.data)):
+        raise ValueError("ratings holds NaN or infinity. Leave unrated items out, or make them 0.")
+    ratings.sum_duplicates()
+    return ratings

@@ -1,0 +1,56 @@
+"""How near a point is to optimal, and the proofs that a program has no solution."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from kernax._linalg.lanczos import spectrum_ends
+from kernax._operators.dense import Dense
+from kernax._status import Status
+from kernax.qp._program import Images, Point, Program, largest
+
+# Terms count as at least this large, in balanced units, so that a solution at 0 can converge.
+LEAST_TERM = 1e-2
+_MOST_FACTORED = 2048
+
+
+def optimality_error(program: Program, point: Point, images: Images) -> Array:
+    """The worst of the violation, the stationarity and the gap, each relative to its terms."""
+    (x, y), c, b = point, program.c, program.b
+    bend, push, rows = images
+    violation = largest(program.cone(rows - b) / (jnp.abs(b) + jnp.maximum(largest(x), LEAST_TERM)))
+    stationarity = largest(bend + c + push) / jnp.maximum(largest(bend, c, push), LEAST_TERM)
+    terms = jnp.stack([jnp.sum(x * bend), jnp.sum(x * c), jnp.sum(y * b)])
+    gap = largest(jnp.sum(terms), jnp.sum(y * (b - rows)))
+    return largest(violation, stationarity, gap / jnp.maximum(largest(terms), LEAST_TERM))
+
+
+def proof(program: Program, ray: Point, images: Images) -> Array:
+    """`INFEASIBLE` or `UNBOUNDED` if this direction proves it, and else 0.
+
+    Its y must lie in the cone. A proof rules out any solution within 1 / `slack` of the origin.
+    """
+    slack = 1e-4 if program.dtype == jnp.float32 else 1e-9
+    noise = 16 * jnp.finfo(program.dtype).eps
+
+    def gain(terms: Array) -> Array:
+        return -jnp.sum(terms + noise * jnp.abs(terms)) - jnp.finfo(program.dtype).tiny ** 0.5
+
+    infeasible = largest(images.push) < slack * gain(program.b * ray.y)
+    resistance = largest(images.bend, program.cone(images.rows))
+    unbounded = resistance < slack * gain(program.c * ray.x)
+    return jnp.where(
+        infeasible, Status.INFEASIBLE.value, jnp.where(unbounded, Status.UNBOUNDED.value, 0)
+    )
+
+
+def is_convex(program: Program) -> Array:
+    """By a factorisation. Of a large Q, only a pronounced negative eigenvalue is found."""
+    size, limits = len(program.c), jnp.finfo(program.dtype)
+    leeway = max((256 + 4 * size) * float(limits.eps), 1e-10)
+    if not isinstance(program.Q, Dense) or size > _MOST_FACTORED:
+        least, greatest = spectrum_ends(program.curvature, size, program.dtype, 40)
+        return least >= -max(256 * float(limits.eps), 1e-10) * greatest
+    matrix = program.hessian()
+    diagonal = jnp.abs(jnp.diagonal(matrix))
+    shift = leeway * (diagonal + jnp.mean(diagonal)) + limits.tiny**0.5
+    return jnp.all(jnp.isfinite(jnp.linalg.cholesky(matrix + jnp.diag(shift))))

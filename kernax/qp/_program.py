@@ -1,0 +1,177 @@
+"""A quadratic program in the balanced units that its solvers work in."""
+
+import dataclasses
+from typing import Any, NamedTuple, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from kernax._derivatives import constant
+from kernax._linalg.products import Table, matmul, transposed_matmul
+from kernax._operators.base import Gram
+from kernax._sparse import SparseRows
+
+_SWEEPS = 6
+
+
+class Point(NamedTuple):
+    x: Array
+    y: Array
+    """A multiplier for each row: the inequalities, then the equalities."""
+
+
+class Images(NamedTuple):
+    """Q x, C' y and C x."""
+
+    bend: Array
+    push: Array
+    rows: Array
+
+
+class Program(eqx.Module):
+    """Minimise x' Q x / 2 + c' x, where the rows of C x are at most b, or equal to it.
+
+    The matrices stay as the caller gave them, and the methods apply the units. The caller's x is
+    `x_unit * x`, the caller's objective is `cost_unit` times this one, and row i is multiplied by
+    `row_factor[i]`. A factor of 0 stands for a row that does not depend on x.
+    """
+
+    Q: Gram
+    blocks: tuple[Table, Table]
+    """The inequalities' matrix and the equalities'."""
+    c: Array
+    b: Array
+    x_unit: Array
+    row_factor: Array
+    cost_unit: Array
+
+    @classmethod
+    def balanced(cls, Q: Gram, c: Array, blocks: tuple[Table, Table], b: Array) -> Self:
+        """In units where the rows, the columns, the likely x and the cost all have size 1."""
+        given = cls(Q, blocks, c, b, jnp.ones_like(c), jnp.ones_like(b), jnp.ones((), c.dtype))
+        x_unit, row_factor, cost_unit = _units(constant(given))
+        # An idle row holds for every x or for none. Only the sign of its bound matters.
+        idle = jnp.where(given.is_inequality & (b >= 0), 1, -jnp.abs(jnp.sign(constant(b))))
+        b = jnp.where(row_factor > 0, row_factor * jnp.where(jnp.isinf(b), 0, b), idle)
+        return cls(Q, blocks, c * x_unit / cost_unit, b, x_unit, row_factor, cost_unit)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.c.dtype
+
+    @property
+    def inequalities(self) -> int:
+        return self.blocks[0].shape[0]
+
+    @property
+    def is_inequality(self) -> Array:
+        return jnp.arange(len(self.b)) < self.inequalities
+
+    def origin(self) -> Point:
+        return Point(jnp.zeros_like(self.c), jnp.zeros_like(self.b))
+
+    def curvature(self, x: Array) -> Array:
+        """Q x."""
+        return self.x_unit / self.cost_unit * self.Q._matmul((self.x_unit * x)[:, None])[:, 0]
+
+    def rows(self, x: Array) -> Array:
+        """C x."""
+        given = (self.x_unit * x)[:, None]
+        return self.row_factor * jnp.vstack([matmul(block, given) for block in self.blocks])[:, 0]
+
+    def columns(self, y: Array) -> Array:
+        """C' y."""
+        first, second = (
+            transposed_matmul(block, part[:, None])
+            for block, part in self._by_block(self.row_factor * y)
+        )
+        return self.x_unit * (first + second)[:, 0]
+
+    def images(self, point: Point) -> Images:
+        return Images(self.curvature(point.x), self.columns(point.y), self.rows(point.x))
+
+    def cone(self, y: Array) -> Array:
+        """`y` without the negative entries of inequalities."""
+        return jnp.where(self.is_inequality, jnp.maximum(y, 0), y)
+
+    def hessian(self, weights: Array | None = None) -> Array:
+        """Q + C' diag(weights) C, as a matrix."""
+        total = self.Q._dense() / self.cost_unit
+        if weights is not None:
+            total += sum(_moments(*pair) for pair in self._by_block(weights * self.row_factor**2))
+        return self.x_unit[:, None] * total * self.x_unit[None]
+
+    def diagonal(self, weights: Array) -> Array:
+        """The diagonal of `hessian`."""
+        own = jnp.abs(self.Q._diagonal()) * self.x_unit**2 / self.cost_unit
+        return own + self.squared().columns(weights)
+
+    def matrix(self, block: int) -> Array:
+        table, factor = self._by_block(self.row_factor)[block]
+        table = table.todense() if isinstance(table, SparseRows) else table
+        return factor[:, None] * table * self.x_unit[None]
+
+    def squared(self) -> Self:
+        """With each entry of C squared."""
+        blocks = tuple(
+            block.map_values(jnp.square) if isinstance(block, SparseRows) else block**2
+            for block in self.blocks
+        )
+        units = {"x_unit": self.x_unit**2, "row_factor": self.row_factor**2}
+        return dataclasses.replace(self, blocks=blocks, **units)  # type: ignore[arg-type]
+
+    def _by_block(self, values: Array) -> list[tuple[Table, Array]]:
+        return list(zip(self.blocks, jnp.split(values, [self.inequalities]), strict=True))
+
+
+def _moments(table: Table, weights: Array) -> Array:
+    if not isinstance(table, SparseRows):
+        return jnp.einsum("ki,kj->ij", weights[:, None] * table, table, precision="highest")
+    if table.longest**2 > table.width:
+        return _moments(table.todense(), weights)
+    columns, values = table._padded()
+    outer = (weights[:, None] * values)[:, :, None] * values[:, None]
+    zeros = jnp.zeros((table.width, table.width), table.dtype)
+    return zeros.at[columns[:, :, None], columns[:, None]].add(outer)
+
+
+def added(a: Any, b: Any, times: Any) -> Any:
+    """a + times b, part by part."""
+    return jax.tree.map(lambda a, b: a + times * b, a, b)
+
+
+def largest(*vectors: Array) -> Array:
+    return jnp.max(jnp.abs(jnp.hstack(vectors)), initial=0)
+
+
+def _units(given: Program) -> tuple[Array, Array, Array]:
+    """Ruiz's equilibration in the 2-norm. A semidefinite Q is bounded by its diagonal."""
+    squared, diagonal = given.squared(), jnp.abs(given.Q._diagonal())
+    is_bounded = jnp.isfinite(given.b)
+
+    def inverse(values: Array, otherwise: Any) -> Array:
+        return jnp.where(values > 0, 1 / values, otherwise)
+
+    def row_weights(column_weights: Array) -> Array:
+        return jnp.where(is_bounded, inverse(squared.rows(column_weights), 0), 0)
+
+    def sweep(_: Array, weights: Array) -> Array:
+        own = diagonal * weights
+        sizes = own * inverse(jnp.mean(own), 0) + weights * squared.columns(row_weights(weights))
+        return weights * jnp.sqrt(inverse(sizes / jnp.mean(sizes), 1))
+
+    weights = lax.fori_loop(0, _SWEEPS, sweep, jnp.ones_like(diagonal))
+    x_unit, row_factor = jnp.sqrt(weights), jnp.sqrt(row_weights(weights))
+
+    # x is as far out as a row pushes it, or as the cost pulls it until a typical row stops it.
+    b = jnp.where(row_factor > 0, row_factor * given.b, 0)
+    slope, bend = largest(x_unit * given.c), largest(weights * diagonal)
+    pushed = largest(given.cone(-b))
+    typical = jnp.exp(jnp.sum(jnp.log(jnp.where(b > 0, b, 1))) / jnp.sum(b > 0, dtype=b.dtype))
+    reach = jnp.fmax(pushed, jnp.fmin(slope / bend, typical))
+    reach = jnp.where((reach > 0) & (reach < jnp.inf), reach, 1)
+    cost = jnp.maximum(bend * reach, slope) * reach
+    return x_unit * reach, row_factor / reach, jnp.where(cost > 0, cost, 1)

@@ -1,0 +1,168 @@
+"""Label propagation and label spreading, by conjugate gradients."""
+
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from kernax._arguments import as_numbers, hyperparameter
+from kernax._geometry.graph import NOT_A_GRAPH, Graph
+from kernax._geometry.outcome import Outcome, or_nan
+from kernax._geometry.votes import Votes
+from kernax._labels import as_labels
+from kernax._linalg.krylov import Map, solve_at_any_scale
+from kernax._status import Status, warn_unconverged
+from kernax._tracing import concrete, known_false
+
+_MOST_ROUNDS = 80
+
+
+class Labelling(Votes, Outcome):
+    """`probabilities` and `labels` for every row. `steps` counts the linear solves.
+
+    Attributes:
+        is_reached: False where no label arrives, or less than the float type can hold. Such a row
+            has equal probabilities.
+    """
+
+    is_reached: Array
+
+
+def label_propagation(
+    kernel: Any, X: Any, rows: Any, y: Any, *, neighbors: int | None = None, classes: Any = None
+) -> Labelling:
+    """Labelled rows keep their labels, and each other row is the mean of its neighbours.
+
+    Args:
+        rows: The labelled rows of `X`, as indices or a mask.
+        y: Their labels, of any type.
+        neighbors: Joins each row to this many nearest others. None joins all by kernel values.
+        classes: The labels, if `y` is traced.
+
+    >>> X = [[0], [1], [2], [6], [7]]
+    >>> kx.semisupervised.label_propagation(kx.RBF(), X, [0, 4], ["a", "b"]).labels.tolist()
+    ['a', 'a', 'a', 'b', 'b']
+    """
+    return _labelling(Graph.of(kernel, X, neighbors), rows, y, None, classes)
+
+
+def label_spreading(
+    kernel: Any,
+    X: Any,
+    rows: Any,
+    y: Any,
+    *,
+    alpha: Any = 0.2,
+    neighbors: int | None = None,
+    classes: Any = None,
+) -> Labelling:
+    """Every row takes the share `alpha` from its neighbours, so a wrong label can be outvoted.
+
+    The other arguments are as in `label_propagation`.
+    """
+    alpha = hyperparameter(alpha, "alpha", "between 0 and 1")
+    return _labelling(Graph.of(kernel, X, neighbors), rows, y, alpha, classes)
+
+
+def _labelling(graph: Graph, rows: Any, y: Any, alpha: Array | None, classes: Any) -> Labelling:
+    rows, count = as_numbers(rows, "rows"), len(graph.degrees)
+    if rows.dtype == bool and rows.shape == (count,) and concrete(rows) is not None:
+        rows = np.flatnonzero(rows)
+    in_range = jnp.all((rows >= 0) & (rows < count))
+    if rows.ndim != 1 or rows.dtype.kind not in "iu" or known_false(in_range):
+        raise ValueError(
+            f"rows must be indices from 0 to {count - 1}, or outside jit a mask of that length."
+        )
+    labels = as_labels(y, len(rows), None, classes)
+    seeds = (
+        jnp.zeros((count, len(labels.classes)), graph.dtype)
+        .at[rows]
+        .add(labels.one_hot().astype(graph.dtype))
+    )
+    status, steps, error, shares, is_reached = _solve(
+        graph, seeds, alpha, in_range & labels.is_valid
+    )
+    found = Labelling(
+        status,
+        steps,
+        error,
+        shares,
+        tuple(labels.classes.tolist()),
+        labels.classes.dtype,
+        is_reached,
+    )
+    found._report("Label propagation" if alpha is None else "Label spreading", NOT_A_GRAPH)
+    if (known := concrete(is_reached)) is not None and not known.all():
+        warn_unconverged(
+            f"No label reaches {np.sum(~known)} rows, such as row {known.argmin()}. Use a wider "
+            "kernel, more neighbors or a larger alpha, or leave them out by is_reached."
+        )
+    return found
+
+
+@eqx.filter_jit
+def _solve(graph: Graph, seeds: Array, alpha: Array | None, is_valid: Array) -> tuple[Array, ...]:
+    """Both are (I - alpha M) scores = seeds, for the normalised weights M."""
+    totals = jnp.sum(seeds, 1, keepdims=True)
+    seeds = seeds / jnp.maximum(totals, 1)
+    if alpha is None:
+        is_free, held, share = totals == 0, seeds / graph.scale, jnp.ones((), seeds.dtype)
+        right_side = jnp.where(is_free, graph.normalised(held), 0)
+    else:
+        is_free, held, share = totals >= 0, 0 * seeds, alpha.astype(seeds.dtype)
+        right_side, is_valid = seeds, is_valid & (alpha > 0) & (alpha < 1)
+
+    def apply(v: Array) -> Array:
+        return v - jnp.where(is_free, share * graph.normalised(jnp.where(is_free, v, 0)), 0)
+
+    scores, (error, rounds) = lax.custom_linear_solve(
+        apply, right_side, _by_magnitude, symmetric=True, has_aux=True
+    )
+    scores = jnp.maximum(held + scores, 0)
+    sums = lax.stop_gradient(jnp.sum(scores, 1, keepdims=True))
+    is_reached = sums > jnp.finfo(sums.dtype).tiny ** 0.9
+    if alpha is None:  # its probabilities must sum to 1 of themselves
+        error = jnp.maximum(
+            error, jnp.max(jnp.where(is_reached, jnp.abs(sums * graph.scale - 1), 0))
+        )
+    scores = jnp.where(is_reached, scores / jnp.where(is_reached, sums, 1), 1)
+    error = lax.stop_gradient(error + 0 * jnp.sum(graph.degrees))
+    status = jnp.where(error <= 1e-3, Status.CONVERGED.value, Status.STALLED.value)
+    status = jnp.where(jnp.isnan(error), Status.BREAKDOWN.value, status)
+    status = jnp.where(is_valid & graph.is_valid, status, Status.INVALID_INPUT.value).astype(
+        jnp.int32
+    )
+    shares = or_nan(status, scores / jnp.sum(scores, 1, keepdims=True))
+    return status, rounds.astype(jnp.int32), error, shares, is_reached[:, 0]
+
+
+def _by_magnitude(apply: Map, right_side: Array) -> tuple[Array, tuple[Array, Array]]:
+    """Scores fade along the graph, and one solve would leave only rounding in the faint ones.
+
+    So each round fixes the rows that came out large, and solves for the rest at their own scale.
+    """
+    limits = jnp.finfo(right_side.dtype)
+
+    def settle(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        known, is_open, worst, rounds = carry
+        solved, error = solve_at_any_scale(
+            lambda v: jnp.where(is_open, apply(v), 0),
+            jnp.where(is_open, right_side - apply(known), 0),
+        )
+        sizes = jnp.max(jnp.abs(solved), 1, keepdims=True)
+        is_faint = (sizes < limits.eps**0.25 * jnp.max(sizes)) & (jnp.max(sizes) > limits.tiny)
+        return (
+            known + jnp.where(is_faint, 0, solved),
+            is_open & is_faint,
+            jnp.maximum(worst, error),
+            rounds + 1,
+        )
+
+    zero = jnp.zeros((), right_side.dtype)
+    start: Any = jnp.zeros_like(right_side), jnp.ones((len(right_side), 1), bool), zero, zero
+    solved, _, worst, rounds = lax.while_loop(
+        lambda c: jnp.any(c[1]) & (c[3] < _MOST_ROUNDS), settle, start
+    )
+    return solved, (worst, rounds)

@@ -1,0 +1,126 @@
+import jax
+import numpy as np
+import pytest
+import scipy.linalg
+from scipy.spatial.distance import cdist
+from sklearn.decomposition import KernelPCA
+from sklearn.manifold import spectral_embedding
+from sklearn.neighbors import kneighbors_graph
+
+import kernax as kx
+from kernax.embed import _cca
+from tests.methods.tables import OTHER_VIEW, QUERIES, X, slope_of
+from tests.reference import rbf
+
+
+def signed(columns):
+    return columns * np.sign(columns[np.abs(columns).argmax(0), np.arange(columns.shape[1])])
+
+
+def centred(K):
+    return K - K.mean(0) - K.mean(1)[:, None] + K.mean()
+
+
+def principal(K, count):
+    values, vectors = np.linalg.eigh(centred(K))
+    return signed(vectors[:, ::-1][:, :count] * np.sqrt(values[::-1][:count]))
+
+
+@pytest.mark.parametrize("route", ["stored", "streamed", "features"])
+@pytest.mark.quick(1)
+def test_pca_equals_scikit_learn(route, tune):
+    tune(tile_entries=4096, dense_bytes=0 if route == "streamed" else 2**30)
+    kernel, shift = (kx.Linear(), 256) if route == "features" else (kx.RBF(3.0), 0)
+    peer = KernelPCA(4, kernel="linear" if shift else "rbf", gamma=1 / 18).fit(X)
+    found = kx.embed.pca(kernel, X + shift, 4)
+    np.testing.assert_allclose(found.eigenvalues, peer.eigenvalues_, rtol=1e-4)
+    np.testing.assert_allclose(found.coordinates, peer.transform(X), atol=3e-4)
+    np.testing.assert_allclose(found.transform(QUERIES + shift), peer.transform(QUERIES), atol=3e-4)
+
+
+def test_null_components_are_zero_and_signs_ignore_the_order():
+    rows = np.array([[0, 0], [1, 2], [2, 4], [7, 14]])
+    for order in ([0, 1, 2, 3], [3, 1, 0, 2]):
+        found = kx.embed.pca(kx.Linear(), rows[order], 4)
+        np.testing.assert_allclose(
+            found.coordinates[:, 0], (rows[order, 0] - 2.5) * 5**0.5, rtol=1e-5
+        )
+        assert not found.coordinates[:, 1:].any()
+        assert not found.transform([[5, -3]])[:, 1:].any()
+
+
+@pytest.mark.parametrize("case", ["repeated", "table"])
+@pytest.mark.quick(1)
+def test_pca_gradient(case):
+    rows = X if case == "table" else np.array([[0.0], [1], [2], [50], [100], [150]])
+    weights, count, scale = (
+        np.cos(np.arange(len(rows))),
+        2 if case == "table" else 1,
+        3.0 if case == "table" else 0.5**0.5,
+    )
+
+    def ours(scale):
+        found = kx.embed.pca(kx.RBF(scale), rows, count)
+        return weights @ (found.coordinates + found.transform(rows)).sum(1)
+
+    expected = slope_of(lambda s: 2 * weights @ principal(rbf(rows, rows, s), count).sum(1), scale)
+    assert jax.jit(jax.grad(ours))(scale) == pytest.approx(expected, rel=2e-3)
+
+
+def test_a_failed_lane_leaves_the_others_alone():
+    found = jax.vmap(lambda scale: kx.embed.mds(kx.RBF(scale), X[:20]))(np.array([3.0, -1.0]))
+    assert found.status.tolist() == [0, kx.Status.INVALID_INPUT]
+    np.testing.assert_allclose(
+        found.coordinates[0], principal(rbf(X[:20], X[:20], 3.0), 2), atol=1e-4
+    )
+    assert np.isnan(found.coordinates[1]).all()
+
+
+def test_scaling_of_distances_that_are_not_euclidean():
+    D = cdist(X, X, "cityblock")
+    np.testing.assert_allclose(
+        kx.embed.mds_from_distances(D, 3).coordinates, principal(-(D**2) / 2, 3), atol=2e-3
+    )
+
+
+@pytest.mark.parametrize("neighbors", [None, 8])
+def test_spectral_embedding_equals_scikit_learn(neighbors):
+    joined = kneighbors_graph(X, 8).toarray()
+    weights = rbf(X, X, 1.5) if neighbors is None else (joined + joined.T) / 2
+    expected = spectral_embedding(weights, n_components=3, random_state=0)
+    found = kx.embed.spectral(kx.RBF(1.5), X, 3, neighbors=neighbors)
+    np.testing.assert_allclose(found.coordinates, expected, atol=1e-3 * np.abs(expected).max())
+
+
+def test_linear_cca_is_classical_cca():
+    (left, _), (right, _) = (np.linalg.qr(view - view.mean(0)) for view in (X[:, 4:], OTHER_VIEW))
+    axes, correlations, other_axes = np.linalg.svd(left.T @ right)
+    found = kx.embed.cca(kx.Linear(), kx.Linear(), X[:, 4:], OTHER_VIEW, 3, reg=1e-6)
+    np.testing.assert_allclose(found.correlations, correlations[:3], rtol=1e-4)
+    signs = np.sign(np.sum(left @ axes[:, :3] * np.asarray(found.x_scores), 0)) * 220**0.5
+    np.testing.assert_allclose(found.transform_x(X[:, 4:]), left @ axes[:, :3] * signs, atol=5e-3)
+    np.testing.assert_allclose(
+        found.transform_y(OTHER_VIEW), right @ other_axes[:3].T * signs, atol=5e-3
+    )
+
+
+@pytest.mark.parametrize("route", ["factor", "iteration"])
+@pytest.mark.quick(1)
+def test_kernel_cca_and_its_gradient(route, monkeypatch):
+    monkeypatch.setattr(_cca, "_MOST_FACTORED", 0 if route == "iteration" else 100)
+    jax.clear_caches()
+    A, B = X[:40], OTHER_VIEW[:40]
+
+    def exact(scale):
+        K, L = centred(rbf(A, A, scale)), centred(B @ B.T)
+        left, right = (np.linalg.solve(M + 0.5 * np.eye(40), M) for M in (K, L))
+        axes, values, _ = scipy.linalg.svd(left @ right)
+        return np.r_[values[:2], (40**0.5 * left @ signed(axes[:, :2]))[0]]
+
+    def ours(scale):
+        found = kx.embed.cca(kx.RBF(scale), kx.Linear(), A, B, reg=0.5)
+        return jax.numpy.hstack([found.correlations, found.transform_x(A[:1])[0]])
+
+    values, slopes = jax.jit(lambda s: jax.jvp(ours, (s,), (1.0,)))(3.0)
+    np.testing.assert_allclose(values, exact(3.0), atol=1e-3)
+    np.testing.assert_allclose(slopes, slope_of(exact, 3.0), atol=2e-3)
