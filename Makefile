@@ -22,7 +22,7 @@ test: lint test-mesh
 test-mesh: $(VENV)/.test
 	JAX_PLATFORMS=cpu JAX_NUM_CPU_DEVICES=4 $(VENV)/bin/python -m pytest -q -n 2 --quick-compile tests/test_mesh.py
 
-# Every combination of options, where `test` takes every pair.
+# Every combination of options, where `test` takes every pair, and the slowest tests too.
 test-full: lint test-mesh
 	$(VENV)/bin/python -m pytest -q -n 2 --full $(PYTEST_ARGS)
 
