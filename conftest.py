@@ -1,5 +1,6 @@
 """Settings shared by the tests and the docstring examples."""
 
+import itertools
 import os
 from pathlib import Path
 
@@ -33,8 +34,12 @@ def _names_for_examples(doctest_namespace):
     doctest_namespace.update(kx=kernax, jax=jax, jnp=jax.numpy, np=np)
 
 
-@pytest.fixture(autouse=True, scope="module")
+_tests_run = itertools.count(1)
+
+
+@pytest.fixture(autouse=True)
 def _release_programs():
     """Thousands of compiled programs would exhaust the process's memory mappings."""
     yield
-    jax.clear_caches()
+    if next(_tests_run) % 50 == 0:
+        jax.clear_caches()

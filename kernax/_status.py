@@ -38,6 +38,8 @@ def warn_unconverged(message: str) -> None:
     """Points the warning at the first caller outside kernax."""
     frame: FrameType | None = sys._getframe()
     level = 1
-    while frame is not None and frame.f_globals.get("__name__", "").startswith("kernax."):
+    while frame is not None and frame.f_globals.get("__name__", "").startswith(
+        ("kernax.", "equinox.")
+    ):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, ConvergenceWarning, stacklevel=level)

@@ -153,7 +153,7 @@ def _begin(solver: _Lanczos, operator: Operator, is_valid: Array) -> driver.Run:
 @eqx.filter_jit
 def _conclude(operator: Operator, run: driver.Run, count: int) -> tuple[Array, Array]:
     values, vectors = run.state.memory.values[:count], run.state.memory.vectors[:, :count]
-    is_null = values <= 4 * operator.noise
+    is_null = values <= 4 * operator.noise + 64 * jnp.finfo(values.dtype).eps * values[0]
     signs = jnp.where(is_null, 0, leading_signs(vectors))
     return or_nan(run.status, jnp.where(is_null, 0, values)), or_nan(
         run.status, vectors * signs[None]

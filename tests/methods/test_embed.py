@@ -49,6 +49,13 @@ def test_null_components_are_zero_and_signs_ignore_the_order():
         assert not found.transform([[5, -3]])[:, 1:].any()
 
 
+def test_an_iteration_past_the_rank_gives_zeros():
+    rows = np.random.default_rng(0).standard_normal((400, 2))
+    found = kx.embed.pca(kx.Polynomial(1), rows, 4)
+    expected = np.linalg.svd(rows - rows.mean(0), compute_uv=False) ** 2
+    np.testing.assert_allclose(found.eigenvalues, [*expected, 0, 0], rtol=1e-4)
+
+
 @pytest.mark.parametrize("case", ["repeated", "table"])
 @pytest.mark.quick(1)
 def test_pca_gradient(case):
