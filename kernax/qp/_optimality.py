@@ -37,7 +37,9 @@ def proof(program: Program, ray: Point, images: Images) -> Array:
 
     infeasible = largest(images.push) < slack * gain(program.b * ray.y)
     resistance = largest(images.bend, program.cone(images.rows))
-    unbounded = resistance < slack * gain(program.c * ray.x)
+    # An interior point's Q x grows as the root of x, so far out that is all that can be asked.
+    is_far = largest(ray.x) > 100 / slack
+    unbounded = resistance < jnp.where(is_far, slack**0.5, slack) * gain(program.c * ray.x)
     return jnp.where(
         infeasible, Status.INFEASIBLE.value, jnp.where(unbounded, Status.UNBOUNDED.value, 0)
     )

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from kernax._losses.base import just_around
+from kernax._parametric import is_built_in
 from kernax._solvers.base import Problem
 
 
@@ -33,7 +34,10 @@ class Pieces(NamedTuple):
         if loss.is_smooth:
             return cls(f, slopes, jnp.zeros(f.shape, bool), jnp.ones_like(f))
 
-        below, above = just_around(loss._kink(y, slopes, f), jnp.abs(y) + jnp.abs(f))
+        size = jnp.abs(y) + jnp.abs(f)
+        if not is_built_in(type(loss)):  # its kink is searched for from beyond the largest row
+            size = jnp.full_like(size, 4 * jnp.max(size))
+        below, above = just_around(loss._kink(y, slopes, f), size)
         least, greatest = loss.derivative(y, below), loss.derivative(y, above)
         jumps = used & (greatest - least > 100 * (above - below) * loss._curvature(y, below))
         largest, eps = jnp.max(jnp.where(used, jnp.abs(slopes), 0)), jnp.finfo(f.dtype).eps
