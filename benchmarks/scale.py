@@ -105,7 +105,7 @@ def results(args: Any) -> Iterator[Result]:
         yield on_a_table(name, args)
     if not args.tasks:
         sizes = (
-            [(10**6, 0), (10**7, 50_000)] if is_full_size(args) else [(50_000, 0), (10**6, 2000)]
+            [(10**6, 0), (10**7, 50_000)] if is_full_size(args) else [(50_000, 0), (10**6, 4000)]
         )
         for rows, centres in sizes:
             rows = min(rows, args.rows or rows)
