@@ -114,12 +114,14 @@ def require_same_examples(X: Batch, Z: Batch, names: tuple[str, str]) -> None:
 
 
 def in_one_type(X: Batch, Z: Batch) -> tuple[Batch, Batch]:
-    dtype = dtype_of((X, Z))
+    return in_type((X, Z), dtype_of((X, Z)))
 
+
+def in_type(batch: Batch, dtype: np.dtype) -> Batch:
     def cast(leaf: Array) -> Array:
         return leaf.astype(dtype) if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf
 
-    return jax.tree.map(cast, (X, Z))
+    return jax.tree.map(cast, batch)
 
 
 def _is_sparse(node: Any) -> bool:

@@ -105,5 +105,10 @@ def free_bytes() -> int:
     return free_host_bytes()
 
 
+def dense_room() -> int:
+    """The bytes that a matrix may take when it is stored only to save time."""
+    return min(tuning().dense_bytes, free_bytes() // 4)
+
+
 def free_host_bytes() -> int:
     return int(psutil.virtual_memory().available)

@@ -63,5 +63,10 @@ def ceil_divide(a: Any, b: int) -> Any:
     return (a + b - 1) // b
 
 
+def even_size(total: int, most: int) -> int:
+    """The size of the fewest equal tiles, of at most `most` but at least 1, that cover `total`."""
+    return ceil_divide(total, ceil_divide(total, max(most, 1)))
+
+
 def next_power_of_two(value: int) -> int:
     return 1 << max(value - 1, 0).bit_length()

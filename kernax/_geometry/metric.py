@@ -1,6 +1,6 @@
 """A kernel's distance between two batches, visited a tile at a time."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any, Self
 
 import equinox as eqx
@@ -14,7 +14,6 @@ from kernax import _device as device
 from kernax._arguments import count_up_to, require_finite
 from kernax._batches import Batch
 from kernax._geometry.outcome import require_numbers
-from kernax._kernels.base import Kernel
 from kernax._kernels.functions import fingerprint
 from kernax._kernels.separation import separation
 from kernax._operators.base import Gram, require_memory
@@ -45,12 +44,7 @@ class Metric(eqx.Module):
             batches.require_same_examples(queries, X, names[::-1])
             require_in_domain(kernel, queries, names[1])
             sides = batches.in_one_type(queries, X)
-        return cls.build(kernel, sides, fingerprint(kernel, batches.example_type(X)), verdicts)
-
-    @classmethod
-    def build(
-        cls, kernel: Kernel, sides: tuple[Batch, ...], version: Hashable, verdicts: Any = (True,)
-    ) -> Self:
+        version = fingerprint(kernel, batches.example_type(X))
         ranking, squared = separation(kernel)
         return cls(build_streamed(ranking, sides, version), squared, all_hold(verdicts))
 

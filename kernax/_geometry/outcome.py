@@ -46,8 +46,8 @@ def or_nan(status: Array, values: Array) -> Array:
     return values * jnp.where(status < Status.INVALID_INPUT.value, 1, jnp.nan).astype(values.dtype)
 
 
-def require_numbers(values: Array) -> Array:
+def require_numbers(values: Array, message: str = OVERFLOW) -> Array:
     """Raises for a NaN that is known, which checked input can only get from the kernel."""
     if known_false(~jnp.any(jnp.isnan(values))):
-        raise ValueError(OVERFLOW)
+        raise ValueError(message)
     return values

@@ -12,7 +12,7 @@ from kernax import _batches as batches
 from kernax import _device as device
 from kernax._batches import Batch
 from kernax._ragged import Ragged
-from kernax._tracing import ceil_divide, in_any_lane
+from kernax._tracing import ceil_divide, even_size, in_any_lane
 
 OnPadded = Callable[[Batch, Batch], Any]
 
@@ -51,8 +51,8 @@ def _wanted(batch: Ragged) -> tuple[list[_Wanted], Array]:
 def _in_tiles(block: OnPadded, floats: int, a: _Wanted, b: _Wanted) -> Array:
     pairs = max(device.tuning().tile_entries // 4 // floats, 1)
     height, width = len(a.order), len(b.order)
-    rows = _even(height, max(math.isqrt(pairs // 4), pairs // width))
-    columns = _even(width, pairs // rows)
+    rows = even_size(height, max(math.isqrt(pairs // 4), pairs // width))
+    columns = even_size(width, pairs // rows)
     down, across = ceil_divide(height, rows), ceil_divide(width, columns)
 
     def part(side: _Wanted, first: Array, size: int) -> Batch:
@@ -73,7 +73,3 @@ def _in_tiles(block: OnPadded, floats: int, a: _Wanted, b: _Wanted) -> Array:
     tiles = lax.map(tile, jnp.arange(down * across, dtype=jnp.int32))
     whole = tiles.reshape(down, across, rows, columns).swapaxes(1, 2).reshape(down * rows, -1)
     return whole[:height, :width]
-
-
-def _even(total: int, most: int) -> int:
-    return ceil_divide(total, ceil_divide(total, max(most, 1)))

@@ -111,8 +111,7 @@ def build_operator(
 def _room(mesh: Mesh | None, needs_matrix: bool) -> int:
     if mesh is not None:
         return 0  # free memory differs between hosts, and they must all choose alike
-    free = device.free_bytes()
-    return free // 3 if needs_matrix else min(device.tuning().dense_bytes, free // 4)
+    return device.free_bytes() // 3 if needs_matrix else device.dense_room()
 
 
 def _best_mode(kernel: Kernel, sides: tuple[Batch, ...], dense_rows: float, room: int) -> str:

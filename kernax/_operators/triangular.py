@@ -14,7 +14,7 @@ from kernax import _device as device
 from kernax._derivatives import constant, push_forward
 from kernax._linalg.products import dot
 from kernax._operators.base import Gram, matrix_bytes
-from kernax._tracing import ceil_divide
+from kernax._tracing import ceil_divide, even_size
 
 
 class Triangular(eqx.Module):
@@ -27,8 +27,7 @@ class Triangular(eqx.Module):
 
     @staticmethod
     def fits(source: Gram) -> bool:
-        room = min(device.tuning().dense_bytes, device.free_bytes() // 4)
-        return matrix_bytes(source.shape, source.dtype) // 2 <= room
+        return matrix_bytes(source.shape, source.dtype) // 2 <= device.dense_room()
 
     @eqx.filter_jit
     def stored(self) -> Self:
@@ -45,8 +44,7 @@ class Triangular(eqx.Module):
 
     @property
     def _side(self) -> int:
-        count = self.shape[0]
-        return ceil_divide(count, ceil_divide(count, math.isqrt(device.tuning().tile_entries)))
+        return even_size(self.shape[0], math.isqrt(device.tuning().tile_entries))
 
     def _corners(self) -> tuple[Array, ...]:
         numbers = np.tril_indices(ceil_divide(self.shape[0], self._side))

@@ -107,5 +107,4 @@ def as_one_row(x: Any) -> Batch:
 
 def in_type_of(X: Batch, rows: Batch) -> Batch:
     """The data decides the precision, as with any hyperparameter."""
-    dtype = batches.dtype_of(X)
-    return jax.tree.map(lambda a: a.astype(dtype) if a.dtype.kind == "f" else a, rows)
+    return batches.in_type(rows, batches.dtype_of(X))

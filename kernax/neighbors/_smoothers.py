@@ -14,7 +14,6 @@ from kernax._arguments import as_floats, hyperparameter, whole_number
 from kernax._geometry.metric import Metric, neighbour_count, smallest
 from kernax._geometry.outcome import require_numbers
 from kernax._linalg.products import dot
-from kernax._tracing import known_false
 from kernax.neighbors._search import as_responses
 
 
@@ -69,8 +68,7 @@ def local_linear(
     k = neighbour_count(metric, max(min(whole_number(k, "k"), others), 1), "k")
     settings = _positive(bandwidth, "bandwidth", y), _positive(reg, "reg", y)
     values = _planes(metric, y.reshape(len(y), -1), *settings, k)
-    if known_false(~jnp.any(jnp.isnan(values))):
-        raise ValueError("A local fit broke down. Use a larger reg, and a valid kernel.")
+    require_numbers(values, "A local fit broke down. Use a larger reg, and a valid kernel.")
     return values.reshape(-1, *y.shape[1:])
 
 

@@ -45,18 +45,12 @@ class ConjugateGradient(ProgramSolver):
         (x, _), (centre, pulls, penalty, last_error) = state.memory
         is_single = program.dtype == jnp.float32
         closeness = 1e-2 / penalty  # gives a singular Q a minimum to find
-
-        def own_slope(x: Array) -> Array:
-            return program.curvature(x) + program.c + closeness * (x - centre.x)
-
-        slope = own_slope(x)
+        slope = program.curvature(x) + program.c + closeness * (x - centre.x)
         downhill = -(slope + program.columns(program.cone(pulls)))
         weights = jnp.where(program.is_inequality & (pulls <= 0), 0, penalty)
         diagonal = program.diagonal(weights) + closeness
         direction, _ = cg(
-            lambda v: (
-                program.curvature(v) + closeness * v + program.columns(weights * program.rows(v))
-            ),
+            lambda v: program.shifted_product(weights, closeness, v),
             downhill,
             M=lambda v: v / diagonal,
             tol=1e-3,

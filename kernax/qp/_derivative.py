@@ -1,5 +1,6 @@
 """The one derivative rule: with its active rows held fixed, a solution solves a linear system."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -78,9 +79,7 @@ def _inverse(program: Program, active: Array) -> Callable[[Array], Array]:
             return cho_solve((lower, True), f)
     else:
         diagonal = program.diagonal(weights) + closeness
-
-        def apply(v: Array) -> Array:
-            return program.curvature(v) + closeness * v + program.columns(weights * program.rows(v))
+        apply = functools.partial(program.shifted_product, weights, closeness)
 
         def condensed(f: Array) -> Array:
             return solve_definite(apply, lambda v: v / diagonal, f, 1e-2 / penalty * norm(f))

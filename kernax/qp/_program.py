@@ -104,6 +104,10 @@ class Program(eqx.Module):
             total += sum(_moments(*pair) for pair in self._by_block(weights * self.row_factor**2))
         return self.x_unit[:, None] * total * self.x_unit[None]
 
+    def shifted_product(self, weights: Array, shift: Array | float, x: Array) -> Array:
+        """(`hessian` + shift I) x, from products alone."""
+        return self.curvature(x) + shift * x + self.columns(weights * self.rows(x))
+
     def diagonal(self, weights: Array) -> Array:
         """The diagonal of `hessian`."""
         own = jnp.abs(self.Q._diagonal()) * self.x_unit**2 / self.cost_unit
