@@ -59,6 +59,11 @@ def fold_while(
     return lax.scan(visit, init, jnp.arange(0, bound, stride, dtype=jnp.int32))[0]
 
 
+def where_tree(flag: Array, chosen: T, otherwise: T) -> T:
+    """`jnp.where`, leaf by leaf."""
+    return jax.tree.map(lambda a, b: jnp.where(flag, a, b), chosen, otherwise)
+
+
 def ceil_divide(a: Any, b: int) -> Any:
     return (a + b - 1) // b
 

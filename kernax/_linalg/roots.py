@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from kernax._tracing import where_tree
+
 _MAX_STEPS = 200
 # The search for a bracket ends this many times `scale` from its start.
 _FARTHEST = 1e18
@@ -57,7 +59,7 @@ def increasing_root(fn: Callable[[Array], Array], start: Array, scale: Any) -> A
         x = jnp.where(is_nan & (steps == 0), jnp.nan, x)
         done = found | closed | ~jnp.isfinite(x)
         new = _Search(x, low, high, 4 * old.reach, length, overflowed, done)
-        return jax.tree.map(lambda a, b: jnp.where(old.done, a, b), old, new), steps + 1
+        return where_tree(old.done, old, new), steps + 1
 
     infinity, no = jnp.full_like(scale, jnp.inf), jnp.zeros(start.shape, bool)
     first = _Search(start, -infinity, infinity, scale, infinity, no, no), jnp.int32(0)

@@ -2,12 +2,12 @@
 
 from typing import Any, ClassVar, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from kernax._solvers.base import NEGATIVE_CURVATURE, Limits, Problem, SolverState
 from kernax._solvers.dual import Dual, DualSolver, Memory, growth, moved
+from kernax._tracing import where_tree
 
 
 class _Momentum(NamedTuple):
@@ -104,8 +104,8 @@ class ProjectedGradient(DualSolver):
         refused = own._replace(
             stiffness=jnp.minimum(jnp.maximum(2 * own.stiffness, met), beta.size)
         )
-        own, scores = jax.tree.map(
-            lambda a, b: jnp.where(too_long, a, b),
+        own, scores = where_tree(
+            too_long,
             (refused, scores),
             (taken, scores + change_scores),
         )

@@ -5,12 +5,12 @@ A free coefficient moves in many blocks. A resting row then needs its kernel val
 
 from typing import NamedTuple, Self
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from kernax._operators.base import Gram
 from kernax._solvers.dual import Dual, midpoint
+from kernax._tracing import where_tree
 
 # A row rests if it is this share of the violation away from wanting to move.
 _MARGIN = 0.1
@@ -53,7 +53,7 @@ class Rest(NamedTuple):
         start = scores, jnp.bool(False), jnp.bool(True)
         scores, is_over, _ = lax.while_loop(lambda carry: carry[2], turn, start)
         anew = Rest.begin(dual, beta, scores)
-        return scores, jax.tree.map(lambda a, b: jnp.where(is_over, a, b), anew, rest)
+        return scores, where_tree(is_over, anew, rest)
 
     def caught_up(self, gram: Gram, scores: Array) -> Array:
         return scores + gram._sparse_product(~self.awake, self.owed)

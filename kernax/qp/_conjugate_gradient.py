@@ -2,13 +2,13 @@
 
 from typing import Any, ClassVar, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.scipy.sparse.linalg import cg
 
 from kernax._linalg.roots import increasing_root
 from kernax._solvers.base import SolverState
+from kernax._tracing import where_tree
 from kernax.qp._base import ProgramSolver, measured, unmeasured
 from kernax.qp._program import Point, Program, added, largest
 
@@ -77,5 +77,5 @@ class ConjugateGradient(ProgramSolver):
         grown = jnp.minimum(grown, 1e3 if is_single else 1e6)
         moved = _Own(point, point.y + grown * (program.rows(x) - program.b), grown, error)
         stayed = _Own(centre, pulls, penalty, last_error)
-        own = jax.tree.map(lambda a, b: jnp.where(is_solved, a, b), moved, stayed)
+        own = where_tree(is_solved, moved, stayed)
         return measured(program, point, own, ray)

@@ -12,6 +12,7 @@ from jax.scipy.linalg import cho_solve
 from kernax._derivatives import constant, push_forward, with_value
 from kernax._linalg.krylov import aim_for, norm, solve_definite, solve_flexibly, worst_accepted
 from kernax._operators.dense import Dense
+from kernax._tracing import where_tree
 from kernax.qp._optimality import optimality_error
 from kernax.qp._program import Point, Program, largest
 from kernax.qp._saddle import shifted_cholesky
@@ -111,7 +112,7 @@ def _polish(program: Program, point: Point) -> tuple[Point, Array]:
         now = _split(program, flat - _inverse(program, active)(_residual(program, active, flat)))
         error = error_at(Point(now.x, program.cone(now.y)))
         is_best, following = error < best_error, rows_that_hold(now)
-        best = Point(*(jnp.where(is_best, a, b) for a, b in zip(now, best, strict=True)))
+        best = where_tree(is_best, now, best)
         best_active = jnp.where(is_best, active, best_active)
         goes_on = jnp.any(following != active) & (rounds < _ROUNDS)
         return now, following, best, best_active, jnp.fmin(error, best_error), rounds + 1, goes_on

@@ -2,7 +2,6 @@
 
 from typing import Any, ClassVar, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -10,6 +9,7 @@ from kernax._linalg.krylov import norm
 from kernax._linalg.products import dot
 from kernax._solvers.base import Limits, SolverState
 from kernax._status import Status
+from kernax._tracing import where_tree
 from kernax.qp._base import Memory, ProgramSolver
 from kernax.qp._optimality import LEAST_TERM
 from kernax.qp._program import Point, Program, largest
@@ -106,9 +106,7 @@ class Ellipsoid(ProgramSolver):
         larger = _Own(
             plane, _ball(plane, _GROWTH * search.radius), jnp.where(is_found, value, jnp.inf)
         )
-        own = jax.tree.map(
-            lambda a, b: jnp.where(grows, a, b), larger, _Own(plane, search, last_value)
-        )
+        own = where_tree(grows, larger, _Own(plane, search, last_value))
         return _state(program, own, error, jnp.where(error <= tol, 0, status))
 
     def answer(self, program: Program, state: SolverState) -> Point:

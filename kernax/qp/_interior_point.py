@@ -9,6 +9,7 @@ from jax import Array
 
 from kernax._operators.base import require_memory
 from kernax._solvers.base import SolverState
+from kernax._tracing import where_tree
 from kernax.qp._base import Memory, ProgramSolver, unmeasured
 from kernax.qp._optimality import optimality_error, proof
 from kernax.qp._program import Images, Point, Program, added, largest
@@ -59,8 +60,8 @@ class InteriorPoint(ProgramSolver):
         # Near the limit of the precision a step can make things worse.
         floor = 1e-3 if program.dtype == jnp.float32 else 1e-5
         keeps_old = (state.error <= floor) & ~(error < state.error)
-        best, error = jax.tree.map(
-            lambda old, new: jnp.where(keeps_old, old, new),
+        best, error = where_tree(
+            keeps_old,
             (state.memory.point, state.error),
             (point, error),
         )

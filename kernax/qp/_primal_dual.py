@@ -2,7 +2,6 @@
 
 from typing import Any, ClassVar, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.sparse.linalg import cg
@@ -10,6 +9,7 @@ from jax.scipy.sparse.linalg import cg
 from kernax._linalg.krylov import norm
 from kernax._linalg.lanczos import spectrum_ends
 from kernax._solvers.base import SolverState
+from kernax._tracing import where_tree
 from kernax.qp._base import ProgramSolver, measured, unmeasured
 from kernax.qp._program import Point, Program, added
 
@@ -52,16 +52,14 @@ class PrimalDual(ProgramSolver):
         return unmeasured(origin, _Own(origin, origin, 0 * one, 0 * one, one, rate, one))
 
     def step(self, program: Program, state: SolverState) -> SolverState:
-        def iterate(_: Array, carry: tuple[_Own, Point]) -> tuple[_Own, Point]:
-            own = carry[0]
+        def iterate(_: Array, own: _Own) -> _Own:
             move = _move(program, own)
             reflected = added(own.iterate, move, 2)
             anchored = added(reflected, added(own.anchor, reflected, -1), 1 / (own.age + 2))
             first_move = jnp.where(own.age == 0, _length(own, move), own.first_move)
-            return own._replace(iterate=anchored, age=own.age + 1, first_move=first_move), move
+            return own._replace(iterate=anchored, age=own.age + 1, first_move=first_move)
 
-        own = state.memory.own
-        own, _ = lax.fori_loop(0, _ITERATIONS, iterate, (own, own.iterate))
+        own = lax.fori_loop(0, _ITERATIONS, iterate, state.memory.own)
         own, move = own._replace(total=own.total + _ITERATIONS), _move(program, own)
         x, y = added(own.iterate, move, 1)
         point = Point(x, program.cone(y))
@@ -74,7 +72,7 @@ class PrimalDual(ProgramSolver):
         balance = jnp.clip(balance, 1e-4, 1e4)
         restarted = own._replace(iterate=point, anchor=point, age=0 * own.age, balance=balance)
         is_due = (_length(own, move) <= 0.2 * own.first_move) | (own.age >= 0.36 * own.total)
-        own = jax.tree.map(lambda a, b: jnp.where(is_due, a, b), restarted, own)
+        own = where_tree(is_due, restarted, own)
         return measured(program, point, own, added(point, state.memory.point, -1))
 
 

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from kernax._batches import densify
 from kernax._derivatives import constant
 from kernax._linalg.products import Table, matmul, transposed_matmul
 from kernax._operators.base import Gram
@@ -115,8 +116,7 @@ class Program(eqx.Module):
 
     def matrix(self, block: int) -> Array:
         table, factor = self._by_block(self.row_factor)[block]
-        table = table.todense() if isinstance(table, SparseRows) else table
-        return factor[:, None] * table * self.x_unit[None]
+        return factor[:, None] * densify(table) * self.x_unit[None]
 
     def squared(self) -> Self:
         """With each entry of C squared."""
