@@ -11,7 +11,7 @@ from jax import Array
 
 from kernax import _device as device
 from kernax._status import Status
-from kernax._tracing import concrete, is_traced, known_false
+from kernax._tracing import MOST_INDEXED, concrete, is_traced, known_false
 
 Sign = Literal["positive", "non-negative", "between 0 and 1", "real"]
 
@@ -79,7 +79,12 @@ def hyperparameter(value: Any, name: str, sign: Sign, *, per_feature: bool = Fal
     known = concrete(value)
     if known is not None and not np.all(np.isfinite(known) & has_sign(known, sign)):
         raise ValueError(f"{name} must be finite and {sign}, got {known}.")
-    return as_floats(value, name, None if isinstance(value, Array) else float_type())
+    dtype = float_type(value.dtype) if isinstance(value, Array) else float_type()
+    if known is not None and known.dtype.itemsize > dtype.itemsize:
+        sizes, limits = np.abs(known[known != 0]), np.finfo(dtype)
+        if np.any((sizes < float(limits.tiny)) | (sizes > float(limits.max))):
+            raise ValueError(f"{name} is {known}, which {dtype} cannot hold. Rescale the data.")
+    return as_floats(value, name, dtype)
 
 
 def whole_number(value: Any, name: str, *, least: int = 1) -> int:
@@ -92,8 +97,17 @@ def whole_number(value: Any, name: str, *, least: int = 1) -> int:
 
 def count_up_to(value: Any, name: str, most: int) -> int:
     if whole_number(value, name) > most:
-        raise ValueError(f"{name} is {value}, but the data allows at most {most}. Use fewer.")
+        raise ValueError(
+            f"{name} is {value}, but the data allows at most {most}. Use fewer, or more rows."
+        )
     return int(value)
+
+
+def require_indexable(count: int, things: str, name: str, remedy: str) -> None:
+    if count > MOST_INDEXED:
+        raise ValueError(
+            f"{name} has {count:,} {things}, and the limit is {MOST_INDEXED:,}. {remedy}"
+        )
 
 
 @jax.jit

@@ -13,16 +13,18 @@ import scipy.sparse
 from jax import Array, lax
 from jax.experimental.sparse import BCOO, BCSR
 
-from kernax._arguments import as_floats, as_numbers, float_type
+from kernax._arguments import as_floats, as_numbers, float_type, require_indexable
 from kernax._computed import ComputedRows
 from kernax._ragged import Indexed, Ragged, is_padded, padded_parts
 from kernax._sparse import SparseRows
+from kernax._status import warn_caller
 from kernax._tracing import ceil_divide, is_traced
 
 Batch = Any
 
 DENSE_TILE_FLOATS = 2**22
 """Floats of a sparse batch that may be dense at one time."""
+_SAMPLE = 256
 
 
 def as_batch(X: Any, name: str) -> Batch:
@@ -36,7 +38,7 @@ def as_batch(X: Any, name: str) -> Batch:
     if isinstance(X, tuple | dict | eqx.Module):
         return _as_structure(X, name)
     is_sparse = is_sparse_input(X)
-    X = X if is_sparse else as_floats(X, name)
+    X = X if is_sparse else as_numbers(X, name)
     if X.ndim < 2 or (is_sparse and X.ndim > 2):
         raise ValueError(
             f"{name} must have shape (rows, features), got {X.shape}. Use {name}.reshape(-1, 1) "
@@ -44,9 +46,28 @@ def as_batch(X: Any, name: str) -> Batch:
         )
     if 0 in X.shape:
         raise ValueError(f"{name} is empty, with shape {X.shape}. Give it a row and a feature.")
+    require_indexable(X.shape[0], "rows", name, "Use fewer.")
+    require_indexable(X.shape[1], "columns", name, "Drop the empty ones, or hash them into fewer.")
     if isinstance(X, BCOO | BCSR):
         return SparseRows.from_bcoo(X.to_bcoo() if isinstance(X, BCSR) else X, name)
-    return SparseRows.from_scipy(X, name) if is_sparse else X
+    return SparseRows.from_scipy(X, name) if is_sparse else _as_table(X, name)
+
+
+def _as_table(values: Any, name: str) -> Array:
+    """Warns of a column, such as a time stamp, whose differences float32 would round away."""
+    if values.dtype.itemsize > float_type(values.dtype).itemsize and len(values) > 1:
+        sample = np.asarray(values[:: ceil_divide(len(values), _SAMPLE)], np.float64)
+        with np.errstate(all="ignore"):  # the check for infinities comes later
+            spread, size = np.ptp(sample, axis=0), np.max(np.abs(sample), 0)
+            lost = np.max(np.abs(sample.astype(np.float32) - sample), 0)
+            # A far smaller spread is the rounding in a column that is meant to be constant.
+            is_lost = np.ravel((lost > 1e-2 * spread) & (spread > 1e-13 * size) & (lost < np.inf))
+        if is_lost.any():
+            warn_caller(
+                f"Column {is_lost.argmax()} of {name} varies by too little beside its size, so "
+                "float32 loses the differences. Subtract its mean first, or enable x64."
+            )
+    return as_floats(values, name)
 
 
 def is_sparse_input(value: Any) -> bool:
@@ -61,7 +82,7 @@ def _as_structure(X: Any, name: str) -> Batch:
             raise TypeError(f"{name} has a sparse part. Pass one sparse matrix, or dense parts.")
         leaf = as_numbers(leaf, name)
         if jnp.issubdtype(leaf.dtype, jnp.floating):
-            return as_floats(leaf, name)
+            return _as_table(leaf, name) if leaf.ndim else as_floats(leaf, name)
         if leaf.dtype == bool:
             return jnp.array(leaf)
         wide = jax.dtypes.canonicalize_dtype(np.int32 if leaf.dtype.itemsize < 4 else leaf.dtype)

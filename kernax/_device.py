@@ -3,7 +3,8 @@
 import dataclasses
 
 import jax
-import psutil
+
+from kernax._host_memory import free_host_bytes
 
 
 @dataclasses.dataclass(frozen=True)
@@ -108,7 +109,3 @@ def free_bytes() -> int:
 def dense_room() -> int:
     """The bytes that a matrix may take when it is stored only to save time."""
     return min(tuning().dense_bytes, free_bytes() // 4)
-
-
-def free_host_bytes() -> int:
-    return int(psutil.virtual_memory().available)

@@ -83,7 +83,9 @@ def _diagnose(
     gram = problem.gram
     if mean is not None:
         solution = uncentre(solution, -mean)
-        weights = (0 if weights is None else weights) - jnp.tensordot(mean, intercept, 0)
+        weights = (0 if weights is None else weights) - jnp.tensordot(
+            mean, intercept, 0, precision="highest"
+        )
     if isinstance(gram, Factored) and solution.primal_weights is not None:
         scores = gram.scores(solution.primal_weights)
     else:

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import os
-import warnings
 from collections.abc import Hashable
 from typing import Any, Self
 
@@ -31,6 +30,7 @@ from kernax._solvers.base import Accuracy, Problem, Solver
 from kernax._solvers.checks import as_targets
 from kernax._solvers.solution import Solution
 from kernax._sparse import SparseRows
+from kernax._status import warn_caller
 from kernax._tracing import concrete, known_false
 
 
@@ -98,10 +98,9 @@ class Model(eqx.Module):
         version = fingerprint(self.kernel, batches.example_type(self.centres))
         fitted, now = self._stamp, stamp(version)
         if fitted and now and fitted[0] == now[0] and fitted != now:
-            warnings.warn(
+            warn_caller(
                 f"kernel {self.kernel!r} reads a variable that has changed since the fit, so these "
-                "scores are not those of the fitted model. Pass it as kx.as_kernel(fn, params).",
-                stacklevel=2,
+                "scores are not those of the fitted model. Pass it as kx.as_kernel(fn, params)."
             )
         return _predict(self, X, version)
 

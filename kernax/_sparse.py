@@ -12,7 +12,7 @@ import scipy.sparse
 from jax import Array, lax
 from jax.experimental.sparse import BCOO
 
-from kernax._arguments import as_numbers, float_type
+from kernax._arguments import as_numbers, float_type, require_indexable
 from kernax._native import gather
 from kernax._tracing import ceil_divide, fold_while, is_traced, next_power_of_two
 
@@ -45,6 +45,8 @@ class SparseRows(eqx.Module):
     def from_scipy(cls, matrix: Any, name: str) -> Self:
         # Cast before summing duplicates, which could overflow a narrow integer.
         matrix = matrix.copy() if matrix.format == "csr" else scipy.sparse.coo_array(matrix)
+        if matrix.dtype == bool:  # True twice is True
+            matrix.sum_duplicates()
         matrix.data = as_numbers(matrix.data, name).astype(float_type(matrix.dtype), copy=False)
         matrix = matrix.tocsr()
         matrix.sum_duplicates()
@@ -55,6 +57,7 @@ class SparseRows(eqx.Module):
         run = min(max(typical // 4, 1), _LONGEST_RUN)
         runs = ceil_divide(lengths, run)
         runs[-1] += 1
+        require_indexable(int(runs.sum()) * run, "padded entries", name, "Use fewer rows.")
         counts = np.stack([lengths, runs * run - lengths], 1).ravel()
         is_entry = np.repeat(np.tile([True, False], len(lengths)), counts)
         values, columns = np.zeros(len(is_entry), matrix.dtype), np.zeros(len(is_entry), np.int32)

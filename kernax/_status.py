@@ -35,6 +35,10 @@ class SolveError(RuntimeError):
 
 
 def warn_unconverged(message: str) -> None:
+    warn_caller(message, ConvergenceWarning)
+
+
+def warn_caller(message: str, category: type[Warning] = UserWarning) -> None:
     """Points the warning at the first caller outside kernax."""
     frame: FrameType | None = sys._getframe()
     level = 1
@@ -42,4 +46,4 @@ def warn_unconverged(message: str) -> None:
         ("kernax.", "equinox.")
     ):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, ConvergenceWarning, stacklevel=level)
+    warnings.warn(message, category, stacklevel=level)

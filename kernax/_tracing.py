@@ -10,6 +10,9 @@ from jax import Array, lax
 
 T = TypeVar("T")
 
+MOST_INDEXED = 2**31 - 1
+"""Indices are int32, also with x64."""
+
 
 def concrete(value: Any) -> np.ndarray | None:
     """The value on the host, or None where `jit` or `vmap` hides it. Plain `grad` does not."""
@@ -56,7 +59,8 @@ def fold_while(
     def visit(carry: T, offset: Array) -> tuple[T, None]:
         return lax.cond(in_any_lane(offset < stop), body, lambda c, _: c, carry, offset), None
 
-    return lax.scan(visit, init, jnp.arange(0, bound, stride, dtype=jnp.int32))[0]
+    offsets = jnp.arange(0, min(bound, MOST_INDEXED), stride, dtype=jnp.int32)
+    return lax.scan(visit, init, offsets)[0]
 
 
 def where_tree(flag: Array, chosen: T, otherwise: T) -> T:

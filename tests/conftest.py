@@ -78,6 +78,13 @@ def x64():
 
 
 @pytest.fixture
+def x32():
+    """For a test of what float32 does, also when the whole run has x64 on."""
+    with jax.enable_x64(False):
+        yield
+
+
+@pytest.fixture
 def tune(monkeypatch):
     """Changes the device's settings for one test."""
 

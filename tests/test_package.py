@@ -8,6 +8,7 @@ import kernax as kx
 # A module may import only from its own layer and from those before it.
 LAYERS = [
     "_status",
+    "_host_memory",
     "_device",
     "_tracing",
     "_derivatives",

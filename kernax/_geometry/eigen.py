@@ -13,6 +13,7 @@ from kernax._derivatives import constant, push_forward
 from kernax._geometry.outcome import or_nan
 from kernax._linalg.krylov import solve_or_nan
 from kernax._linalg.products import dot
+from kernax._operators.base import require_memory
 from kernax._solvers import driver
 from kernax._solvers.base import Iteration, Limits, SolverState
 
@@ -51,10 +52,16 @@ class Eigenpairs(NamedTuple):
 def top_eigenpairs(
     operator: Operator, count: int, is_valid: Array, *, tol: Any, max_steps: Any, progress: bool
 ) -> Eigenpairs:
+    width = min(_BLOCKS * _block_width(count), operator.size)
+    require_memory((operator.size, 4 * width), operator.dtype, "Use fewer components.")
     solver, fixed = constant((_Lanczos(count, tol, max_steps), operator))
     run = driver.drive(solver, fixed, _begin(solver, fixed, is_valid), progress=progress)
     pairs = _differentiable(operator, _conclude(fixed, run, count))
     return Eigenpairs(run.status, run.steps, run.state.error, *pairs)
+
+
+def _block_width(count: int) -> int:
+    return max(count + 6, 16)
 
 
 def leading_signs(columns: Array) -> Array:
@@ -88,7 +95,7 @@ class _Lanczos(Iteration):
         return self._limits_or(problem, tol=tol, max_steps=2000)
 
     def start(self, problem: Operator) -> SolverState:
-        size, dtype, block = problem.size, problem.dtype, max(self.count + 6, 16)
+        size, dtype, block = problem.size, problem.dtype, _block_width(self.count)
         is_small = size <= 2 * _BLOCKS * block  # then one block spans everything
         first = (
             jnp.eye(size, dtype=dtype)

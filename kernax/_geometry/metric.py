@@ -115,7 +115,9 @@ def smallest(gram: Gram, k: int, sign: int = 1) -> tuple[Array, Array]:
 
 
 def neighbour_count(metric: Metric, k: Any, name: str) -> int:
-    return count_up_to(k, name, metric.shape[1] - metric.separations._is_symmetric)
+    k = count_up_to(k, name, metric.shape[1] - metric.separations._is_symmetric)
+    require_memory((metric.shape[0], 2 * k), metric.separations.dtype, f"Use a smaller {name}.")
+    return k
 
 
 def distance(kernel: Any, X: Any, Z: Any = None) -> Array:

@@ -17,7 +17,7 @@ from kernax import _device as device
 from kernax._arguments import as_floats
 from kernax._batches import Batch
 from kernax._computed import ComputedRows
-from kernax._linalg.products import Table
+from kernax._linalg.products import Table, at_full_precision
 from kernax._linalg.ragged_pairs import ragged_pairs
 from kernax._parametric import Parametric, is_built_in
 from kernax._ragged import Ragged
@@ -44,6 +44,7 @@ class Kernel(Parametric):
     def __call__(self, x: Any, z: Any) -> Array:
         """k(x, z), a scalar."""
 
+    @at_full_precision()
     def pairwise(self, X: Batch, Z: Batch) -> Array:
         """k(x, z) for every pair of rows of two dense batches. `gram` checks and converts first."""
         against_all = jax.vmap(jax.vmap(lambda x, z: _scalar(self(x, z)), (None, 0)), (0, None))
@@ -117,6 +118,7 @@ class Kernel(Parametric):
         """Does the work that concerns single rows. The last side is the training data."""
         return sides
 
+    @at_full_precision()
     def _block(self, a: Batch, b: Batch) -> Array:
         """`pairwise`, from encoded rows."""
         if isinstance(a, Ragged) or isinstance(b, Ragged):
@@ -125,10 +127,12 @@ class Kernel(Parametric):
             )
         return self.pairwise(a, b)
 
+    @at_full_precision()
     def _diagonal(self, a: Batch) -> Array:
         """k(x, x) for each encoded row."""
         return batches.map_examples(lambda x: _scalar(self(x, x)), a)
 
+    @at_full_precision()
     def _feature_rows(self, X: Batch) -> Table:
         return batches.map_examples(lambda x: jnp.ravel(self.features(x)), X)
 

@@ -12,6 +12,7 @@ from jax.extend.core import Literal
 
 from kernax._arguments import as_floats, float_type, show
 from kernax._kernels.base import Kernel
+from kernax._linalg.products import at_full_precision
 from kernax._parametric import is_built_in
 from kernax._tracing import is_traced
 
@@ -46,6 +47,7 @@ class Function(eqx.Module):
         pairs = zip(self.arrays, self.others, strict=True)
         return self.structure.unflatten(a if other is None else other.value for a, other in pairs)
 
+    @at_full_precision()
     def __call__(self, *arguments: Any) -> Any:
         return self.fn(*arguments)
 

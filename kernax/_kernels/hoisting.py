@@ -14,8 +14,10 @@ from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
 from kernax._kernels.base import Kernel
 from kernax._kernels.functions import Function, FunctionKernel, is_user_code
+from kernax._linalg.products import at_full_precision
 
 
+@at_full_precision()
 def without_closures(kernel: Kernel, examples: list[Any]) -> Kernel:
     """The result takes examples of these types, and no others."""
     nodes, structure = jax.tree.flatten(kernel, is_leaf=is_user_code)

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from kernax import _device as device
+from kernax._arguments import require_indexable
 from kernax._linalg.hashing import scrambled
 from kernax._native import gather
 from kernax._ragged import Indexed
@@ -33,6 +34,7 @@ def count_keys(classes: Sequence[tuple[Array, Array]], dtype: Any) -> Bags:
     """From keys (items, length, 2) with their masks."""
     lengths = np.concatenate([np.full(len(mask), mask.shape[1]) for _, mask in classes])
     items, size = len(lengths), int(lengths.sum())
+    require_indexable(2 * size + _RUN * items, "slots for parts", "The batch", "Use fewer rows.")
     # XLA would work out all that follows from a constant while it compiles, and far more slowly.
     offsets = lax.optimization_barrier(jnp.asarray(np.cumsum(lengths) - lengths, jnp.int32))
     owner = jnp.cumsum(jnp.zeros(size, jnp.int32).at[offsets[1:]].set(1))

@@ -1,5 +1,7 @@
 """Matrix products at the full precision of their type, on every device."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import equinox as eqx
@@ -22,6 +24,14 @@ _STRANDS = 13  # odd, so that no SIMD lane meets one strand only
 def dot(a: Array, b: Array) -> Array:
     """`a @ b`. By default an accelerator would round float32 operands to 11 bits or fewer."""
     return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
+
+
+@contextlib.contextmanager
+def at_full_precision() -> Iterator[None]:
+    """Gives the products in a user's code the precision of `dot`, unless the user has set one."""
+    chosen = jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
+    with jax.default_matmul_precision(chosen or "highest"):
+        yield
 
 
 def contract(tile: Array, matrix: Array) -> Array:

@@ -10,6 +10,7 @@ from jax import Array
 
 from kernax import _device as device
 from kernax._arguments import as_floats
+from kernax._tracing import is_traced
 
 
 class Gram(eqx.Module):
@@ -37,6 +38,20 @@ class Gram(eqx.Module):
     def block(self, rows: Array, columns: Array) -> Array:
         """The entries in these rows and columns, as an array."""
         return self.rows(rows).T.rows(columns).T._dense()
+
+    def _checked(self, indices: Any, axis: int = 0) -> Array:
+        """JAX would clamp an index that is out of range."""
+        count, known = self.shape[axis], None if is_traced(indices) else np.asarray(indices)
+        if (
+            known is not None
+            and known.dtype != bool
+            and np.any((known < -count) | (known >= count))
+        ):
+            raise IndexError(
+                f"Indices must lie from {-count} to {count - 1}, for an operator of shape "
+                f"{self.shape}, got {known.min()} to {known.max()}."
+            )
+        return jnp.asarray(indices)
 
     def diagonal(self) -> Array:
         """k(x, x) for each row of an operator on one batch."""
@@ -149,6 +164,10 @@ def require_memory(
     needed, free = matrix_bytes(shape, dtype), device.free_bytes()
     if needed > free:
         raise ValueError(
-            f"A dense {shape[0]:,} x {shape[1]:,} matrix takes {needed / 1e9:,.1f} GB, and "
-            f"{free / 1e9:,.1f} GB are free. {remedy}"
+            f"A dense {shape[0]:,} x {shape[1]:,} matrix takes {_shown(needed)}, and "
+            f"{_shown(free)} are free. {remedy}"
         )
+
+
+def _shown(size: int) -> str:
+    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:.1f} MB"

@@ -34,10 +34,10 @@ class Dense(Gram):
         return Dense(self.matrix.T)
 
     def rows(self, indices: Array) -> "Dense":
-        return Dense(self.matrix[jnp.asarray(indices)])
+        return Dense(self.matrix[self._checked(indices)])
 
     def block(self, rows: Array, columns: Array) -> Array:
-        return self.matrix[jnp.asarray(rows)[:, None], jnp.asarray(columns)[None]]
+        return self.matrix[self._checked(rows)[:, None], self._checked(columns, 1)[None]]
 
     def dense(self) -> Array:
         return self.matrix

@@ -55,7 +55,7 @@ class Sharded(Gram):
         return Sharded(self.inner.T, self.counts[::-1], self.is_split[::-1], self.mesh)
 
     def rows(self, indices: Array) -> Gram:
-        indices = jnp.asarray(indices)
+        indices = self._checked(indices)
         counts = len(indices), self.counts[-1]
         if not self.is_split[0]:
             return Sharded(self.inner.rows(indices), counts, self.is_split, self.mesh)

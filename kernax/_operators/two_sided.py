@@ -3,7 +3,6 @@
 import dataclasses
 from typing import Self
 
-import jax.numpy as jnp
 from jax import Array
 
 from kernax import _batches as batches
@@ -24,7 +23,7 @@ class TwoSided(Gram):
         return dataclasses.replace(self, sides=self.sides[::-1])
 
     def rows(self, indices: Array) -> Self:
-        chosen = batches.take(self.sides[0], jnp.asarray(indices))
+        chosen = batches.take(self.sides[0], self._checked(indices))
         return dataclasses.replace(self, sides=(chosen, self.sides[-1]))
 
     def _subset(self, indices: Array) -> Self:

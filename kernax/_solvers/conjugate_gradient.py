@@ -9,6 +9,7 @@ from jax.tree_util import Partial
 
 from kernax._arguments import whole_number
 from kernax._losses.piecewise import Squared
+from kernax._operators.base import require_memory
 from kernax._solvers.base import Accuracy, Limits, Problem, Solver, SolverState
 from kernax._solvers.preconditioners import Inverse, preconditioner
 from kernax._solvers.ridge_systems import System, build_system, is_primal
@@ -59,6 +60,9 @@ class ConjugateGradient(Solver):
                 f"solver {type(self).__name__} takes only kx.Squared(), got loss {problem.loss!r}. "
                 "For another built-in loss, use solver=None."
             )
+        if self.rank and not is_primal(problem):
+            count = len(problem.y)
+            require_memory((count, 2 * min(self.rank, count)), problem.dtype, "Use a lower rank.")
 
     def _limits(self, problem: Problem, max_steps: int = 10_000) -> Limits:
         tol = 1e-3 if problem.y.dtype == jnp.float32 else 1e-7

@@ -33,8 +33,11 @@ def map_problems(fn: Callable[..., Any], solver: Solver, shared: Any, arguments:
             return jax.block_until_ready(_one_row(fn, solver, shared, arguments, np.int32(index)))
 
     # More threads than cores, so that none idles while the last problems finish.
-    with ThreadPoolExecutor(3 * (os.cpu_count() or 1)) as pool:
+    pool = ThreadPoolExecutor(3 * (os.cpu_count() or 1))
+    try:
         results = jax.device_get(list(pool.map(run, range(_count(arguments)))))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C must not wait for the others
     return jax.tree.map(lambda *leaves: jax.device_put(np.stack(leaves)), *results)
 
 

@@ -113,7 +113,9 @@ class KernelSystem(NamedTuple):
     @classmethod
     def build(cls, problem: Problem, key: Array) -> Self:
         gram, sizes = problem.gram, problem.row_norms() ** 2
-        rank = min(_RANK, max(device.tuning().low_rank_floats // len(sizes), 1))
+        rank = min(
+            _RANK, max(device.tuning().low_rank_floats // problem.y.size, 1)
+        )  # each class copies it
         return cls(pivoted_cholesky(lambda rows: gram.rows(rows)._dense(), sizes, rank, key))
 
     def solve(

@@ -3,12 +3,11 @@
 from typing import Any
 
 import numpy as np
-import scipy.cluster.hierarchy
 
 from kernax import _batches as batches
-from kernax import _device as device
 from kernax._geometry.metric import Metric, distances_from
 from kernax._geometry.outcome import require_numbers
+from kernax._host_memory import free_host_bytes
 from kernax._tracing import is_traced
 
 _METHODS = "single", "complete", "average", "ward"
@@ -27,7 +26,7 @@ def linkage(kernel: Any, X: Any, method: str = "average") -> np.ndarray:
     if method not in _METHODS:
         raise ValueError(f"method must be one of {_METHODS}, got {method!r}.")
     X = batches.as_batch(X, "X")
-    count, free = batches.size(X), device.free_host_bytes()
+    count, free = batches.size(X), free_host_bytes()
     if count < 2:
         raise ValueError("X has one row, and nothing to merge. Give it at least two.")
     if 8 * count**2 > free:
@@ -47,4 +46,6 @@ def linkage(kernel: Any, X: Any, method: str = "average") -> np.ndarray:
         tile = np.asarray(require_numbers(distances_from(metric, rows)))
         values = tile[rows[:, None] < np.arange(count)]
         condensed[filled : filled + len(values)], filled = values, filled + len(values)
-    return scipy.cluster.hierarchy.linkage(condensed, method)
+    from scipy.cluster import hierarchy  # slow to import, and few programs need it
+
+    return hierarchy.linkage(condensed, method)

@@ -15,6 +15,7 @@ from kernax._geometry.metric import Metric
 from kernax._geometry.outcome import Outcome, or_nan
 from kernax._geometry.space import Space
 from kernax._model import Model
+from kernax._operators.base import require_memory
 from kernax._solvers import driver
 from kernax._solvers.base import Iteration, Limits, SolverState
 from kernax._status import Status, warn_unconverged
@@ -77,6 +78,7 @@ def kmeans(
         if init.shape != (clusters,) or init.dtype.kind not in "iu" or known_false(in_range):
             raise ValueError(f"init must be {clusters} indices of rows of X, got {init}.")
         is_valid &= in_range
+    require_memory((space.size, 4 * restarts * clusters), space.dtype, "Use fewer restarts.")
     run = _begin(
         solver,
         fixed,

@@ -8,6 +8,7 @@ from jax import Array
 from jax.scipy.linalg import cho_solve
 
 from kernax._arguments import as_floats, count_up_to, hyperparameter
+from kernax._device import free_bytes
 from kernax._geometry.eigen import Eigenpairs, Operator, top_eigenpairs
 from kernax._geometry.outcome import Outcome
 from kernax._geometry.space import Space, centre
@@ -15,6 +16,7 @@ from kernax._linalg.krylov import solve_or_nan
 from kernax._linalg.products import dot
 from kernax._model import Model
 from kernax._operators.triangular import Triangular
+from kernax._solvers.cholesky import bytes_to_factor
 from kernax.embed._pca import roots
 
 _MOST_FACTORED = 8192
@@ -55,7 +57,7 @@ class _Ridge(eqx.Module):
 
     @classmethod
     @eqx.filter_jit
-    def of(cls, space: Space, reg: Array) -> Self:
+    def of(cls, space: Space, reg: Array, may_factor: bool) -> Self:
         gram, features, matrix = space.gram, None, None
         if (
             not isinstance(gram, Triangular)
@@ -64,7 +66,7 @@ class _Ridge(eqx.Module):
         ):
             features = gram.features
             matrix = dot(features.T, features)
-        elif space.size <= _MOST_FACTORED:
+        elif may_factor:
             matrix = centre(
                 centre((gram.source if isinstance(gram, Triangular) else gram)._dense()).T
             )
@@ -154,7 +156,8 @@ def cca(
     if reg.size > 2:
         raise ValueError(f"reg must be a number or a pair, got shape {reg.shape}.")
     reg = jnp.broadcast_to(reg, (2,))
-    operator = _RoundTrip(_Ridge.of(x, reg[0]), _Ridge.of(y, reg[1]))
+    may_factor = x.size <= _MOST_FACTORED and 2 * bytes_to_factor(x.size, x.dtype) <= free_bytes()
+    operator = _RoundTrip(_Ridge.of(x, reg[0], may_factor), _Ridge.of(y, reg[1], may_factor))
     is_valid = x.is_valid & y.is_valid & jnp.all(reg > 0) & (operator.noise < 1e-2)
     pairs = top_eigenpairs(
         operator,

@@ -49,7 +49,7 @@ def mmd_test(
     )
     batches.require_same_examples(X, Z, ("X", "Z"))
     if min(batches.size(X), batches.size(Z)) < 2:
-        raise ValueError("X and Z need two rows each, or the estimate is not defined.")
+        raise ValueError("X and Z need two rows each for this estimate. Give more.")
     X, Z = batches.in_one_type(X, Z)
     grams: Any = [_squared_distances(kernel, *sides) for sides in ((X,), (X, Z), (Z,))]
     return _as_test(*_mmds(_keys(key, permutations), *grams), x_verdicts + z_verdicts)

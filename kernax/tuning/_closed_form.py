@@ -66,6 +66,10 @@ _REMEDY = "Use fewer rows, or kx.tuning.HoldOut."
 class LeaveOneOut(_ClosedForm):
     """For ridge, the mean of (f - y)^2 / 2 on each row when that row is left out of the fit."""
 
+    def __check_init__(self) -> None:
+        if len(self._training.y) < 2:
+            raise ValueError("X has one row, so none would be left to fit. Give at least two.")
+
     @staticmethod
     def _value(problem: Problem, inverse: _Inverse) -> Array:
         errors = inverse.solved / inverse.diagonal[:, None]  # each times its root weight

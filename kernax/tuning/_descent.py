@@ -1,7 +1,6 @@
 """Tuning by gradient."""
 
 import functools
-import warnings
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -14,7 +13,7 @@ from tqdm import trange
 from kernax._arguments import all_finite, hyperparameter, whole_number
 from kernax._kernels.base import Kernel
 from kernax._kernels.functions import as_kernel, fingerprint
-from kernax._status import ConvergenceWarning, SolveError, Status
+from kernax._status import SolveError, Status, warn_unconverged
 from kernax._tracing import concrete, is_traced
 from kernax.tuning._criteria import Criterion, Own
 from kernax.tuning._parameters import Coordinates
@@ -172,9 +171,7 @@ def _explain_failure(criterion: Criterion, coordinates: Coordinates) -> None:
 def _warn_if_uncertified(history: History) -> None:
     status = concrete(history.status[jnp.nanargmin(history.value)])
     if status:
-        warnings.warn(
+        warn_unconverged(
             f"A fit at the best point ended as {Status(int(status)).name}, so its value is not "
-            "certified. Freeze reg at a larger value, or use float64 data with jax_enable_x64.",
-            ConvergenceWarning,
-            stacklevel=3,
+            "certified. Freeze reg at a larger value, or use float64 data with jax_enable_x64."
         )

@@ -1,0 +1,36 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from tests import reference
+from tests.hardening import differential, exact
+
+
+@pytest.mark.parametrize("recipe", ["svm", "svr", "ridge"])
+def test_the_reference_agrees_with_a_dual_solver(recipe):
+    X = reference.table()
+    y, K = reference.labels(X), reference.rbf(X, X, 2.0)
+    coef, intercept = {
+        "svm": lambda: reference.svm(K, y, 10),
+        "svr": lambda: reference.svr(K, y, 10, exact.EPSILON),
+        "ridge": lambda: reference.ridge(K, y, 0.1, fit_intercept=True),
+    }[recipe]()
+    scores = exact.scores(recipe, exact.features_of(K), y, 0.1, fit_intercept=True)
+    assert_allclose(scores, K @ coef + intercept, atol=1e-6)
+
+
+def total(counts, outcome, kinds=(True, False)):
+    return sum(n for (_, kind, own), n in counts.items() if own == outcome and kind in kinds)
+
+
+def test_a_sample_is_never_silently_wrong():
+    counts = differential.run([differential.Family("ridge", "rbf", 40, 3, 44)])
+    assert total(counts, "silently wrong") == total(counts, "flagged", [True]) == 0
+
+
+@pytest.mark.full
+def test_none_is_silently_wrong_and_ordinary_ones_are_not_flagged():
+    counts = differential.run(differential.families())
+    assert np.sum(list(counts.values())) >= 2000
+    assert total(counts, "silently wrong") == 0
+    assert total(counts, "right", [True]) >= 99 * total(counts, "flagged", [True])
