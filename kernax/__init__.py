@@ -11,6 +11,7 @@ from kernax import (
     images,
     multiclass,
     neighbors,
+    plot,
     qp,
     semisupervised,
     stats,
@@ -40,6 +41,7 @@ from kernax._model import Model
 from kernax._nu import nu_svm, nu_svr, one_class_svm
 from kernax._operators.base import Gram
 from kernax._operators.build import gram, gram_operator
+from kernax._saving.file import load, save
 from kernax._solvers.base import Solver, SolverState
 from kernax._solvers.cholesky import Cholesky
 from kernax._solvers.conjugate_gradient import ConjugateGradient
@@ -109,16 +111,19 @@ __all__ = [
     "gram_operator",
     "graphs",
     "images",
+    "load",
     "logistic",
     "multiclass",
     "neighbors",
     "nu_svm",
     "nu_svr",
     "one_class_svm",
+    "plot",
     "primal_value",
     "primal_weights",
     "qp",
     "ridge",
+    "save",
     "semisupervised",
     "solve",
     "stats",

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from kernax import _device as device
-from kernax._status import Status
+from kernax._status import Status, warn_caller
 from kernax._tracing import MOST_INDEXED, concrete, is_traced, known_false
 
 Sign = Literal["positive", "non-negative", "between 0 and 1", "real"]
@@ -57,6 +57,17 @@ def as_floats(value: Any, name: str, dtype: Any = None) -> Array:
     copy = True if device.default_device().platform == "cpu" else None
     with np.errstate(over="ignore"):  # the check for infinities names this cause
         return jax.block_until_ready(jax.device_put(np.array(value, dtype, order="C", copy=copy)))
+
+
+def on_device(tree: Any, name: str) -> Any:
+    """A stored result with its NumPy arrays on the device, which without x64 narrows them."""
+    arrays = [leaf for leaf in jax.tree.leaves(tree) if isinstance(leaf, np.ndarray) and leaf.ndim]
+    if any(jax.dtypes.canonicalize_dtype(array.dtype) != array.dtype for array in arrays):
+        warn_caller(
+            f"{name} holds 64-bit arrays, which lose digits without x64. To keep them, first call "
+            'jax.config.update("jax_enable_x64", True).'
+        )
+    return jax.tree.map(lambda a: jnp.array(a) if isinstance(a, np.ndarray) else a, tree)
 
 
 def has_sign(value: Any, sign: Sign) -> Any:

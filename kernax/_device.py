@@ -45,6 +45,8 @@ class Tuning:
     """False where XLA's autotuner hangs on a sum of differences that is fused into a reduction."""
     triton_products: bool = True
     """False where XLA's tuning of Triton's matrix products would be most of a first call."""
+    float64: bool = True
+    """Whether the device has it."""
     split: bool = False
     """Whether float32 products run on float16 tensor cores."""
     mosaic: bool = False
@@ -71,7 +73,12 @@ CPU = Tuning(
     native_loops=True,
 )
 TPU = Tuning(
-    tile_entries=2**24, tile_columns=1024, widest_tile=4096, dense_bytes=2**32, few_features=4
+    tile_entries=2**24,
+    tile_columns=1024,
+    widest_tile=4096,
+    dense_bytes=2**32,
+    few_features=4,
+    float64=False,
 )
 GPU = Tuning(
     tile_entries=2**26,

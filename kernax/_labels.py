@@ -18,7 +18,7 @@ class Labels(NamedTuple):
     is_valid: Array
 
     def one_hot(self) -> Array:
-        return self.codes[:, None] == jnp.arange(len(self.classes))[None]
+        return self.codes[:, None] == jnp.arange(len(self.classes), dtype=self.codes.dtype)[None]
 
     def verdict(self, weights: Array) -> Array:
         """False if traced labels are unknown, or traced weights leave a class empty."""

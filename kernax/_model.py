@@ -10,12 +10,13 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.sparse
 from jax import Array, lax
 from jax.sharding import Mesh
 
 from kernax import _batches as batches
 from kernax import _device as device
-from kernax._arguments import require_finite, whole_number
+from kernax._arguments import as_floats, as_numbers, require_finite, whole_number
 from kernax._batches import Batch
 from kernax._derivatives import constant
 from kernax._kernels.base import Kernel
@@ -31,7 +32,7 @@ from kernax._solvers.checks import as_targets
 from kernax._solvers.solution import Solution
 from kernax._sparse import SparseRows
 from kernax._status import warn_caller
-from kernax._tracing import concrete, known_false
+from kernax._tracing import concrete, is_traced, known_false
 
 
 class Task(eqx.Module):
@@ -72,6 +73,13 @@ class Model(eqx.Module):
     _stamp: tuple[Hashable, bytes] | None = eqx.field(static=True, default=None)
     _task: Task | None = None
     _mesh: Mesh | None = eqx.field(static=True, default=None)
+    _shift: Array | None = None
+    """Two rows, whose sum has more digits than their type."""
+
+    @property
+    def shift(self) -> np.ndarray | None:
+        """For an estimator's model: what is taken off each row before it meets the `centres`."""
+        return None if self._shift is None else np.sum(np.asarray(self._shift, np.float64), 0)
 
     @property
     def intercept(self) -> Array:
@@ -91,7 +99,21 @@ class Model(eqx.Module):
     def __call__(self, X: Any) -> Array:
         """Real-valued scores for the rows of `X`, in bounded memory."""
         self._require_one()
-        X = batches.as_batch(adopted(X, self._mesh), "X")
+        return self._scores(adopted(X, self._mesh) if self._shift is None else self._shifted(X))
+
+    def _shifted(self, X: Any) -> Any:
+        assert self._shift is not None
+        X = as_numbers(X.toarray() if scipy.sparse.issparse(X) else X, "X")
+        if X.shape[1:] != self._shift.shape[1:]:
+            return X  # the check of its shape comes next
+        if isinstance(X, np.ndarray) and not is_traced(shift := constant(self._shift)):
+            return X - np.sum(np.asarray(shift, np.float64), 0)
+        X = as_floats(X, "X")
+        high, low = constant(self._shift).astype(X.dtype)[:, None]
+        return lax.optimization_barrier(X - high) - low
+
+    def _scores(self, X: Any) -> Array:
+        X = batches.as_batch(X, "X")
         require_finite(X, "X")
         batches.require_same_examples(X, self.centres, ("X", "the training data"))
         require_in_domain(self.kernel, X, "X")
@@ -102,7 +124,8 @@ class Model(eqx.Module):
                 f"kernel {self.kernel!r} reads a variable that has changed since the fit, so these "
                 "scores are not those of the fitted model. Pass it as kx.as_kernel(fn, params)."
             )
-        return _predict(self, X, version)
+        function = self.kernel, self.centres, self.coef, self.primal_weights, self.intercept
+        return _predict(X, *function, self._mesh, version)
 
     def margin(self) -> Array:
         """1 / |f|: the distance in feature space from the boundary f = 0 to where |f| = 1.
@@ -114,7 +137,9 @@ class Model(eqx.Module):
         self._require_one()
         if self.primal_weights is not None:
             return lax.rsqrt(jnp.sum(self.primal_weights**2, 0))
-        return lax.rsqrt(jnp.sum(self.coef * (self(self.centres) - self.intercept[None]), 0))
+        return lax.rsqrt(
+            jnp.sum(self.coef * (self._scores(self.centres) - self.intercept[None]), 0)
+        )
 
     def slacks(self, X: Any, y: Any) -> Array:
         """max(0, 1 - y f) for labels y in {-1, +1}. Above 1, a row is on the wrong side."""
@@ -182,13 +207,21 @@ def _nonzero_rows(coef: Array) -> np.ndarray:
 
 
 @eqx.filter_jit
-def _predict(model: Model, X: Batch, version: Hashable) -> Array:
-    X, centres = batches.in_one_type(X, model.centres)
-    kernel, weights = model.kernel, model.primal_weights
-    mesh = None if isinstance(X, SparseRows) else model._mesh
+def _predict(
+    X: Batch,
+    kernel: Kernel,
+    centres: Batch,
+    coef: Array,
+    weights: Array | None,
+    intercept: Array,
+    mesh: Mesh | None,
+    version: Hashable,
+) -> Array:
+    X, centres = batches.in_one_type(X, centres)
+    mesh = None if isinstance(X, SparseRows) else mesh
     build = functools.partial(unstored, version=version, mesh=mesh, fuse=device.tuning().fused)
     if weights is None:
-        scores = build(kernel, (X, centres)) @ model.coef
+        scores = build(kernel, (X, centres)) @ coef
     elif kernel._computed_width:
         features = build(kernel, (X,))
         assert isinstance(features, Factored)
@@ -208,4 +241,4 @@ def _predict(model: Model, X: Batch, version: Hashable) -> Array:
             scores = batches.map_tiles(
                 from_features, X, 4 * batches.DENSE_TILE_FLOATS // len(weights)
             )
-    return scores + model.intercept.astype(scores.dtype)[None]
+    return scores + intercept.astype(scores.dtype)[None]

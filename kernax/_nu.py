@@ -26,7 +26,7 @@ from kernax._solvers.report import report
 from kernax._solvers.solution import Solution
 from kernax._solvers.solve import make_problem
 from kernax._solvers.working_set import WorkingSet
-from kernax._status import SolveError, Status
+from kernax._status import SolveError, Status, or_nan
 from kernax._tracing import concrete, known_false
 
 
@@ -173,11 +173,10 @@ def _conclude(problem: Problem, run: Run) -> Solution:
     if problem.loss.takes_labels:
         margin = _margin(levels)
         status = _status_at_margin(dual, run, margin)
-    one_or_nan = jnp.where(status < Status.INVALID_INPUT.value, 1, jnp.nan).astype(value.dtype)
-    gap = one_or_nan * prescribed.gap_at(dual, state)
+    gap = or_nan(status, prescribed.gap_at(dual, state))
     return Solution(
-        coef=one_or_nan * jnp.sum(beta, 0) / margin,
-        intercept=one_or_nan * jnp.mean(levels) / margin,
+        coef=or_nan(status, jnp.sum(beta, 0) / margin),
+        intercept=or_nan(status, jnp.mean(levels) / margin),
         objective=problem.reg * (value + gap),
         gap=jnp.where(state.indefinite, jnp.inf, constant(problem.reg) * gap),
         error=state.error,

@@ -14,7 +14,7 @@ from jax.experimental.sparse import BCOO
 
 from kernax._arguments import as_numbers, float_type, require_indexable
 from kernax._native import gather
-from kernax._tracing import ceil_divide, fold_while, is_traced, next_power_of_two
+from kernax._tracing import ceil_divide, fold_while, is_traced, next_power_of_two, size_class
 
 # Floats in a gathered chunk of entries, and in a dense table of a few rows.
 _CHUNK_FLOATS = 2**20
@@ -42,7 +42,8 @@ class SparseRows(eqx.Module):
     """The row of each run of entries. None in a selection, which does not use them all."""
 
     @classmethod
-    def from_scipy(cls, matrix: Any, name: str) -> Self:
+    def from_scipy(cls, matrix: Any, name: str, *, roomy: bool = False) -> Self:
+        """With `roomy`, matrices with nearly as many entries get storage of one shape."""
         # Cast before summing duplicates, which could overflow a narrow integer.
         matrix = matrix.copy() if matrix.format == "csr" else scipy.sparse.coo_array(matrix)
         if matrix.dtype == bool:  # True twice is True
@@ -57,6 +58,8 @@ class SparseRows(eqx.Module):
         run = min(max(typical // 4, 1), _LONGEST_RUN)
         runs = ceil_divide(lengths, run)
         runs[-1] += 1
+        if roomy:
+            runs[-1] += size_class(int(runs.sum())) - runs.sum()
         require_indexable(int(runs.sum()) * run, "padded entries", name, "Use fewer rows.")
         counts = np.stack([lengths, runs * run - lengths], 1).ravel()
         is_entry = np.repeat(np.tile([True, False], len(lengths)), counts)
@@ -70,7 +73,7 @@ class SparseRows(eqx.Module):
             width=int(matrix.shape[1]),
             longest=min(next_power_of_two(int(lengths.max())), int(matrix.shape[1])),
             typical=typical,
-            capacity=int(matrix.nnz),
+            capacity=len(values) if roomy else int(matrix.nnz),
             owners=jnp.asarray(np.repeat(np.arange(len(runs), dtype=np.int32), runs)),
         )
 

@@ -1,9 +1,15 @@
 """How a solve ended, and the warning and the error that report it."""
 
+import contextlib
 import enum
 import sys
 import warnings
+from collections.abc import Iterator
+from contextvars import ContextVar
 from types import FrameType
+
+import jax.numpy as jnp
+from jax import Array
 
 
 class Status(enum.IntEnum):
@@ -34,12 +40,34 @@ class SolveError(RuntimeError):
         return str(self.args[0])
 
 
+def or_nan(status: Array, values: Array) -> Array:
+    """NaN after a failure. It multiplies, so that the derivatives are NaN too."""
+    return values * jnp.where(status < Status.INVALID_INPUT.value, 1, jnp.nan).astype(values.dtype)
+
+
+_held: ContextVar[list[Warning] | None] = ContextVar("held", default=None)
+
+
+@contextlib.contextmanager
+def held_warnings() -> Iterator[list[Warning]]:
+    """Collects kernax's warnings in this thread. `warnings.catch_warnings` would affect all."""
+    held: list[Warning] = []
+    token = _held.set(held)
+    try:
+        yield held
+    finally:
+        _held.reset(token)
+
+
 def warn_unconverged(message: str) -> None:
     warn_caller(message, ConvergenceWarning)
 
 
 def warn_caller(message: str, category: type[Warning] = UserWarning) -> None:
     """Points the warning at the first caller outside kernax."""
+    if (held := _held.get()) is not None:
+        held.append(category(message))
+        return
     frame: FrameType | None = sys._getframe()
     level = 1
     while frame is not None and frame.f_globals.get("__name__", "").startswith(

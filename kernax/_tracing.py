@@ -77,5 +77,12 @@ def even_size(total: int, most: int) -> int:
     return ceil_divide(total, ceil_divide(total, max(most, 1)))
 
 
+def size_class(count: int) -> int:
+    """The next of a few sizes, so that near counts compile once. From 2,048 it adds under 1 / 8."""
+    power = next_power_of_two(count)
+    step = max(min(power // 4, 256), power // 16, 64)
+    return step * ceil_divide(count, step)
+
+
 def next_power_of_two(value: int) -> int:
     return 1 << max(value - 1, 0).bit_length()

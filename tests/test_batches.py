@@ -109,6 +109,7 @@ def test_the_data_decides_the_precision(x64):
         ((np.array([2**40]),), ValueError, "integers beyond int32"),
     ],
 )
+@pytest.mark.usefixtures("x32")
 def test_bad_batches(X, error, message):
     with pytest.raises(error, match=message):
         kx.gram(kx.RBF(), X, BITS)

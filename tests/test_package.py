@@ -1,6 +1,7 @@
 import ast
 import subprocess
 import sys
+from inspect import ismodule
 from pathlib import Path
 
 import kernax as kx
@@ -8,6 +9,7 @@ import kernax as kx
 # A module may import only from its own layer and from those before it.
 LAYERS = [
     "_status",
+    "_extras",
     "_host_memory",
     "_device",
     "_tracing",
@@ -46,6 +48,9 @@ LAYERS = [
     "cluster",
     "semisupervised",
     "stats",
+    "_saving",
+    "plot",
+    "sklearn",
     "__init__",
 ]
 
@@ -66,7 +71,9 @@ def test_imports_go_downward():
 
 
 def test_nothing_is_public_by_accident():
-    assert {name for name in dir(kx) if not name.startswith("_")} == set(kx.__all__)
+    for module in [kx, *(m for name, m in vars(kx).items() if name[0] != "_" and ismodule(m))]:
+        public = {name for name in dir(module) if not name.startswith("_")}
+        assert public - {"sklearn"} == set(module.__all__)
 
 
 def test_importing_changes_no_setting_and_touches_no_device():
@@ -75,7 +82,13 @@ import sys, jax
 before = dict(jax.config.values)
 import kernax
 assert all(jax.config.values[name] == value for name, value in before.items())
-assert "sklearn" not in sys.modules
+assert "sklearn" not in sys.modules and "matplotlib" not in sys.modules
+import pytest
+sys.modules.update(sklearn=None, matplotlib=None)  # as if they were not installed
+with pytest.raises(ImportError, match="pip install scikit-learn"):
+    import kernax.sklearn
+with pytest.raises(ImportError, match="pip install matplotlib"):
+    kernax.plot.embedding([[0, 0]])
 jax.config.update("jax_num_cpu_devices", 3)  # raises once a backend has started
 assert len(jax.devices("cpu")) == 3
 """

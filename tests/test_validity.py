@@ -43,6 +43,7 @@ def test_a_failure_has_a_witness(wide):
     assert check.witness @ K @ check.witness < 0
 
 
+@pytest.mark.usefixtures("x32")
 def test_matrices():
     slightly = np.array([[1, 1 + 1e-9], [1 + 1e-9, 1]])
     assert kx.check_kernel(slightly)

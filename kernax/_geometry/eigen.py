@@ -10,12 +10,12 @@ import numpy as np
 from jax import Array
 
 from kernax._derivatives import constant, push_forward
-from kernax._geometry.outcome import or_nan
 from kernax._linalg.krylov import solve_or_nan
 from kernax._linalg.products import dot
 from kernax._operators.base import require_memory
 from kernax._solvers import driver
 from kernax._solvers.base import Iteration, Limits, SolverState
+from kernax._status import or_nan
 
 _BLOCKS = 6
 _KEPT_BLOCKS = 3
@@ -114,7 +114,7 @@ class _Lanczos(Iteration):
             images = problem(vectors)
         else:
             blocks = jnp.where(blocks == _BLOCKS, _KEPT_BLOCKS, blocks)
-            is_kept = (jnp.arange(width) < blocks * block)[None]
+            is_kept = (jnp.arange(width, dtype=jnp.int32) < blocks * block)[None]
             vectors, images = jnp.where(is_kept, vectors, 0), jnp.where(is_kept, images, 0)
             new = _orthonormal(_orthonormal(residuals, vectors, 1e-3), vectors, 0.25)
             vectors, images = (

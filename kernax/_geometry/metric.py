@@ -136,7 +136,9 @@ def distances_from(metric: Metric, rows: Any) -> Array:
     def for_rows(rows: Array) -> Array:
         tile = metric.separations.rows(rows)._dense()
         if metric.separations._is_symmetric:
-            tile = jnp.where(rows[:, None] == jnp.arange(metric.shape[1])[None], 0, tile)
+            tile = jnp.where(
+                rows[:, None] == jnp.arange(metric.shape[1], dtype=jnp.int32)[None], 0, tile
+            )
         return metric.distances(tile)
 
     return batches.map_tiles(

@@ -42,10 +42,6 @@ class Outcome(eqx.Module):
 OVERFLOW = "The kernel's values overflowed or are NaN. Rescale the features, or check the kernel."
 
 
-def or_nan(status: Array, values: Array) -> Array:
-    return values * jnp.where(status < Status.INVALID_INPUT.value, 1, jnp.nan).astype(values.dtype)
-
-
 def require_numbers(values: Array, message: str = OVERFLOW) -> Array:
     """Raises for a NaN that is known, which checked input can only get from the kernel."""
     if known_false(~jnp.any(jnp.isnan(values))):

@@ -62,7 +62,7 @@ class Space(eqx.Module):
             weights = self.gram.primal_weights(coef)
         if self.origin is not None and weights is not None:
             offset = offset - dot(self.origin, weights)
-        unknown, zero = jnp.full((), jnp.nan, coef.dtype), jnp.int32(0)
+        unknown, zero = jnp.full((), jnp.inf, coef.dtype), jnp.int32(0)
         return as_model(
             kernel, X, Solution(coef, offset, unknown, unknown, unknown, zero, zero, weights)
         )

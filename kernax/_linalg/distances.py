@@ -90,7 +90,11 @@ def squared_distances(
             return by_differences()
         distances = from_inner(inner(left, right))
         excess = norms() / _LOSS
-        near = jnp.minimum(excess, (excess + 1 / _LOSS) ** 2) if rough else excess * (excess > 1)
+        near = (
+            jnp.minimum(excess, (excess + 1 / _LOSS) ** 2)
+            if rough
+            else jnp.where(excess > 1, excess, 0)
+        )
         near = excess + _LEAST_SQUARE if relative else near
         doubtful = ~(jnp.isfinite(distances) & (distances >= near))
         most = jnp.max(jnp.sum(doubtful, 1, dtype=jnp.int32))

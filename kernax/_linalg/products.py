@@ -57,7 +57,7 @@ def nonzero_first(matrix: Array, late: Array | None = None) -> tuple[Array, Arra
     """
     index, run = jnp.arange(len(matrix), dtype=jnp.int32), len(matrix) // _STRANDS
     mixed = jnp.where(index < run * _STRANDS, index % _STRANDS * run + index // _STRANDS, index)
-    nonzero = in_any_lane(jnp.any(lax.stop_gradient(matrix) != 0, 1))[mixed]
+    nonzero = in_any_lane(jnp.any(lax.stop_gradient(matrix).astype(bool), 1))[mixed]
     seen = jnp.cumsum(nonzero, dtype=jnp.int32)
     places = jnp.where(nonzero, seen - 1, seen[-1] + index - seen)
     if late is not None:

@@ -91,7 +91,7 @@ class Factor(NamedTuple):
         shift = jnp.asarray(max(64 * eps, 1e-12), diagonal.dtype)
         start = shift, jnp.zeros_like(matrix.values), jnp.full_like(diagonal, jnp.nan)
         _, values, rest = lax.while_loop(has_failed, attempt, start)
-        is_factored = jnp.arange(len(rest))[:, None] < matrix.layout.width
+        is_factored = jnp.arange(len(rest), dtype=jnp.int32)[:, None] < matrix.layout.width
         return cls(Tiles(matrix.layout, values), jnp.where(is_factored, 1, rest))
 
     def solve(self, vector: Array) -> Array:

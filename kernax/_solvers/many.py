@@ -11,6 +11,7 @@ import equinox as eqx
 import jax
 import numpy as np
 from jax import Array, lax
+from tqdm import tqdm
 
 from kernax import _device as device
 from kernax._derivatives import constant
@@ -20,30 +21,36 @@ from kernax._solvers.solution import Solution
 from kernax._tracing import is_traced
 
 
-def map_problems(fn: Callable[..., Any], solver: Solver, shared: Any, arguments: Any) -> Any:
+def map_problems(
+    fn: Callable[..., Any], solver: Solver, shared: Any, arguments: Any, bar: tqdm | None = None
+) -> Any:
     """`fn(solver, shared, row)` for each row of `arguments`, stacked. It compiles once."""
-    if is_traced((solver, shared, arguments)) or device.tuning().lanes > 1 or not solver._is_serial:
+    count, lanes = _count(arguments), device.tuning().lanes
+    has_threads, is_watched = lanes == 1 and solver._is_serial, bar is not None and not bar.disable
+    if is_traced((solver, shared, arguments)) or not (has_threads or is_watched):
         return _in_one_loop(fn, solver, shared, arguments)
-
-    # XLA keeps such a solver on one core, so threads fill the others. Settings are per thread.
+    # Settings are per thread.
     is_double, chosen = jax.config.jax_enable_x64, device.default_device()  # type: ignore[attr-defined]
 
-    def run(index: int) -> Any:
-        with jax.enable_x64(is_double), jax.default_device(chosen):
-            return jax.block_until_ready(_one_row(fn, solver, shared, arguments, np.int32(index)))
+    def run(first: int) -> Any:
+        def rows(leaf: Any) -> Any:
+            return np.take(leaf, first + np.arange(min(lanes, count)), 0, mode="clip")
 
-    # More threads than cores, so that none idles while the last problems finish.
-    pool = ThreadPoolExecutor(3 * (os.cpu_count() or 1))
+        with jax.enable_x64(is_double), jax.default_device(chosen):
+            return jax.device_get(_in_one_loop(fn, solver, shared, jax.tree.map(rows, on_host)))
+
+    # XLA keeps a serial solver on one core, so threads fill the others. There are more than
+    # cores, so that none idles while the last problems finish.
+    pool = ThreadPoolExecutor(3 * (os.cpu_count() or 1) if has_threads else 1)
+    on_host, results = jax.device_get(arguments), []
     try:
-        results = jax.device_get(list(pool.map(run, range(_count(arguments)))))
+        for k, result in enumerate(pool.map(run, range(0, count, lanes))):
+            results.append(result)
+            if bar is not None:
+                bar.update(min(lanes, count - k * lanes))
     finally:
         pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C must not wait for the others
-    return jax.tree.map(lambda *leaves: jax.device_put(np.stack(leaves)), *results)
-
-
-@eqx.filter_jit
-def _one_row(fn: Any, solver: Solver, shared: Any, arguments: Any, index: Any) -> Any:
-    return fn(solver, shared, jax.tree.map(lambda leaf: leaf[index], arguments))
+    return jax.tree.map(lambda *parts: jax.device_put(np.concatenate(parts)[:count]), *results)
 
 
 @eqx.filter_jit

@@ -77,7 +77,8 @@ class _AverageGradient(PrimalSolver):
         (point, _, passes, _), reg = state.memory, problem.reg
         batches, lottery, visits = own.batches, own.lottery, len(own.slopes)
         if self._is_unbiased:  # SAG needs independent draws, and SAGA is faster without
-            drawn = sampling.among(key, jnp.arange(len(lottery.tickets)) < lottery.issued, visits)
+            is_issued = jnp.arange(len(lottery.tickets), dtype=jnp.int32) < lottery.issued
+            drawn = sampling.among(key, is_issued, visits)
         else:
             drawn = sampling.with_replacement(key, lottery.issued, visits)
         order = lottery.tickets[drawn]

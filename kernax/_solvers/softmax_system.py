@@ -39,7 +39,7 @@ class SoftmaxSystem(NamedTuple):
         self, problem: Problem, right_side: Array, totals: Array, aim: Array
     ) -> tuple[Array, Array, Array]:
         """x, the level, and the residual's norm. The level, like `totals`, has a mean of 0."""
-        inverse = intercept_inverse(problem, self.p) * problem.fit_intercept
+        inverse = intercept_inverse(problem, self.p) * float(problem.fit_intercept)
 
         def level_of(x: Array) -> Array:
             return dot(jnp.sum(self.spread(x), 0, keepdims=True), inverse)

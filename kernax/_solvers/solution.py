@@ -12,7 +12,7 @@ from kernax._operators.factored import Factored
 from kernax._solvers.base import History, Problem, Solver, rounding
 from kernax._solvers.certificate import Candidate, objective_and_gap
 from kernax._solvers.driver import Run
-from kernax._status import Status
+from kernax._status import Status, or_nan
 
 
 class Solution(eqx.Module):
@@ -79,18 +79,15 @@ def conclude(solver: Solver, problem: Problem, run: Run) -> tuple[Solution, Arra
     answered = status < Status.INVALID_INPUT.value
     status = jnp.where(answered & ~jnp.all(jnp.isfinite(scores)), Status.BREAKDOWN.value, status)
 
-    def or_nan(value: Array) -> Array:
-        return jnp.where(status < Status.INVALID_INPUT.value, value, jnp.nan)
-
     solution = Solution(
-        coef=or_nan(state.coef),
-        intercept=or_nan(state.intercept),
-        objective=or_nan(objective),
-        gap=or_nan(jnp.where(state.indefinite, jnp.inf, gap)),
-        error=or_nan(state.error),
+        coef=or_nan(status, state.coef),
+        intercept=or_nan(status, state.intercept),
+        objective=or_nan(status, objective),
+        gap=or_nan(status, jnp.where(state.indefinite, jnp.inf, gap)),
+        error=or_nan(status, state.error),
         steps=run.steps,
         status=status,
-        primal_weights=None if primal_weights is None else or_nan(primal_weights),
+        primal_weights=None if primal_weights is None else or_nan(status, primal_weights),
         history=state.history,
     )
     return solution, scores

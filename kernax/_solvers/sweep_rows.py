@@ -132,7 +132,8 @@ class _Sparse:
 
     def touch(self, rows: Array) -> Any:
         starts = gather(self.table.starts, rows)
-        return gather(self.table.values, starts) + gather(self.table.columns, starts)
+        values, columns = gather(self.table.values, starts), gather(self.table.columns, starts)
+        return values + columns.astype(values.dtype)
 
     def scores(self, rows: Array, tracks: Any, read: Array) -> Array:
         def look_up(columns: Array) -> Any:

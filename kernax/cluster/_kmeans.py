@@ -12,13 +12,13 @@ from jax import Array, lax
 from kernax._arguments import as_numbers, count_up_to, whole_number
 from kernax._derivatives import constant
 from kernax._geometry.metric import Metric
-from kernax._geometry.outcome import Outcome, or_nan
+from kernax._geometry.outcome import Outcome
 from kernax._geometry.space import Space
 from kernax._model import Model
 from kernax._operators.base import require_memory
 from kernax._solvers import driver
 from kernax._solvers.base import Iteration, Limits, SolverState
-from kernax._status import Status, warn_unconverged
+from kernax._status import Status, or_nan, warn_unconverged
 from kernax._tracing import concrete, known_false
 
 

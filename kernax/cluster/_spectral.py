@@ -18,7 +18,7 @@ class Spectral(Outcome):
 
     Attributes:
         labels: A cluster for each row, or -1 after a failure.
-        embedding: The `clusters` - 1 coordinates in which k-means found them.
+        embedding: The coordinates in which k-means found them.
     """
 
     labels: Array
@@ -33,16 +33,21 @@ def spectral(
     X: Any,
     clusters: int,
     *,
+    components: int | None = None,
     restarts: int = 10,
     key: Array | None = None,
     **options: Any,
 ) -> Spectral:
     """k-means on `kx.embed.spectral`, which gets the other options.
 
+    Args:
+        components: The coordinates of the embedding. The default is `clusters` - 1.
+
     >>> kx.cluster.spectral(kx.RBF.from_gamma(1), [[0], [1], [12]], 2).labels.tolist()
     [0, 0, 1]
     """
-    found = embed.spectral(kernel, X, whole_number(clusters, "clusters", least=2) - 1, **options)
+    enough = whole_number(clusters, "clusters", least=2 if components is None else 1) - 1
+    found = embed.spectral(kernel, X, enough if components is None else components, **options)
     coordinates = lax.stop_gradient(found.coordinates / jnp.max(jnp.abs(found.coordinates)))
     means = kmeans(Linear(), coordinates, clusters, restarts=restarts, key=key)
     has_failed = found.status >= Status.INVALID_INPUT.value

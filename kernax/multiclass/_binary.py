@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from tqdm import tqdm
 
 from kernax import _batches as batches
 from kernax._labels import Labels, as_labels
@@ -23,7 +24,7 @@ from kernax._solvers.conjugate_gradient import ConjugateGradient
 from kernax._solvers.many import map_problems, report_worst
 from kernax._solvers.solution import Solution
 from kernax._solvers.solve import make_problem, solve_problem
-from kernax._tracing import is_traced
+from kernax._tracing import is_traced, size_class
 from kernax.multiclass._classifier import Classifier, side_by_side
 
 # Pairs within this factor of one another in size are padded to one shape, and compile once.
@@ -71,7 +72,7 @@ def _shared(
 
 
 def one_vs_rest(
-    kernel: Any, X: Any, y: Any, loss: Loss | None = None, **options: Any
+    kernel: Any, X: Any, y: Any, loss: Loss | None = None, *, progress: bool = False, **options: Any
 ) -> Classifier:
     """A binary fit for each class against all the others. The largest score wins.
 
@@ -83,11 +84,11 @@ def one_vs_rest(
     solver = choose_solver(problem, shared.solver, shared.given_reg)
     if isinstance(problem.loss, Squared) and isinstance(solver, ConjugateGradient):
         together = dataclasses.replace(problem, y=signs)
-        solution = solve_problem(together, solver, shared.key, None, False, shared.verdicts)
+        solution = solve_problem(together, solver, shared.key, None, progress, shared.verdicts)
     else:
-        solutions = map_problems(
-            _against_rest, solver, (problem, shared.key, shared.verdicts), signs.T
-        )
+        common = problem, shared.key, shared.verdicts
+        with tqdm(desc="one_vs_rest", total=len(signs.T), unit="fit", disable=not progress) as bar:
+            solutions = map_problems(_against_rest, solver, common, signs.T, bar)
         report_worst(solver, problem, problem.reg, solutions)
         solution = side_by_side(solutions)
     return Classifier(as_model(*shared.inputs[:2], solution), "one_vs_rest", labels.classes)
@@ -98,12 +99,15 @@ def _against_rest(solver: Solver, shared: Any, y: Array) -> Solution:
     return solve_problem(dataclasses.replace(problem, y=y), solver, key, None, False, verdicts)
 
 
-def one_vs_one(kernel: Any, X: Any, y: Any, loss: Loss | None = None, **options: Any) -> Classifier:
+def one_vs_one(
+    kernel: Any, X: Any, y: Any, loss: Loss | None = None, *, progress: bool = False, **options: Any
+) -> Classifier:
     """A binary fit for each pair of classes, on their rows alone. The most votes win.
 
     Args:
         y: A label of any type for each row.
         loss: The loss of the binary fits. The default is `Hinge()`, which gives LIBSVM's SVM.
+        progress: Whether an eager fit shows a bar of the pairs.
         options: `C` or `reg`, by default 1. `weights`, `solver`, `key` and `mode`, as in `fit`.
             `fit_intercept`, by default True. `classes`, which is needed only if `y` is traced.
 
@@ -116,24 +120,28 @@ def one_vs_one(kernel: Any, X: Any, y: Any, loss: Loss | None = None, **options:
     remedy = "Use kx.multiclass.one_vs_rest for so many classes."
     require_memory((len(problem.y), len(pairs)), problem.y.dtype, remedy)
 
-    parts, groups = [], _groups(labels, pairs)
-    for members, rows in groups:
-        sample = _on_rows(problem, rows[0], problem.y)
-        solver = choose_solver(sample, shared.solver, shared.given_reg)
-        common = problem, jnp.asarray(labels.codes), shared.key, shared.verdicts
-        parts.append(map_problems(_one_pair, solver, common, (rows, jnp.asarray(pairs[members]))))
-        report_worst(solver, problem, problem.reg, parts[-1])
+    parts, groups = [], _groups(labels, pairs, problem.weights)
+    common = problem, jnp.asarray(labels.codes), shared.key, shared.verdicts
+    with tqdm(desc="one_vs_one", total=len(pairs), unit="fit", disable=not progress) as bar:
+        for members, rows in groups:
+            sample = _on_rows(problem, rows[0], problem.y)
+            solver = choose_solver(sample, shared.solver, shared.given_reg)
+            own = rows, jnp.asarray(pairs[members], jnp.int32)
+            parts.append(map_problems(_one_pair, solver, common, own, bar))
+            report_worst(solver, problem, problem.reg, parts[-1])
     order = np.argsort(np.concatenate([members for members, _ in groups]))
     solutions = jax.tree.map(lambda *leaves: jnp.concatenate(leaves)[order], *parts)
     model = as_model(*shared.inputs[:2], side_by_side(solutions))
     return Classifier(model, "one_vs_one", labels.classes)
 
 
-def _groups(labels: Labels, pairs: np.ndarray) -> list[tuple[np.ndarray, Array]]:
+def _groups(labels: Labels, pairs: np.ndarray, weights: Array) -> list[tuple[np.ndarray, Array]]:
     """Pairs of like size, and the rows of each. The number of rows stands for padding."""
     codes, count = labels.codes, len(labels.codes)
     if is_traced(codes):
         return [(np.arange(len(pairs)), jnp.tile(jnp.arange(count), (len(pairs), 1)))]
+    if not is_traced(weights):  # else even a weight of 0 has a derivative
+        codes = np.where(np.asarray(weights) > 0, codes, -1)
     by_class = [np.flatnonzero(codes == code) for code in range(len(labels.classes))]
     rows = [np.concatenate([by_class[first], by_class[second]]) for first, second in pairs]
     sizes = np.array([len(own) for own in rows])
@@ -141,7 +149,8 @@ def _groups(labels: Labels, pairs: np.ndarray) -> list[tuple[np.ndarray, Array]]
     groups = []
     for level in np.unique(levels):
         members = np.flatnonzero(levels == level)
-        padded = np.full((len(members), sizes[members].max()), count, np.int32)
+        width = min(size_class(int(sizes[members].max())), count)
+        padded = np.full((len(members), width), count, np.int32)
         for own, member in zip(padded, members, strict=True):
             own[: sizes[member]] = rows[member]
         groups.append((members, jnp.asarray(padded)))

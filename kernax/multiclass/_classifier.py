@@ -55,7 +55,7 @@ class Classifier(eqx.Module):
         if self._scheme != "one_vs_one":
             return scores
         first, second = np.triu_indices(count, 1)
-        wins = jnp.where(jnp.isnan(scores), jnp.nan, scores > 0).astype(scores.dtype)
+        wins = jnp.where(jnp.isnan(scores), jnp.nan, (scores > 0).astype(scores.dtype))
         votes = jnp.zeros((len(scores), count), scores.dtype)
         return votes.at[:, first].add(wins).at[:, second].add(1 - wins)
 

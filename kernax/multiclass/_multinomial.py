@@ -3,6 +3,8 @@
 import dataclasses
 from typing import Any
 
+import jax.numpy as jnp
+
 from kernax import _batches as batches
 from kernax._labels import as_labels
 from kernax._losses.softmax import Softmax
@@ -40,7 +42,7 @@ def multinomial(
     gram = build_operator(kernel, (X,), mode)
     problem = make_problem(gram, labels.one_hot(), Softmax(), reg, weights, fit_intercept)
     # Rows of a class that is left out have no derivative in their weight either.
-    problem = dataclasses.replace(problem, weights=problem.weights * (labels.codes >= 0))
+    problem = dataclasses.replace(problem, weights=jnp.where(labels.codes >= 0, problem.weights, 0))
     verdicts += (labels.verdict(problem.weights),)
     solver = SoftmaxNewton(tol=tol, max_steps=max_steps)
     solution = solve_problem(problem, solver, None, None, progress, verdicts)

@@ -120,7 +120,7 @@ def _state(program: Program, own: _Own, error: Array, status: Array) -> SolverSt
 
 
 def _ball(plane: _Plane, radius: Array) -> _Search:
-    axes = radius * plane.projector * (plane.dimension > 0)
+    axes = jnp.where(plane.dimension > 0, radius * plane.projector, 0)
     return _Search(radius, plane.origin, axes, plane.origin, jnp.inf * radius, jnp.bool(False))
 
 

@@ -9,7 +9,7 @@ from jax import Array
 from kernax._arguments import show, show_status
 from kernax._derivatives import constant
 from kernax._solvers import driver
-from kernax._status import SolveError, Status, warn_unconverged
+from kernax._status import SolveError, Status, or_nan, warn_unconverged
 from kernax._tracing import concrete
 from kernax.qp._base import ProgramSolver
 from kernax.qp._checks import as_given
@@ -103,9 +103,8 @@ def _begin(solver: ProgramSolver, program: Program, valid: Array) -> driver.Run:
 
 @eqx.filter_jit
 def _conclude(solver: ProgramSolver, program: Program, run: driver.Run) -> Solution:
-    has_answer = run.status < Status.INVALID_INPUT.value
     answer = solver.answer(constant(program), run.state)
-    x, y = differentiable(program, Point(*(jnp.where(has_answer, v, jnp.nan) for v in answer)))
+    x, y = differentiable(program, Point(*(or_nan(run.status, v) for v in answer)))
     objective = program.cost_unit * jnp.sum(x * (program.curvature(x) / 2 + program.c))
     below, equal = jnp.split(y * program.row_factor * program.cost_unit, [program.inequalities])
     return Solution(

@@ -9,11 +9,11 @@ from jax import Array, lax
 
 from kernax._arguments import as_numbers, hyperparameter
 from kernax._geometry.graph import NOT_A_GRAPH, Graph
-from kernax._geometry.outcome import Outcome, or_nan
+from kernax._geometry.outcome import Outcome
 from kernax._geometry.votes import Votes
 from kernax._labels import as_labels
 from kernax._linalg.krylov import Map, solve_at_any_scale
-from kernax._status import Status, warn_unconverged
+from kernax._status import Status, or_nan, warn_unconverged
 from kernax._tracing import concrete, known_false
 
 _MOST_ROUNDS = 80

@@ -17,7 +17,7 @@ from kernax._operators.factored import Factored
 from kernax._solvers import checks
 from kernax._solvers.base import Problem
 from kernax._solvers.ridge_systems import DualSystem, is_primal, order
-from kernax._status import SolveError, Status
+from kernax._status import SolveError, Status, or_nan
 from kernax._tracing import concrete
 from kernax.tuning._criteria import OnData
 from kernax.tuning._training import Training
@@ -88,7 +88,7 @@ class MarginalLikelihood(_ClosedForm):
         count, fit = jnp.sum(problem.weights), jnp.sum(inverse.targets * inverse.solved, 0)
         # The second term makes a weight of 2 repeat a row, and a weight of 0 delete it.
         volume = inverse.log_determinant + (count - len(problem.y)) * jnp.log(problem.reg)
-        constant = (count - problem.fit_intercept) * math.log(2 * math.pi)
+        constant = (count - int(problem.fit_intercept)) * math.log(2 * math.pi)
         return (jnp.mean(fit) + volume + constant) / (2 * count)
 
 
@@ -109,7 +109,7 @@ def _checked_value(value_of: Any, problem: Problem, verdicts: Any) -> tuple[Arra
     is_solved = (residual <= _LARGEST_RESIDUAL) & jnp.isfinite(value)
     status = jnp.where(is_solved, Status.CONVERGED.value, Status.BREAKDOWN.value)
     status = jnp.where(checks.all_hold(verdicts), status, Status.INVALID_INPUT.value)
-    return value * jnp.where(status == 0, 1, jnp.nan), status.astype(jnp.int32)
+    return or_nan(status, value), status.astype(jnp.int32)
 
 
 def _on_kernel(problem: Problem, sides: Array) -> tuple[Array, Array, Array, Array]:

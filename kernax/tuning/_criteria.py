@@ -42,7 +42,7 @@ class Criterion(eqx.Module):
         """Changes when a compiled step may be out of date."""
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}(...)"
+        return f"{type(self).__name__}()"
 
 
 class Own(Criterion):
@@ -60,6 +60,9 @@ class OnData(Criterion):
 
     def _version(self, fingerprint: Callable[[Any], Hashable]) -> Hashable:
         return fingerprint(batches.example_type(self._training.X))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({len(self._training.y)} rows, {self._training.loss!r})"
 
 
 class HoldOut(OnData):
@@ -117,7 +120,7 @@ class KFold(OnData):
 
     Args:
         folds: Their number, or a fold number for each row.
-        loss, metric, options: As in `HoldOut`.
+        options: As in `HoldOut`, and so are `loss` and `metric`.
     """
 
     _folds: Array
@@ -155,7 +158,7 @@ def _one_fold(solver: Solver, shared: Any, own: Any) -> tuple[Array, Solution]:
     (problem, metric, key, verdicts), (fold, start) = shared, own
     solution = solve_problem(without(problem, fold), solver, key, start, False, verdicts)
     f = fitted_scores(problem.gram, solution, fold)
-    return mean_metric(metric, problem.y, f, problem.weights * fold), solution
+    return mean_metric(metric, problem.y, f, jnp.where(fold, problem.weights, 0)), solution
 
 
 def require_valid_folds(problem: Problem, solver: Solver, folds: Array) -> None:

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from tqdm import trange
 
-from kernax._arguments import all_finite, hyperparameter, whole_number
+from kernax._arguments import all_finite, hyperparameter, show, whole_number
 from kernax._kernels.base import Kernel
 from kernax._kernels.functions import as_kernel, fingerprint
 from kernax._status import SolveError, Status, warn_unconverged
@@ -38,6 +38,9 @@ class Tuned(NamedTuple):
     reg: Array
     value: Array
     history: History
+
+    def __repr__(self) -> str:
+        return f"Tuned({self.kernel!r}, reg={show(self.reg)}, value={show(self.value)})"
 
 
 class _State(NamedTuple):
@@ -131,14 +134,15 @@ def _step(
 
     point = state.point
     (value, (status, warm_start)), gradient = jax.value_and_grad(evaluate, has_aux=True)(point)
-    updates, optimizer_state = optax.with_extra_args_support(optimizer).update(
-        gradient,
-        state.optimizer,
-        point,
-        value=value,
-        grad=gradient,
-        value_fn=lambda point: evaluate(point)[0],
-    )
+    with jax.numpy_dtype_promotion("standard"):  # Adam raises a float to its integer count
+        updates, optimizer_state = optax.with_extra_args_support(optimizer).update(
+            gradient,
+            state.optimizer,
+            point,
+            value=value,
+            grad=gradient,
+            value_fn=lambda point: evaluate(point)[0],
+        )
     onward = optax.apply_updates(point, updates), optimizer_state, warm_start
     halfway = jax.tree.map(lambda a, b: (a + b) / 2, point, state.best)
     is_sound = all_finite((value, gradient, updates))

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from tqdm import tqdm
 
 from kernax._arguments import as_floats, show
 from kernax._kernels.base import Kernel
@@ -69,6 +70,7 @@ def cross_validate(
     C: Any = None,
     folds: Any = 5,
     metric: Metric | None = None,
+    progress: bool = False,
     **options: Any,
 ) -> CrossValidation:
     """Judges each value of `reg`, or of `C`, on each fold. All fits share one Gram matrix.
@@ -81,7 +83,8 @@ def cross_validate(
         folds: Their number, or a fold number for each row.
         metric: A function of (y, f), entry by entry, of which less is better. The default is the
             error rate for a classifier, and else the loss.
-        loss, options: As in `HoldOut`.
+        progress: Whether an eager search shows a bar of the folds.
+        options: As in `HoldOut`, and so is `loss`.
 
     >>> X = jnp.linspace(-1, 1, 30)[:, None]
     >>> kx.tuning.cross_validate(kx.Linear(), X, 2 * X[:, 0], reg=[0.5, 8]).best_reg.tolist()
@@ -100,11 +103,14 @@ def cross_validate(
         solver = path_solver(problem, training.solver, given)
         require_valid_folds(problem, solver, masks)
         shared = problem, regs, training, metric, inputs.verdicts
-        errors, scores, solutions = map_problems(_one_fold, solver, shared, masks)
+        errors, scores, solutions = map_problems(_one_fold, solver, shared, masks, bar)
         report_worst(solver, problem, regs, solutions)
         return inputs.kernel, (errors.T, jnp.sum(scores, 0), solutions.status.T)
 
-    kernels, results = zip(*map(with_kernel, kernel if is_list else [kernel]), strict=True)
+    candidates = kernel if is_list else [kernel]
+    total = len(candidates) * len(masks)
+    with tqdm(desc="cross_validate", total=total, unit="fold", disable=not progress) as bar:
+        kernels, results = zip(*map(with_kernel, candidates), strict=True)
     parts = jax.tree.map(lambda *leaves: jnp.stack(leaves), *results) if is_list else results[0]
     errors, scores, status = parts
     return CrossValidation(errors, scores, status, regs, list(kernels))
@@ -118,5 +124,7 @@ def _one_fold(solver: Solver, shared: Any, fold: Array) -> tuple[Array, Array, S
     problem, regs, training, metric, verdicts = shared
     solutions = solve_path(without(problem, fold), regs, solver, training, verdicts)
     f = jax.vmap(lambda solution: fitted_scores(problem.gram, solution, fold))(solutions)
-    errors = jax.vmap(lambda f: mean_metric(metric, problem.y, f, problem.weights * fold))(f)
+    errors = jax.vmap(
+        lambda f: mean_metric(metric, problem.y, f, jnp.where(fold, problem.weights, 0))
+    )(f)
     return errors, jnp.where(fold.reshape(1, -1, *[1] * (f.ndim - 2)), f, 0), solutions

@@ -1,6 +1,7 @@
 """One problem at many values of `reg`."""
 
 import dataclasses
+import functools
 import operator
 from typing import Any
 
@@ -9,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from tqdm import tqdm
 
 from kernax._arguments import as_floats, as_numbers
 from kernax._batches import Batch
@@ -27,7 +29,7 @@ from kernax._solvers.many import report_worst
 from kernax._solvers.solution import Solution
 from kernax._solvers.solve import solve_problem
 from kernax._solvers.spectral import Spectral
-from kernax._tracing import concrete
+from kernax._tracing import concrete, is_traced
 from kernax.tuning._training import Training
 
 # An eigendecomposition costs about this many Cholesky factorisations.
@@ -72,6 +74,7 @@ def path(
     *,
     reg: Any = None,
     C: Any = None,
+    progress: bool = False,
     **options: Any,
 ) -> Path:
     """Fits a model for each value of `reg`, or of `C`, in one program on one Gram matrix.
@@ -87,7 +90,9 @@ def path(
     inputs, problem = training.problem(kernel, regs[0])
     solver = path_solver(problem, training.solver, regs)
     regs = as_floats(regs, "reg", problem.y.dtype)
-    solutions = solve_path(problem, regs, solver, training, inputs.verdicts)
+    arguments = problem, regs, solver, training, inputs.verdicts
+    is_watched = progress and not is_traced(arguments)
+    solutions = _solved_by(_scan_with_bar, *arguments) if is_watched else solve_path(*arguments)
     report_worst(solver, problem, regs, solutions)
     return Path(regs, solutions, inputs.kernel, inputs.X)
 
@@ -119,24 +124,39 @@ def path_solver(problem: Problem, solver: Solver | None, regs: Any) -> Solver:
     return solver
 
 
-@eqx.filter_jit
-def solve_path(
-    problem: Problem, regs: Array, solver: Solver, training: Training, verdicts: Any
+def _solved_by(
+    scan: Any, problem: Problem, regs: Array, solver: Solver, training: Training, verdicts: Any
 ) -> Solution:
     is_direct = training.solver is None and isinstance(solver, Cholesky)
     if is_direct and len(regs) >= _FACTORS_PER_SPECTRUM:
         solver = Spectral(centre(constant(dataclasses.replace(problem, reg=jnp.max(regs))))[0])
-
-    def solve_next(last: tuple[Array, Array], reg: Array) -> tuple[Any, Solution]:
-        own = dataclasses.replace(problem, reg=reg)
-        start = None if is_direct else _carried_over(constant(own), *last)
-        solution = solve_problem(own, solver, training.key, start, False, verdicts)
-        return constant((jnp.nan_to_num(solution.coef), reg)), solution
-
+    step = functools.partial(_solve_next, problem, solver, training.key, verdicts, is_direct)
     order = jnp.argsort(-regs)
-    first = jnp.zeros_like(problem.y), constant(regs[order[0]])
-    solutions = lax.scan(solve_next, first, regs[order])[1]
+    solutions = scan(step, (jnp.zeros_like(problem.y), constant(regs[order[0]])), regs[order])[1]
     return jax.tree.map(lambda leaf: leaf[jnp.argsort(order)], solutions)
+
+
+@eqx.filter_jit
+def solve_path(*arguments: Any) -> Solution:
+    return _solved_by(lax.scan, *arguments)
+
+
+def _scan_with_bar(step: Any, last: Any, regs: Array) -> tuple[Any, Solution]:
+    solutions = []
+    for reg in tqdm(regs, desc="path", unit="fit"):
+        last, solution = jax.block_until_ready(step(last, reg))
+        solutions.append(solution)
+    return last, jax.tree.map(lambda *leaves: jnp.stack(leaves), *solutions)
+
+
+@eqx.filter_jit
+def _solve_next(
+    problem: Problem, solver: Solver, key: Any, verdicts: Any, is_cold: bool, last: Any, reg: Array
+) -> tuple[Any, Solution]:
+    own = dataclasses.replace(problem, reg=reg)
+    start = None if is_cold else _carried_over(constant(own), *last)
+    solution = solve_problem(own, solver, key, start, False, verdicts)
+    return constant((jnp.nan_to_num(solution.coef), reg)), solution
 
 
 def _carried_over(problem: Problem, coef: Array, last_reg: Array) -> Array:

@@ -22,6 +22,7 @@ def two_tables(features):
 
 
 @pytest.mark.cross(name=CATALOGUE, features=[3, 20])
+@pytest.mark.usefixtures("x32")
 def test_every_route_matches_the_formula(name, features):
     (make, formula), (X, Z) = CATALOGUE[name], two_tables(features)
     kernel, expected = make(2.5, X), formula(2.5, X, Z)

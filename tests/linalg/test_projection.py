@@ -1,5 +1,6 @@
 import jax
 import numpy as np
+import pytest
 import scipy.optimize
 from numpy.testing import assert_allclose
 
@@ -22,6 +23,7 @@ def test_projection_matches_a_root_finder(x64):
         assert_allclose(actual, clipped(root), atol=1e-9)
 
 
+@pytest.mark.usefixtures("x32")
 def test_a_feasible_point_is_left_alone():
     point = np.float32([0.1, 0.2, -0.3, 0])
     assert np.array_equal(project(point, -np.ones(4), np.ones(4), 0.0)[0], point)

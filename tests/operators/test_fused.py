@@ -20,6 +20,8 @@ from kernax._operators.streamed import Streamed
 from tests.kernels.catalogue import CATALOGUE
 from tests.reference import central_difference, labels, rbf, table
 
+pytestmark = pytest.mark.usefixtures("x32")
+
 UNFUSED = ["matern 1/2", "laplacian", "function"]
 FUSED = [name for name in CATALOGUE if name not in UNFUSED]
 

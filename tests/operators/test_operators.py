@@ -87,6 +87,7 @@ def test_auto_chooses_by_features_size_and_free_memory(monkeypatch):
     assert chosen(kx.RBF(), 100) == "Streamed"
 
 
+@pytest.mark.usefixtures("x32")
 def test_a_matrix_that_cannot_fit_is_refused():
     with pytest.raises(ValueError, match=r'4,000.0 GB.*mode="streamed"'):
         kx.gram(kx.RBF(), np.zeros((1_000_000, 1)))

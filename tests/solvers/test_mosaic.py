@@ -19,7 +19,7 @@ from tests import reference
 from tests.losses.catalogue import LOSSES, SMOOTH
 from tests.reference import labels, rbf, table
 
-pytestmark = pytest.mark.mosaic
+pytestmark = [pytest.mark.mosaic, pytest.mark.usefixtures("x32")]
 
 
 def on_this_machine():

@@ -109,6 +109,7 @@ def test_the_intercept_of_sdca_is_exact():
 
 @pytest.mark.parametrize("solver", [kx.SDCA, kx.SAGA, kx.Newton])
 @pytest.mark.quick(1)
+@pytest.mark.usefixtures("x32")
 def test_targets_of_any_size_and_an_unreachable_tolerance(solver):
     y, K = targets(X), rbf(X, X)
     coef, intercept = reference.ridge(K, y, 0.5, fit_intercept=True)

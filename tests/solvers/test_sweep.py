@@ -112,6 +112,7 @@ def test_among_visits_each_chosen_index_before_it_repeats_one():
 @pytest.mark.parametrize("solver", [kx.SDCA, kx.SAGA])
 @pytest.mark.parametrize("is_sparse", [False, True])
 @pytest.mark.quick(1)
+@pytest.mark.usefixtures("x32")
 def test_a_visit_touches_no_long_vector(solver, is_sparse):
     """XLA would copy a carried vector at each visit, and make a pass quadratic."""
     if jax.default_backend() != "cpu":

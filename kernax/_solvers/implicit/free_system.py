@@ -72,7 +72,7 @@ class FreeSystem(NamedTuple):
     @classmethod
     def build(cls, problem: Problem, own: Array, pull: Array, sizes: Array, inverse: Any) -> Self:
         is_free = pull > 0
-        typical = jnp.sum(jnp.where(is_free, sizes, 0)) / jnp.sum(is_free)
+        typical = jnp.sum(jnp.where(is_free, sizes, 0)) / jnp.sum(is_free, dtype=sizes.dtype)
         typical = jnp.where(typical > 0, typical, 1)
         whole = own + pull * jnp.maximum(sizes, 1e-6 * typical)
         scale, own_share = jnp.sqrt(pull / whole), own / whole

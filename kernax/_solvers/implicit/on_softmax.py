@@ -47,7 +47,7 @@ class OnSoftmax(Conditions):
             wanted = -system.gather(gram @ rows) / reg
             sums = _centred(totals - jnp.sum(rows, 0, keepdims=True) / reg)
         # What the solve leaves is divided by reg below, so it aims at the last digit.
-        size = norm(wanted) + reg * norm(sums) * problem.fit_intercept
+        size = norm(wanted) + reg * norm(sums) * float(problem.fit_intercept)
         x, level, residual = system.solve(problem, wanted, sums, jnp.finfo(reg.dtype).eps * size)
         if transposed:
             solved = (rows - gram @ system.spread(x) - level) / reg

@@ -21,7 +21,7 @@ from kernax._solvers.implicit.conditions import Answer, Conditions, Unknown
 from kernax._solvers.implicit.linearise import linearise
 from kernax._solvers.run import Outcome
 from kernax._solvers.solution import Solution
-from kernax._status import Status
+from kernax._status import or_nan
 
 _PARTS = "coef", "intercept", "primal_weights", "objective"
 
@@ -44,13 +44,13 @@ def _parts_jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
     problem, outcome, accuracy = primals
     conditions = linearise(constant(problem), outcome, accuracy)
     values = [getattr(outcome.solution, name) for name in _PARTS]
-    one_or_nan = jnp.where(outcome.solution.status < Status.INVALID_INPUT.value, 1, jnp.nan)
+    status = outcome.solution.status
 
     def parts(problem: Problem) -> list[Any]:
         found = [*conditions.answer(problem, _root(problem, conditions))]
         found.append(_objective(problem, conditions))
         return jax.tree.map(
-            lambda value, part: with_value(value, one_or_nan * part.reshape(value.shape)),
+            lambda value, part: with_value(value, or_nan(status, part.reshape(value.shape))),
             values,
             found,
         )

@@ -1,0 +1,125 @@
+"""`save` and `load`."""
+
+import json
+import os
+import shutil
+import uuid
+import zipfile
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import jax
+import numpy as np
+
+from kernax import _batches as batches
+from kernax._kernels.functions import is_user_code
+from kernax._model import Model
+from kernax._operators.build import gram
+from kernax._saving.classes import FORMAT
+from kernax._saving.description import Reader, Writer, WrongCode, name_of
+
+_HEADER = "kernax"
+_PROBED_ROWS = 4
+
+
+def save(path: str | os.PathLike[str], model: Any) -> None:
+    """Writes an `.npz` file at exactly this path. If that fails, an older file there stays whole.
+
+    Args:
+        model: A model, a kernel or an encoded batch, or a list or dict of them.
+    """
+    target, writer = Path(path).resolve(), Writer()
+    tree, probes = writer.describe(model), writer.describe(_probes(model))
+    header = {"format": FORMAT, "code": list(writer.code), "tree": tree, "probes": probes}
+    members: dict[str, Any] = writer.arrays | {_HEADER: np.bytes_(json.dumps(header))}
+    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        with draft.open("xb") as file:
+            np.savez(file, **members)
+            file.flush()
+            os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, draft)
+        draft.replace(target)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror or str(error), os.fspath(path)) from error
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def load(path: str | os.PathLike[str], *, code: Mapping[str, Any] | Iterable[Any] = ()) -> Any:
+    """Reads what `save` wrote. It runs no code from the file, and builds only known classes.
+
+    Args:
+        code: Your own functions and classes that the model uses: a list, or a dict by the names
+            in the error that asks for them. A network gets the saved arrays.
+    """
+    given = code if isinstance(code, Mapping) else {name_of(one): one for one in _listed(code)}
+    with Path(path).open("rb") as file:
+        header, arrays = _read(file, path)
+    if missing := [name for name in header["code"] if name not in given]:
+        example = ", ".join(f"{name!r}: ..." for name in missing)
+        raise ValueError(
+            f"{path} uses your own code, which a file does not hold. Give it again, as in "
+            f"kx.load(path, code={{{example}}})."
+        )
+    reader = Reader(arrays, given, str(path))
+    try:
+        model, probes = reader.build(header["tree"]), reader.build(header["probes"])
+    except WrongCode as error:
+        raise ValueError(f"{path} was saved with other code: {error}.") from error
+    except (KeyError, TypeError, ValueError, RecursionError) as error:
+        raise ValueError(f"{path} is corrupt: {error}. Save the model again.") from error
+    for then, now in zip(probes, _probes(model), strict=True):
+        if not np.allclose(now, then, rtol=0, atol=1e-3 * np.abs(then).max(), equal_nan=True):
+            raise ValueError(
+                f"{path} was saved with other code: the kernel gives other values than it did. "
+                f"Check {header['code']}, and the variables that they read."
+            )
+    return model
+
+
+def _listed(code: Any) -> Iterable[Any]:
+    return [code] if callable(code) else code
+
+
+def _read(file: BinaryIO, path: Any) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    if not b"PK".startswith(file.read(2)):
+        raise ValueError(f"{path} is not a kernax file: it is no .npz. Give one from kx.save.")
+    try:
+        # NumPy stops reading where an array's header says, and so may never reach the checksum.
+        if broken := zipfile.ZipFile(file).testzip():
+            raise ValueError(f"the checksum of {broken} is wrong")
+        file.seek(0)
+        with np.load(file, allow_pickle=False) as archive:
+            arrays = dict(archive) if _HEADER in archive else {}
+        header = json.loads(arrays.pop(_HEADER).item()) if arrays else None
+        is_newer = header is not None and header["format"] > FORMAT
+        if header is not None and not is_newer:
+            header = {key: header[key] for key in ("tree", "probes")} | {"code": [*header["code"]]}
+    except MemoryError:
+        raise
+    except Exception as error:  # damage shows as nearly any exception of zipfile or NumPy
+        raise ValueError(
+            f"{path} is cut short or corrupt: {error}. Copy or save it again."
+        ) from error
+    if header is None:
+        raise ValueError(f"{path} is not a kernax file: it has no description. Use numpy.load.")
+    if is_newer:
+        raise ValueError(
+            f"{path} has the newer format {header['format']}, and this kernax reads up to "
+            f"{FORMAT}. Upgrade kernax."
+        )
+    return header, arrays
+
+
+def _probes(tree: Any) -> list[np.ndarray]:
+    """A few values of each model's kernel that has a user's code, by which to know it again."""
+    values = []
+    for model in jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, Model)):
+        is_one = isinstance(model, Model) and not model.solution.status.ndim
+        if is_one and any(map(is_user_code, jax.tree.leaves(model.kernel, is_leaf=is_user_code))):
+            rows = np.linspace(0, len(model.coef) - 1, _PROBED_ROWS).astype(np.int32)
+            values.append(np.asarray(gram(model.kernel, batches.own_copy(model.centres, rows))))
+    return values

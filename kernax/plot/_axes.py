@@ -1,0 +1,54 @@
+"""What the plots share. matplotlib is imported only when a figure is needed."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from kernax._arguments import as_numbers
+from kernax._extras import require
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+else:
+    Axes = Any
+
+_MOST_CLASSES = 20
+
+
+def axes_or_new(ax: Axes | None) -> Axes:
+    if ax is not None:
+        return ax
+    return require("matplotlib.pyplot", "matplotlib", "kx.plot").subplots(layout="constrained")[1]
+
+
+def as_columns(X: Any, count: int) -> np.ndarray:
+    values = np.asarray(as_numbers(X, "X"), np.float64)
+    if values.shape[1:] != (count,) or not values.size:
+        raise ValueError(
+            f"X must have shape (rows, {count}) for this plot, got {values.shape}. Fit on "
+            f"{count} of the features, or use kx.plot.embedding."
+        )
+    return values
+
+
+def for_each_row(values: Any, rows: int, name: str) -> np.ndarray:
+    if np.shape(values) != (rows,):
+        raise ValueError(f"{name} has shape {np.shape(values)}. Give one for each of {rows} rows.")
+    return np.asarray(values)
+
+
+def colour(number: int) -> str:
+    return f"C{number % 10}"
+
+
+def scatter(ax: Axes, points: np.ndarray, labels: np.ndarray, classes: Any = None) -> None:
+    """A colour for each class, or a colour bar for many different numbers."""
+    classes = np.unique(labels) if classes is None else classes
+    if len(classes) > _MOST_CLASSES and labels.dtype.kind in "fiu":
+        ax.figure.colorbar(ax.scatter(*points.T, c=labels, s=12, linewidths=0), ax=ax)
+        return
+    for k, label in enumerate(classes):
+        style: dict[str, Any] = {"color": colour(k), "marker": "os^D"[k // 10 % 4], "linewidths": 0}
+        ax.scatter(*points[labels == label].T, s=12, label=str(label), **style)
+    if len(classes) <= _MOST_CLASSES:
+        ax.legend(fontsize="small", ncols=1 + len(classes) // 6)

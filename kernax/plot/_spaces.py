@@ -1,0 +1,70 @@
+"""What a kernel makes of the rows."""
+
+from typing import Any
+
+import numpy as np
+
+from kernax import _batches as batches
+from kernax._arguments import as_numbers, whole_number
+from kernax._operators import build
+from kernax.plot._axes import Axes, axes_or_new, for_each_row, scatter
+
+
+def gram(kernel: Any, X: Any, y: Any = None, *, sample: int = 500, ax: Axes | None = None) -> Axes:
+    """The Gram matrix as an image.
+
+    Args:
+        y: Labels or values by which to sort the rows, so that classes show as blocks.
+        sample: The most rows to show. They are evenly spaced.
+    """
+    matrix, ax = _matrix(kernel, X, y, sample), axes_or_new(ax)
+    ax.figure.colorbar(ax.imshow(matrix), ax=ax)
+    ax.set(xticks=[], yticks=[])
+    return ax
+
+
+def spectrum(
+    kernel: Any, X: Any, *, sample: int = 500, label: str | None = None, ax: Axes | None = None
+) -> Axes:
+    """The eigenvalues of K / n above rounding. A cross marks the size of a negative one.
+
+    Args:
+        sample: The most rows to use. They are evenly spaced.
+        label: For the legend, when several kernels share the axes.
+    """
+    matrix, ax = _matrix(kernel, X, None, sample), axes_or_new(ax)
+    values = np.linalg.eigvalsh(np.float64(matrix))[::-1] / len(matrix)
+    ranks, noise = 1 + np.arange(len(values)), np.finfo(matrix.dtype).eps * np.abs(matrix).max()
+    [line] = ax.semilogy(ranks[values > noise], values[values > noise], ".-", ms=3, label=label)
+    ax.semilogy(ranks[values < -noise], -values[values < -noise], "x", color=line.get_color())
+    ax.set(xlabel="rank", ylabel="eigenvalue of K / n")
+    if label is not None:
+        ax.legend(fontsize="small")
+    return ax
+
+
+def embedding(result: Any, y: Any = None, *, ax: Axes | None = None) -> Axes:
+    """The first two coordinates of each row.
+
+    Args:
+        result: An `Embedding`, or an array of coordinates.
+        y: Labels or values by which to colour the rows.
+    """
+    points = np.asarray(as_numbers(getattr(result, "coordinates", result), "result"))
+    if points.ndim != 2 or points.shape[1] < 2:
+        raise ValueError(f"result has coordinates of shape {points.shape}. Ask for two components.")
+    ax = axes_or_new(ax)
+    if y is None:
+        ax.scatter(*points[:, :2].T, s=12, linewidths=0)
+    else:
+        scatter(ax, points[:, :2], for_each_row(y, len(points), "y"))
+    ax.set(xlabel="component 1", ylabel="component 2")
+    return ax
+
+
+def _matrix(kernel: Any, X: Any, y: Any, sample: int) -> np.ndarray:
+    X = batches.as_batch(X, "X")
+    count = batches.size(X)
+    rows = np.arange(count) if y is None else np.argsort(for_each_row(y, count, "y"), kind="stable")
+    kept = np.linspace(0, count - 1, min(whole_number(sample, "sample"), count)).round()
+    return np.asarray(build.gram(kernel, batches.own_copy(X, rows[kept.astype(int)])))

@@ -1,0 +1,132 @@
+"""What the estimators share: checked input, and the fitted function."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils import check_array, check_consistent_length, check_random_state
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from kernax import strings
+from kernax._kernels.base import Kernel
+from kernax._ragged import Ragged
+from kernax.sklearn._kernels import resolve
+from kernax.sklearn._rows import Scorer, View
+
+FLOATS = np.float64, np.float32
+
+
+class KernelEstimator(BaseEstimator):
+    _scorer: Scorer
+
+    @property
+    def model_(self) -> Any:
+        """The differentiable model underneath."""
+        check_is_fitted(self)
+        return self._scorer.model()
+
+    @property
+    def _kernel(self) -> Any:
+        return self.kernel
+
+    def _rows(self, X: Any, *, reset: bool, min_rows: int = 1) -> Any:
+        if isinstance(self._kernel, Kernel) and (encoded := _encoded(X)) is not None:
+            if reset:
+                for name in ("n_features_in_", "feature_names_in_"):
+                    vars(self).pop(name, None)
+            return encoded
+        options = {"accept_sparse": "csr", "dtype": FLOATS, "ensure_min_samples": min_rows}
+        return validate_data(self, X, reset=reset, **options)
+
+    def _training(self, X: Any, *, min_rows: int = 1) -> tuple[Any, View]:
+        X = self._rows(X, reset=True, min_rows=min_rows)
+        return X, View.of(resolve(self, self._kernel, X), X)
+
+    def _targets(self, X: Any, y: Any, *, is_numeric: bool, multi_output: bool = False) -> Any:
+        if y is None:
+            name = type(self).__name__
+            raise ValueError(f"{name} requires y to be passed, but the target y is None.")
+        # Without X, this would forget the names of the features.
+        y = validate_data(BaseEstimator(), y=y, multi_output=multi_output, y_numeric=is_numeric)
+        check_consistent_length(np.empty(X.shape[0]), y)
+        return check_array(y, dtype=FLOATS, ensure_2d=False, input_name="y") if is_numeric else y
+
+    def _classes(self, X: Any, y: Any, sample_weight: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Sets `classes_`, without those of no weight. Returns each row's class and weight."""
+        y = self._targets(X, y, is_numeric=False)
+        check_classification_targets(y)
+        classes, codes = np.unique(y, return_inverse=True)
+        by_class = compute_class_weight(self.class_weight, classes=classes, y=y)
+        weights = as_weights(sample_weight, len(y)) * by_class[codes]
+        is_kept = np.bincount(codes, weights != 0) > 0
+        if is_kept.sum() < 2:
+            raise ValueError(
+                f"y has only {is_kept.sum()} class among the rows of positive weight. "
+                "Give rows of at least two classes."
+            )
+        self.classes_, self.class_weight_ = classes[is_kept], by_class[is_kept]
+        return np.maximum(np.cumsum(is_kept) - 1, 0)[codes], weights
+
+    def _scores(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        return self._scorer(self._rows(X, reset=False))
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_scorer")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.input_tags.pairwise = isinstance(self._kernel, str) and self._kernel.startswith(
+            "precomputed"
+        )
+        return tags
+
+
+def _encoded(X: Any) -> Ragged | None:
+    """Strings go by characters, and lists of strings by words."""
+    if isinstance(X, Ragged):
+        return X
+    if not (isinstance(X, list | tuple) or getattr(X, "ndim", None) == 1):
+        return None
+    first = next(iter(X), None)
+    if isinstance(first, str):
+        return strings.encode(X)
+    is_tokens = isinstance(first, list | tuple) and any(
+        isinstance(t, str) for row in X for t in row
+    )
+    return strings.encode(X, by="words") if is_tokens else None
+
+
+def as_weights(sample_weight: Any, rows: int) -> np.ndarray:
+    if sample_weight is None or np.isscalar(sample_weight):
+        sample_weight = np.full(rows, 1.0 if sample_weight is None else sample_weight)
+    weights = check_array(
+        sample_weight, dtype=np.float64, ensure_2d=False, input_name="sample_weight"
+    )
+    if weights.shape != (rows,):
+        raise ValueError(f"sample_weight has shape {weights.shape}. Give it the shape ({rows},).")
+    if weights.min() < 0 or not weights.any():
+        raise ValueError(
+            "sample_weight must not be negative or all zero. Use 0 to leave a row out."
+        )
+    return weights
+
+
+def as_key(random_state: Any) -> jax.Array:
+    return jax.random.key(check_random_state(random_state).randint(2**31 - 1))
+
+
+def side_by_side(solutions: list[Any]) -> Any:
+    """Solutions on the host, as one with a column for each."""
+    stacked = jax.tree.map(lambda *leaves: np.stack(leaves, -1), *solutions)
+    return dataclasses.replace(stacked, status=np.asarray(stacked.status.max()))
+
+
+def assign(estimator: Any, arguments: dict[str, Any]) -> None:
+    """Keeps the `locals()` of a constructor as they are, which is all that it may do."""
+    vars(estimator).update({name: value for name, value in arguments.items() if name != "self"})

@@ -1,0 +1,172 @@
+"""Kernel k-means and spectral clustering."""
+
+import dataclasses
+from typing import Any, Self
+
+import jax
+import numpy as np
+from sklearn.base import ClusterMixin
+from sklearn.neighbors import NearestNeighbors
+from sklearn.utils.validation import check_is_fitted
+
+from kernax import cluster
+from kernax._arguments import on_device, whole_number
+from kernax._kernels.dot_product import Linear
+from kernax._operators.build import gram
+from kernax.sklearn._base import KernelEstimator, as_key, assign
+from kernax.sklearn._kernels import OnHost, resolve
+from kernax.sklearn._precision import in_float64, with_enough_digits
+from kernax.sklearn._rows import Scorer, View
+
+
+def _cluster_count(n_clusters: Any, X: Any) -> int:
+    if whole_number(n_clusters, "n_clusters") > X.shape[0]:
+        raise ValueError(f"n_clusters is {n_clusters}, but n_samples={X.shape[0]}. Use fewer.")
+    return int(n_clusters)
+
+
+class KernelKMeans(ClusterMixin, KernelEstimator):
+    """k-means in feature space, by `kx.cluster.kmeans`.
+
+    The kernel's parameters are those of `KernelPCA`, and the others those of `KMeans`, but `tol`
+    is the share of rows that may still move.
+
+    Attributes:
+        labels_: A cluster for each row.
+        inertia_: The sum of squared distances in feature space from the rows to their centres.
+    """
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        kernel: Any = "rbf",
+        gamma: Any = None,
+        degree: int = 3,
+        coef0: float = 1,
+        kernel_params: Any = None,
+        n_init: int = 10,
+        max_iter: int = 300,
+        tol: float = 1e-4,
+        verbose: bool = False,
+        random_state: Any = None,
+    ) -> None:
+        assign(self, locals())
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        X, view = self._training(X)
+        count, key = _cluster_count(self.n_clusters, X), as_key(self.random_state)
+        options = {"restarts": self.n_init, "tol": self.tol, "max_steps": self.max_iter}
+
+        def solve() -> Any:
+            found = cluster.kmeans(
+                *view.inputs(X), count, key=key, progress=bool(self.verbose), **options
+            )
+            return jax.device_get(found)
+
+        found = with_enough_digits(solve, X)
+        self._scorer = Scorer.of(view, X, found._model.solution)
+        self._found = dataclasses.replace(found, _model=None)
+        self.labels_, self.inertia_, self.n_iter_ = (
+            np.array(found.labels),
+            float(found.inertia),
+            int(found.steps),
+        )
+        return self
+
+    @property
+    def model_(self) -> Any:
+        """The `kx.cluster.KMeans`."""
+        model = super().model_
+        return dataclasses.replace(on_device(self._found, "model_"), _model=model)
+
+    def predict(self, X: Any) -> np.ndarray:
+        nearness = self._scores(X)
+        return np.where(self._found.sizes > 0, nearness, -np.inf).argmax(1).astype(np.int32)
+
+
+class SpectralClustering(ClusterMixin, KernelEstimator):
+    """`sklearn.cluster.SpectralClustering`, by `kx.cluster.spectral`. It assigns by k-means."""
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        eigen_solver: Any = None,
+        n_components: Any = None,
+        random_state: Any = None,
+        n_init: int = 10,
+        gamma: Any = 1.0,
+        affinity: Any = "rbf",
+        n_neighbors: int = 10,
+        eigen_tol: Any = "auto",
+        assign_labels: str = "kmeans",
+        degree: int = 3,
+        coef0: float = 1,
+        kernel_params: Any = None,
+        n_jobs: Any = None,
+        verbose: bool = False,
+    ) -> None:
+        assign(self, locals())
+
+    @property
+    def _kernel(self) -> Any:
+        return self.affinity
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        if self.assign_labels != "kmeans":
+            raise ValueError(f"assign_labels must be 'kmeans', got {self.assign_labels!r}.")
+        X = self._rows(X, reset=True, min_rows=2)
+        count, key = _cluster_count(self.n_clusters, X), as_key(self.random_state)
+        neighbors = None
+        if self.affinity == "nearest_neighbors":  # scikit-learn counts a row as its own neighbour
+            view, neighbors = (
+                View(Linear()),
+                whole_number(self.n_neighbors, "n_neighbors", least=2) - 1,
+            )
+        elif self.affinity == "precomputed_nearest_neighbors":
+            view, X = View(OnHost(None)), self._joined(X, "precomputed")
+        else:
+            view = View.of(resolve(self, self.affinity, X), X)
+        options = {
+            "components": max((self.n_components or count) - 1, 1),
+            "tol": None if self.eigen_tol in ("auto", 0) else self.eigen_tol,
+            "restarts": self.n_init,
+            "neighbors": neighbors,
+            "progress": bool(self.verbose),
+        }
+
+        def solve() -> Any:
+            return jax.device_get(cluster.spectral(*view.inputs(X), count, key=key, **options))
+
+        self._found = with_enough_digits(solve, X)
+        self._graph, self.labels_ = (
+            (view, X[np.arange(X.shape[0])], neighbors),
+            np.array(self._found.labels),
+        )
+        return self
+
+    @property
+    def model_(self) -> Any:
+        """The `kx.cluster.Spectral`."""
+        check_is_fitted(self)
+        return on_device(self._found, "model_")
+
+    @property
+    def affinity_matrix_(self) -> Any:
+        """It is computed when read, since a fit does not need it whole."""
+        check_is_fitted(self)
+        view, X, neighbors = self._graph
+        if neighbors is not None:
+            return self._joined(X, "euclidean")
+        with in_float64(getattr(X, "dtype", None) == np.float64):
+            return np.array(gram(*view.inputs(X)))
+
+    def _joined(self, X: Any, metric: str) -> Any:
+        edges = (
+            NearestNeighbors(n_neighbors=self.n_neighbors, metric=metric).fit(X).kneighbors_graph(X)
+        )
+        return (edges + edges.T) / 2
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "labels_")

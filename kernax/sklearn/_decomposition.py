@@ -1,0 +1,183 @@
+"""Kernel PCA and kernel CCA."""
+
+import dataclasses
+from typing import Any, Self
+
+import jax
+import numpy as np
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import check_array
+from sklearn.utils.validation import check_is_fitted
+
+from kernax import embed
+from kernax._arguments import hyperparameter, on_device, whole_number
+from kernax.sklearn._base import FLOATS, KernelEstimator, assign
+from kernax.sklearn._kernels import gamma_for, resolve
+from kernax.sklearn._precision import with_enough_digits
+from kernax.sklearn._ridge import KernelRidge
+from kernax.sklearn._rows import Scorer, View
+
+
+class _Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimator):
+    @property
+    def _n_features_out(self) -> int:
+        return self._scorer.solution.coef.shape[1]
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+class KernelPCA(_Transformer):
+    """`sklearn.decomposition.KernelPCA`, by `kx.embed.pca`."""
+
+    def __init__(
+        self,
+        n_components: Any = None,
+        *,
+        kernel: Any = "linear",
+        gamma: Any = None,
+        degree: int = 3,
+        coef0: float = 1,
+        kernel_params: Any = None,
+        alpha: Any = 1.0,
+        fit_inverse_transform: bool = False,
+        eigen_solver: str = "auto",
+        tol: float = 0,
+        max_iter: Any = None,
+        iterated_power: Any = "auto",
+        remove_zero_eig: bool = False,
+        random_state: Any = None,
+        copy_X: bool = True,
+        n_jobs: Any = None,
+    ) -> None:
+        assign(self, locals())
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        self.fit_transform(X)
+        return self
+
+    def fit_transform(self, X: Any, y: Any = None) -> np.ndarray:
+        if self.fit_inverse_transform and self.kernel == "precomputed":
+            raise ValueError(
+                "fit_inverse_transform needs rows. Use a kernel that is not precomputed."
+            )
+        X, view = self._training(X)
+        count, dtype = X.shape[0], getattr(X, "dtype", np.float64)
+        if self.n_components is not None:
+            count = min(whole_number(self.n_components, "n_components"), count)
+
+        def solve() -> Any:
+            limits = {"tol": self.tol or None, "max_steps": self.max_iter}
+            return jax.device_get(embed.pca(*view.inputs(X), count, **limits))
+
+        found = with_enough_digits(solve, X, may_retry=self.max_iter is None)
+        if self.remove_zero_eig or self.n_components is None:
+            count = max(int(np.count_nonzero(found.eigenvalues)), 1)
+        solution = found._model.solution
+        found, solution = jax.tree.map(
+            lambda a: a[..., :count] if a.ndim else a,
+            (dataclasses.replace(found, _model=None), solution),
+        )
+        self._found, self._scorer = found, Scorer.of(view, X, solution)
+        coordinates, self.eigenvalues_ = (
+            np.array(found.coordinates, dtype),
+            np.array(found.eigenvalues, dtype),
+        )
+        self.eigenvectors_ = coordinates / np.sqrt(
+            np.where(self.eigenvalues_, self.eigenvalues_, 1)
+        )
+        self.X_fit_ = X if self._scorer.centres is None else self._scorer.centres
+        self.gamma_ = gamma_for(self.gamma, X) if X.shape[1:] else None
+        if self.fit_inverse_transform:
+            own = {name: getattr(self, name) for name in KernelRidge().get_params()}
+            self._inverse = KernelRidge(**own | {"gamma": self.gamma_}).fit(coordinates, X)
+            self.dual_coef_, self.X_transformed_fit_ = (
+                self._inverse.dual_coef_,
+                self._inverse.X_fit_,
+            )
+        return coordinates
+
+    @property
+    def model_(self) -> Any:
+        """The `kx.embed.PCA`."""
+        model = super().model_
+        return dataclasses.replace(on_device(self._found, "model_"), _model=model)
+
+    def transform(self, X: Any) -> np.ndarray:
+        return self._scores(X)
+
+    def inverse_transform(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        if not self.fit_inverse_transform:
+            raise NotFittedError("inverse_transform needs a fit with fit_inverse_transform=True.")
+        return self._inverse.predict(np.asarray(X))
+
+
+class KernelCCA(_Transformer):
+    """Pairs of functions of `X` and of `y` that correlate, by `kx.embed.cca`.
+
+    Args:
+        alpha: The ridge penalty, or a pair of them.
+        kernel_y: The kernel on `y`. None means `kernel`. Both share the other parameters.
+
+    Attributes:
+        correlations_: Descending.
+    """
+
+    def __init__(
+        self,
+        n_components: int = 2,
+        *,
+        kernel: Any = "rbf",
+        kernel_y: Any = None,
+        gamma: Any = None,
+        degree: int = 3,
+        coef0: float = 1,
+        kernel_params: Any = None,
+        alpha: Any = 1.0,
+    ) -> None:
+        assign(self, locals())
+
+    def fit(self, X: Any, y: Any) -> Self:
+        X, view = self._training(X)
+        y = self._targets(X, y, is_numeric=True, multi_output=True)
+        y = y.reshape(len(y), -1).astype(getattr(X, "dtype", np.float64))
+        y_view = View.of(
+            resolve(self, self.kernel if self.kernel_y is None else self.kernel_y, y), y
+        )
+        count = min(whole_number(self.n_components, "n_components"), len(y))
+        hyperparameter(self.alpha, "alpha", "positive", per_feature=True)
+
+        def solve() -> Any:
+            (kernel_x, rows_x), (kernel_y, rows_y) = view.inputs(X), y_view.inputs(y)
+            found = embed.cca(kernel_x, kernel_y, rows_x, rows_y, count, reg=self.alpha)
+            return jax.device_get(found)
+
+        found = with_enough_digits(solve, X)
+        self._y_scorer = Scorer.of(y_view, y, found._y_model.solution)
+        self._scorer = Scorer.of(view, X, found._x_model.solution)
+        self._found = dataclasses.replace(found, _x_model=None, _y_model=None)
+        self.correlations_ = np.array(found.correlations, y.dtype)
+        return self
+
+    @property
+    def model_(self) -> Any:
+        """The `kx.embed.CCA`."""
+        models = {"_x_model": super().model_, "_y_model": self._y_scorer.model()}
+        return dataclasses.replace(on_device(self._found, "model_"), **models)
+
+    def transform(self, X: Any, y: Any = None) -> Any:
+        """The scores of `X`, or with `y` a pair of those of both."""
+        scores = self._scores(X)
+        if y is None:
+            return scores
+        y = check_array(y, dtype=FLOATS, ensure_2d=False, input_name="y")
+        return scores, self._y_scorer(y.reshape(len(y), -1))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = tags.target_tags.multi_output = True
+        return tags

@@ -1,0 +1,85 @@
+"""What `kernel=` and its companions mean."""
+
+import dataclasses
+import functools
+import numbers
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from sklearn.metrics.pairwise import kernel_metrics, pairwise_kernels
+
+from kernax._kernels.base import Kernel
+from kernax._kernels.closure import Elementwise, Normalized
+from kernax._kernels.dot_product import Linear, Polynomial, Sigmoid
+from kernax._kernels.stationary import RBF, Laplacian, Stationary
+from kernax.images import ChiSquared
+
+
+@dataclasses.dataclass(frozen=True)
+class OnHost:
+    """A kernel that JAX cannot run. Without a function, rows are already its values."""
+
+    between: Callable[[Any, Any], Any] | None
+
+
+def resolve(estimator: Any, kernel: Any, X: Any) -> Kernel | OnHost:
+    if isinstance(kernel, Kernel):
+        return kernel
+    if callable(kernel):
+        # The support vector machines call it on two matrices, and the others on two rows.
+        if not hasattr(estimator, "kernel_params"):
+            return OnHost(kernel)
+        options = estimator.kernel_params or {}
+        return OnHost(functools.partial(pairwise_kernels, metric=kernel, **options))
+    if kernel == "precomputed":
+        return OnHost(None)
+    if not isinstance(kernel, str) or kernel not in kernel_metrics():
+        raise ValueError(
+            f"kernel must be a kernax kernel, a function, 'precomputed' or one of "
+            f"{list(kernel_metrics())}, got {kernel!r}."
+        )
+    options = {
+        "gamma": gamma_for(estimator.gamma, X),
+        "degree": estimator.degree,
+        "coef0": estimator.coef0,
+    }
+    if kernel == "chi2" and estimator.gamma is None:
+        options["gamma"] = 1.0
+    named = functools.partial(pairwise_kernels, metric=kernel, filter_params=True, **options)
+    return _built_in(kernel, **options) or OnHost(named)
+
+
+def _built_in(name: str, gamma: float, degree: Any, coef0: float) -> Kernel | None:
+    if name in ("linear", "cosine"):
+        return Linear() if name == "linear" else Linear().normalize()
+    if name in ("poly", "polynomial") and degree >= 1 and degree % 1 == 0 and coef0 >= 0:
+        return Polynomial(int(degree), scale=gamma, offset=coef0)
+    if name == "sigmoid":
+        return Sigmoid(scale=gamma, offset=coef0)
+    if name == "rbf" and gamma > 0:
+        return RBF((2 * gamma) ** -0.5)
+    if name == "laplacian" and gamma > 0:
+        return Laplacian(1 / gamma)
+    return ChiSquared(gamma) if name == "chi2" and gamma > 0 else None
+
+
+def gamma_for(gamma: Any, X: Any) -> float:
+    if isinstance(gamma, numbers.Real) and 0 <= float(gamma) < np.inf:
+        return float(gamma)
+    if gamma is None or gamma == "auto":
+        return 1 / X.shape[1]
+    if gamma != "scale":
+        raise ValueError(f"gamma must be 'scale', 'auto', None or at least 0, got {gamma!r}.")
+    if scipy.sparse.issparse(X):
+        variance = X.multiply(X).mean(dtype=np.float64) - X.mean(dtype=np.float64) ** 2
+    else:
+        variance = X.var(dtype=np.float64)
+    return float(1 / (X.shape[1] * variance)) if variance > 0 else 1.0
+
+
+def is_stationary(kernel: Kernel) -> bool:
+    if isinstance(kernel, Elementwise | Normalized):
+        return all(map(is_stationary, kernel._children))
+    return isinstance(kernel, Stationary)

@@ -1,0 +1,151 @@
+"""The way from an estimator's rows to a kernax batch, and from a fit back to scores."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, Self
+
+import jax
+import numpy as np
+import scipy.sparse
+
+from kernax._arguments import as_floats, on_device
+from kernax._kernels.base import Kernel
+from kernax._kernels.dot_product import Linear
+from kernax._kernels.lookup import Lookup
+from kernax._model import Model
+from kernax._ragged import Ragged
+from kernax._solvers.solution import Solution
+from kernax._solvers.solve import as_operator
+from kernax._sparse import SparseRows
+from kernax._tracing import next_power_of_two, size_class
+from kernax.sklearn._kernels import OnHost, is_stationary
+from kernax.sklearn._precision import in_float64
+
+# Sparse rows that are this narrow, and this small when dense, are faster so.
+_DENSE_WIDTH, _DENSE_ENTRIES = 512, 2**26
+
+
+def padded(values: np.ndarray, size: int) -> np.ndarray:
+    """With rows of zeros."""
+    return np.pad(values, [(0, size - len(values))] + [(0, 0)] * (values.ndim - 1))
+
+
+@dataclasses.dataclass(frozen=True)
+class View:
+    """A kernel, and the shift that keeps the digits of float64 rows when they are narrowed."""
+
+    kernel: Kernel | OnHost
+    shift: np.ndarray | None = None
+    """As a `Model` holds it."""
+
+    @classmethod
+    def of(cls, kernel: Kernel | OnHost, X: Any) -> Self:
+        is_wide = isinstance(X, np.ndarray) and X.dtype == np.float64
+        if not (is_wide and isinstance(kernel, Kernel) and is_stationary(kernel)):
+            return cls(kernel)
+        mean = X.mean(0)
+        high = mean.astype(np.float32)
+        return cls(kernel, np.stack([high, (mean - high).astype(np.float32)]))
+
+    def batch(self, X: Any, dtype: Any = None, *, roomy: bool = False) -> Any:
+        if isinstance(X, Ragged):
+            return X
+        if scipy.sparse.issparse(X):
+            is_small = X.shape[1] <= _DENSE_WIDTH and X.shape[0] * X.shape[1] <= _DENSE_ENTRIES
+            if self.shift is None and not is_small:
+                return SparseRows.from_scipy(X.astype(dtype or X.dtype), "X", roomy=roomy)
+            X = X.toarray()
+        X = X if self.shift is None else X - self.shift.sum(0, np.float64)
+        return X.astype(dtype or X.dtype, copy=False)
+
+    def inputs(self, X: Any, rows: np.ndarray | None = None) -> tuple[Kernel, Any]:
+        """The kernel and the batch for a fit, on all rows or on these."""
+        if isinstance(self.kernel, Kernel):
+            return self.kernel, self.batch(X if rows is None else X[rows], roomy=True)
+        matrix = self.values(X, X)
+        if matrix.shape[0] != matrix.shape[1]:
+            raise ValueError(
+                f"A precomputed kernel matrix X must be square, got shape {matrix.shape}. "
+                "Give it a row and a column for each training row."
+            )
+        matrix = as_floats(matrix if rows is None else matrix[np.ix_(rows, rows)], "X")
+        return Lookup(as_operator(matrix, "X")[0].dense()), (
+            np.arange(len(matrix), dtype=np.int32),
+        )
+
+    def values(self, X: Any, Z: Any) -> np.ndarray:
+        assert isinstance(self.kernel, OnHost)
+        matrix = X if self.kernel.between is None else self.kernel.between(X, Z)
+        matrix = matrix.toarray() if scipy.sparse.issparse(matrix) else np.asarray(matrix)
+        if self.kernel.between is not None and matrix.shape != (X.shape[0], Z.shape[0]):
+            raise ValueError(
+                f"kernel must return a matrix of shape {X.shape[0], Z.shape[0]}, got "
+                f"{matrix.shape}. For a JAX function of two examples, use kx.as_kernel(fn)."
+            )
+        return matrix
+
+    def solve(
+        self, fit: Callable[..., Any], X: Any, y: np.ndarray, weights: np.ndarray, rows: Any = None
+    ) -> Solution:
+        """`fit(kernel, X, y, weights=)` on rows that weights of 0 pad to a size class."""
+        rows = np.arange(X.shape[0]) if rows is None else rows
+        filled = np.resize(rows, _size(X, len(rows), size_class))
+        result = fit(*self.inputs(X, filled), y[filled], weights=padded(weights[rows], len(filled)))
+        solution = jax.device_get(result.solution)
+        coef = np.zeros((X.shape[0], *solution.coef.shape[1:]), solution.coef.dtype)
+        coef[rows] = solution.coef[: len(rows)]
+        return dataclasses.replace(solution, coef=coef)
+
+
+def _size(X: Any, count: int, rounded: Callable[[int], int]) -> int:
+    """The shapes of strings and graphs follow their lengths, so padding would save nothing."""
+    return count if isinstance(X, Ragged) else rounded(count)
+
+
+@dataclasses.dataclass(frozen=True)
+class Scorer:
+    """A fitted function on the host, where pickle keeps its digits."""
+
+    view: View
+    solution: Solution
+    kept: np.ndarray
+    centres: Any
+    """The rows `kept` of the training data, unshifted. All of it, for a kernel on the host."""
+
+    @classmethod
+    def of(cls, view: View, X: Any, solution: Solution, kept: np.ndarray | None = None) -> Self:
+        kept = np.arange(X.shape[0]) if kept is None else kept if len(kept) else np.zeros(1, int)
+        if isinstance(view.kernel, Kernel):
+            return cls(view, jax.device_get(solution), kept, X[kept])
+        return cls(view, jax.device_get(solution), kept, view.kernel.between and X.copy())
+
+    def model(self) -> Model:
+        return on_device(self._model(len(self.kept)), "model_")
+
+    def _model(self, size: int) -> Model:
+        kernel, solution = self.view.kernel, self.solution
+        dtype = solution.coef.dtype
+        if isinstance(kernel, OnHost):  # it is linear in a row of kernel values
+            solution = dataclasses.replace(solution, primal_weights=solution.coef)
+            parts: Any = np.zeros((1, len(solution.coef)), dtype), 0 * solution.coef[:1]
+            return Model(Linear(), parts[0], parts[1], solution)
+        rows = self.centres[np.resize(np.arange(len(self.kept)), size)]
+        centres: Any = self.view.batch(rows, dtype, roomy=True)
+        coef: Any = padded(solution.coef[self.kept[:size]], size)
+        return Model(kernel, centres, coef, solution, _shift=self.view.shift)  # type: ignore[arg-type]
+
+    def __call__(self, X: Any) -> np.ndarray:
+        """Scores, in float64 unless the rows are float32."""
+        count, dtype = X.shape[0], getattr(X, "dtype", np.float64)
+        if isinstance(self.view.kernel, OnHost):
+            X = self.view.values(X, self.centres)
+        else:
+            X = X[np.resize(np.arange(count), _size(X, count, size_class))]
+        is_wide = np.float64 in (getattr(X, "dtype", None), self.solution.coef.dtype)
+        with in_float64(is_wide):
+            # A product skips the centres that pad, and primal weights need none.
+            size = _size(self.centres, len(self.kept), next_power_of_two)
+            model = self._model(size if self.solution.primal_weights is None else 1)
+            model = on_device(dataclasses.replace(model, _shift=None), "model_")
+            scores = model(self.view.batch(X, roomy=True))
+        return np.array(np.asarray(scores)[:count], dtype)

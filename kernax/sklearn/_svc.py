@@ -1,0 +1,174 @@
+"""Support vector classifiers."""
+
+import abc
+import functools
+import itertools
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassifierMixin, clone
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from kernax._fit import svm
+from kernax._nu import nu_svm
+from kernax._solvers.solution import Solution
+from kernax.multiclass import Classifier, one_vs_one
+from kernax.sklearn._base import assign, side_by_side
+from kernax.sklearn._rows import View
+from kernax.sklearn._support import SupportVectorMachine, like_rows
+
+
+def _has_probabilities(estimator: Any) -> bool:
+    if not estimator.probability or estimator.probability == "deprecated":
+        raise AttributeError("For probabilities, wrap this in CalibratedClassifierCV.")
+    return True
+
+
+class _Classifier(ClassifierMixin, SupportVectorMachine, abc.ABC):
+    @abc.abstractmethod
+    def _binary(self, *arguments: Any, **options: Any) -> Any: ...
+
+    def _pairs(self, view: View, X: Any, codes: np.ndarray, weights: np.ndarray) -> Solution:
+        def solve(first: int, second: int) -> Solution:
+            rows = np.flatnonzero(np.isin(codes, (first, second)))
+            return view.solve(self._binary, X, np.where(codes == first, 1, -1), weights, rows)
+
+        pairs = itertools.combinations(range(len(self.classes_)), 2)
+        return side_by_side(list(itertools.starmap(solve, pairs)))
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        if self.decision_function_shape not in ("ovr", "ovo"):
+            shape = self.decision_function_shape
+            raise ValueError(f"decision_function_shape must be 'ovr' or 'ovo', got {shape!r}.")
+        rows, view = self._training(X)
+        codes, weights = self._classes(rows, y, sample_weight)
+        if len(self.classes_) == 2:
+            solve = functools.partial(view.solve, self._binary, rows, 2 * codes - 1, weights)
+        else:
+            solve = functools.partial(self._pairs, view, rows, codes, weights)
+        coef = self._solved(solve, rows, view, codes)
+        self.dual_coef_ = like_rows(_by_opponent(coef, self.n_support_), rows)
+        self.n_iter_ = np.reshape(self.n_iter_, -1)
+        if hasattr(self, "predict_proba"):
+            plain = clone(self).set_params(probability=False, decision_function_shape="ovr")
+            self._calibrated = CalibratedClassifierCV(plain, ensemble=False).fit(
+                X, y, sample_weight
+            )
+        return self
+
+    @property
+    def model_(self) -> Any:
+        """For two classes a `Model`, which is positive for the second. For more, a `Classifier`."""
+        model = super().model_
+        return model if len(self.classes_) == 2 else Classifier(model, "one_vs_one", self.classes_)
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        scores = self._scores(X)
+        if scores.ndim == 1 or self.decision_function_shape == "ovo":
+            return scores
+        return self._votes(scores, with_confidence=True)
+
+    def predict(self, X: Any) -> np.ndarray:
+        if self.break_ties and self.decision_function_shape == "ovo":
+            raise ValueError("break_ties must be False when decision_function_shape is 'ovo'.")
+        scores = self._scores(X)
+        if scores.ndim == 1:
+            return self.classes_[(scores > 0).astype(int)]
+        return self.classes_[self._votes(scores, with_confidence=self.break_ties).argmax(1)]
+
+    @available_if(_has_probabilities)
+    def predict_proba(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        return self._calibrated.predict_proba(X)
+
+    @available_if(_has_probabilities)
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        return np.log(self.predict_proba(X))
+
+    def _votes(self, scores: np.ndarray, *, with_confidence: bool) -> np.ndarray:
+        """The confidence adds less than a third of a vote, so it only decides ties."""
+        count = len(self.classes_)
+        first, second = (
+            np.eye(count, dtype=scores.dtype)[own] for own in np.triu_indices(count, 1)
+        )
+        votes, sums = (scores > 0) @ first + (scores <= 0) @ second, scores @ (first - second)
+        return votes + sums / (3 * (np.abs(sums) + 1)) if with_confidence else votes
+
+
+def _by_opponent(coef: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """LIBSVM's layout: a support vector has a row for each class but its own."""
+    own, laid_out = (
+        np.repeat(np.arange(len(counts)), counts),
+        np.zeros((len(counts) - 1, len(coef))),
+    )
+    for pair, (first, second) in enumerate(itertools.combinations(range(len(counts)), 2)):
+        laid_out[second - 1, own == first] = coef[own == first, pair]
+        laid_out[first, own == second] = coef[own == second, pair]
+    return laid_out
+
+
+class SVC(_Classifier):
+    """`sklearn.svm.SVC`, by `kx.svm` and `kx.multiclass.one_vs_one`.
+
+    >>> from kernax.sklearn import SVC
+    >>> SVC().fit([[0], [1], [4], [5]], ["no", "no", "yes", "yes"]).predict([[6]]).tolist()
+    ['yes']
+    """
+
+    def __init__(
+        self,
+        *,
+        C: float = 1.0,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        gamma: Any = "scale",
+        coef0: float = 0.0,
+        shrinking: bool = True,
+        probability: Any = False,
+        tol: float = 1e-3,
+        cache_size: float = 200,
+        class_weight: Any = None,
+        verbose: bool = False,
+        max_iter: int = -1,
+        decision_function_shape: str = "ovr",
+        break_ties: bool = False,
+        random_state: Any = None,
+    ) -> None:
+        assign(self, locals())
+
+    def _binary(self, *arguments: Any, **options: Any) -> Any:
+        return svm(*arguments, C=self.C, **self._options(), **options)
+
+    def _pairs(self, view: View, X: Any, codes: np.ndarray, weights: np.ndarray) -> Solution:
+        fit = functools.partial(one_vs_one, C=self.C, **self._options())
+        return view.solve(fit, X, codes, weights)
+
+
+class NuSVC(_Classifier):
+    """`sklearn.svm.NuSVC`, by `kx.nu_svm`."""
+
+    def __init__(
+        self,
+        *,
+        nu: float = 0.5,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        gamma: Any = "scale",
+        coef0: float = 0.0,
+        shrinking: bool = True,
+        probability: Any = False,
+        tol: float = 1e-3,
+        cache_size: float = 200,
+        class_weight: Any = None,
+        verbose: bool = False,
+        max_iter: int = -1,
+        decision_function_shape: str = "ovr",
+        break_ties: bool = False,
+        random_state: Any = None,
+    ) -> None:
+        assign(self, locals())
+
+    def _binary(self, *arguments: Any, **options: Any) -> Any:
+        return nu_svm(*arguments, nu=self.nu, **self._options(), **options)
