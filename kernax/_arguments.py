@@ -67,7 +67,10 @@ def on_device(tree: Any, name: str) -> Any:
             f"{name} holds 64-bit arrays, which lose digits without x64. To keep them, first call "
             'jax.config.update("jax_enable_x64", True).'
         )
-    return jax.tree.map(lambda a: jnp.array(a) if isinstance(a, np.ndarray) else a, tree)
+    # A transfer compiles nothing, and the copy keeps it from sharing the host's memory.
+    return jax.tree.map(
+        lambda a: jax.device_put(a.copy()) if isinstance(a, np.ndarray) else a, tree
+    )
 
 
 def has_sign(value: Any, sign: Sign) -> Any:

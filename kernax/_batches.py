@@ -35,9 +35,9 @@ def as_batch(X: Any, name: str) -> Batch:
     """
     if isinstance(X, SparseRows | Ragged):
         return X
-    if isinstance(X, tuple | dict | eqx.Module):
-        return _as_structure(X, name)
     is_sparse = is_sparse_input(X)
+    if isinstance(X, tuple | dict | eqx.Module) and not is_sparse:  # SciPy's DOK is a dict
+        return _as_structure(X, name)
     X = X if is_sparse else as_numbers(X, name)
     if X.ndim < 2 or (is_sparse and X.ndim > 2):
         raise ValueError(

@@ -8,7 +8,7 @@ import pytest
 
 import kernax as kx
 from benchmarks import __main__ as everything
-from benchmarks import demo, gradients, products, scale, stochastic, tuning
+from benchmarks import demo, estimators, gradients, products, scale, stochastic, tuning
 from tests.reference import labels, table, targets
 
 
@@ -57,6 +57,12 @@ def test_a_row_that_is_less_accurate_than_its_peer_fails(folder, monkeypatch):
 def test_the_search_scores_as_its_peer_does(folder, capsys):
     tuning.main([str(folder), "--tasks", "cod_rna", "--repeats", "1"])
     assert float(rows_printed(capsys)[0]["Result, kernax / peer"].split()[-1]) <= 0.005
+
+
+@pytest.mark.full
+def test_the_estimator_benchmark(folder, capsys):
+    estimators.main([str(folder), "--tasks", "cod_rna", "--out", str(folder)])
+    assert [row["Verdict"] for row in rows_printed(capsys)] == ["ok", "ok"]
 
 
 @pytest.mark.full

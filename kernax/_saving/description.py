@@ -165,4 +165,6 @@ class Reader:
         shapes = [array.shape for array in saved]
         if not callable(self.code[name]) or [leaf.shape for leaf in leaves] != shapes:
             raise WrongCode(f"{name} must be a callable with arrays of the shapes {shapes}")
-        return eqx.combine(structure.unflatten(saved), others) if saved else self.code[name]
+        return (
+            eqx.combine(jax.tree.unflatten(structure, saved), others) if saved else self.code[name]
+        )

@@ -85,8 +85,8 @@ def _differentiable_jvp(primals: Any, tangents: Any) -> tuple[Optimum, Optimum]:
     slope = held.slope(beta, constant(scores))
     is_high &= ~is_low | (slope > held.by_group(held.levels(beta, slope)))
     shares = [
-        (m & is_free) / jnp.maximum(jnp.sum(m & is_free), 1).astype(beta.dtype)
-        for m in held.members()
+        free / jnp.maximum(jnp.sum(free), 1)
+        for free in ((member & is_free).astype(beta.dtype) for member in held.members())
     ]
 
     def level_off(values: Array) -> Array:

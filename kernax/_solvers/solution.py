@@ -100,5 +100,7 @@ def _is_drowned(problem: Problem, coef: Array, f: Array, tol: Array) -> Array:
     to 5e-3 of the largest target for ridge, and to 2e-2 for the other losses.
     """
     limit = jnp.maximum(tol, 1.5e-3 if isinstance(problem.loss, Squared) else 7e-3)
-    size = jnp.maximum(problem.largest_target(), jnp.max(jnp.abs(f).reshape(len(f), -1), 1))
+    size = problem.largest_target()
+    if not problem.loss.takes_labels:  # a link may put the scores on another scale
+        size = jnp.maximum(size, jnp.max(jnp.abs(f).reshape(len(f), -1), 1))
     return jnp.any(rounding(problem.row_norms(), coef) > limit * size)

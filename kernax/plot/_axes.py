@@ -41,14 +41,18 @@ def colour(number: int) -> str:
     return f"C{number % 10}"
 
 
+def dots(ax: Axes, points: np.ndarray, **style: Any) -> Any:
+    return ax.scatter(points[:, 0], points[:, 1], **{"s": 12, "linewidths": 0} | style)
+
+
 def scatter(ax: Axes, points: np.ndarray, labels: np.ndarray, classes: Any = None) -> None:
     """A colour for each class, or a colour bar for many different numbers."""
     classes = np.unique(labels) if classes is None else classes
     if len(classes) > _MOST_CLASSES and labels.dtype.kind in "fiu":
-        ax.figure.colorbar(ax.scatter(*points.T, c=labels, s=12, linewidths=0), ax=ax)
+        ax.figure.colorbar(dots(ax, points, c=labels), ax=ax)
         return
     for k, label in enumerate(classes):
-        style: dict[str, Any] = {"color": colour(k), "marker": "os^D"[k // 10 % 4], "linewidths": 0}
-        ax.scatter(*points[labels == label].T, s=12, label=str(label), **style)
+        marker = "os^D"[k // 10 % 4]
+        dots(ax, points[labels == label], label=str(label), color=colour(k), marker=marker)
     if len(classes) <= _MOST_CLASSES:
         ax.legend(fontsize="small", ncols=1 + len(classes) // 6)

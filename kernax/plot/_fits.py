@@ -8,7 +8,7 @@ from kernax._batches import densify
 from kernax._losses.piecewise import EpsilonInsensitive, Hinge
 from kernax._model import Model
 from kernax.multiclass import Classifier
-from kernax.plot._axes import Axes, as_columns, axes_or_new, colour, for_each_row, scatter
+from kernax.plot._axes import Axes, as_columns, axes_or_new, colour, dots, for_each_row, scatter
 
 _GRID = 256
 
@@ -38,7 +38,7 @@ def decision_boundary(model: Any, X: Any, y: Any = None, *, ax: Axes | None = No
     if (support := _support(inner)) is not None:
         _ring(ax, _centres(inner)[support])
     if y is None:
-        ax.scatter(*points.T, s=12, color="0.3", linewidths=0)
+        dots(ax, points, color="0.3")
     else:
         scatter(ax, points, for_each_row(y, len(points), "y"), classes)
     names = getattr(X, "columns", ["", ""])
@@ -100,7 +100,7 @@ def _support(model: Model) -> np.ndarray | None:
     """A mask of the centres, unless every row is a support vector, which says nothing."""
     if len(model.support) == len(model.solution.coef):
         return None
-    return np.asarray(model.coef).reshape(len(model.coef), -1).any(1)
+    return np.count_nonzero(np.reshape(model.coef, (len(model.coef), -1)), 1) > 0
 
 
 def _centres(model: Model) -> np.ndarray:
@@ -110,4 +110,4 @@ def _centres(model: Model) -> np.ndarray:
 
 
 def _ring(ax: Axes, points: np.ndarray) -> None:
-    ax.scatter(*points.T, s=42, facecolors="none", edgecolors="k", linewidths=0.5)
+    dots(ax, points, s=42, facecolors="none", edgecolors="k", linewidths=0.5)

@@ -7,7 +7,7 @@ import numpy as np
 from kernax import _batches as batches
 from kernax._arguments import as_numbers, whole_number
 from kernax._operators import build
-from kernax.plot._axes import Axes, axes_or_new, for_each_row, scatter
+from kernax.plot._axes import Axes, axes_or_new, dots, for_each_row, scatter
 
 
 def gram(kernel: Any, X: Any, y: Any = None, *, sample: int = 500, ax: Axes | None = None) -> Axes:
@@ -55,9 +55,9 @@ def embedding(result: Any, y: Any = None, *, ax: Axes | None = None) -> Axes:
         raise ValueError(f"result has coordinates of shape {points.shape}. Ask for two components.")
     ax = axes_or_new(ax)
     if y is None:
-        ax.scatter(*points[:, :2].T, s=12, linewidths=0)
+        dots(ax, points)
     else:
-        scatter(ax, points[:, :2], for_each_row(y, len(points), "y"))
+        scatter(ax, points, for_each_row(y, len(points), "y"))
     ax.set(xlabel="component 1", ylabel="component 2")
     return ax
 

@@ -37,7 +37,7 @@ class KernelEstimator(BaseEstimator):
         if isinstance(self._kernel, Kernel) and (encoded := _encoded(X)) is not None:
             if reset:
                 for name in ("n_features_in_", "feature_names_in_"):
-                    vars(self).pop(name, None)
+                    self.__dict__.pop(name, None)
             return encoded
         options = {"accept_sparse": "csr", "dtype": FLOATS, "ensure_min_samples": min_rows}
         return validate_data(self, X, reset=reset, **options)

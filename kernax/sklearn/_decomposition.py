@@ -15,7 +15,7 @@ from kernax._arguments import hyperparameter, on_device, whole_number
 from kernax.sklearn._base import FLOATS, KernelEstimator, assign
 from kernax.sklearn._kernels import gamma_for, resolve
 from kernax.sklearn._precision import with_enough_digits
-from kernax.sklearn._ridge import KernelRidge
+from kernax.sklearn._ridge import ridge_like
 from kernax.sklearn._rows import Scorer, View
 
 
@@ -92,8 +92,8 @@ class KernelPCA(_Transformer):
         self.X_fit_ = X if self._scorer.centres is None else self._scorer.centres
         self.gamma_ = gamma_for(self.gamma, X) if X.shape[1:] else None
         if self.fit_inverse_transform:
-            own = {name: getattr(self, name) for name in KernelRidge().get_params()}
-            self._inverse = KernelRidge(**own | {"gamma": self.gamma_}).fit(coordinates, X)
+            self._inverse = ridge_like(self).set_params(alpha=self.alpha, gamma=self.gamma_)
+            self._inverse.fit(coordinates, X)
             self.dual_coef_, self.X_transformed_fit_ = (
                 self._inverse.dual_coef_,
                 self._inverse.X_fit_,

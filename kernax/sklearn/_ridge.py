@@ -64,6 +64,12 @@ class KernelRidge(_Ridge):
         return self
 
 
+def ridge_like(estimator: Any) -> KernelRidge:
+    """With the kernel of another estimator."""
+    names = KernelRidge().get_params().keys() - {"alpha"}
+    return KernelRidge(**{name: getattr(estimator, name) for name in names})
+
+
 class KernelRidgeCV(_Ridge):
     """`KernelRidge` with the one of `alphas` that has the least squared error out of sample.
 
@@ -102,13 +108,12 @@ class KernelRidgeCV(_Ridge):
 
         def scores() -> list[float]:
             kernel, batch = view.inputs(X)
-            criterion = LeaveOneOut(batch, y, weights=weights)
+            criterion = LeaveOneOut(batch, y, weights=weights)  # type: ignore[call-arg]
             return [-2 * float(criterion(kernel, alpha)) for alpha in alphas]
 
         return with_enough_digits(scores, X)
 
     def _searched(self, alphas: Any, X: Any, _view: View, y: Any, weights: Any) -> Any:
-        own = {name: getattr(self, name) for name in KernelRidge().get_params() if name != "alpha"}
         options = {"scoring": "neg_mean_squared_error", "refit": False, "error_score": "raise"}
-        search = GridSearchCV(KernelRidge(**own), {"alpha": alphas}, cv=self.cv, **options)
+        search = GridSearchCV(ridge_like(self), {"alpha": alphas}, cv=self.cv, **options)
         return search.fit(X, y, sample_weight=weights).cv_results_["mean_test_score"]

@@ -25,7 +25,7 @@ from kernax.sklearn._precision import in_float64
 _DENSE_WIDTH, _DENSE_ENTRIES = 512, 2**26
 
 
-def padded(values: np.ndarray, size: int) -> np.ndarray:
+def padded(values: Any, size: int) -> np.ndarray:
     """With rows of zeros."""
     return np.pad(values, [(0, size - len(values))] + [(0, 0)] * (values.ndim - 1))
 
@@ -68,10 +68,8 @@ class View:
                 f"A precomputed kernel matrix X must be square, got shape {matrix.shape}. "
                 "Give it a row and a column for each training row."
             )
-        matrix = as_floats(matrix if rows is None else matrix[np.ix_(rows, rows)], "X")
-        return Lookup(as_operator(matrix, "X")[0].dense()), (
-            np.arange(len(matrix), dtype=np.int32),
-        )
+        kept = as_floats(matrix if rows is None else matrix[np.ix_(rows, rows)], "X")
+        return Lookup(as_operator(kept, "X")[0].dense()), (np.arange(len(kept), dtype=np.int32),)
 
     def values(self, X: Any, Z: Any) -> np.ndarray:
         assert isinstance(self.kernel, OnHost)

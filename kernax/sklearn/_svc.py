@@ -28,7 +28,7 @@ def _has_probabilities(estimator: Any) -> bool:
 
 class _Classifier(ClassifierMixin, SupportVectorMachine, abc.ABC):
     @abc.abstractmethod
-    def _binary(self, *arguments: Any, **options: Any) -> Any: ...
+    def _binary(self, kernel: Any, X: Any, y: Any, **options: Any) -> Any: ...
 
     def _pairs(self, view: View, X: Any, codes: np.ndarray, weights: np.ndarray) -> Solution:
         def solve(first: int, second: int) -> Solution:
@@ -138,8 +138,8 @@ class SVC(_Classifier):
     ) -> None:
         assign(self, locals())
 
-    def _binary(self, *arguments: Any, **options: Any) -> Any:
-        return svm(*arguments, C=self.C, **self._options(), **options)
+    def _binary(self, kernel: Any, X: Any, y: Any, **options: Any) -> Any:
+        return svm(kernel, X, y, C=self.C, **self._options(), **options)
 
     def _pairs(self, view: View, X: Any, codes: np.ndarray, weights: np.ndarray) -> Solution:
         fit = functools.partial(one_vs_one, C=self.C, **self._options())
@@ -170,5 +170,5 @@ class NuSVC(_Classifier):
     ) -> None:
         assign(self, locals())
 
-    def _binary(self, *arguments: Any, **options: Any) -> Any:
-        return nu_svm(*arguments, nu=self.nu, **self._options(), **options)
+    def _binary(self, kernel: Any, X: Any, y: Any, **options: Any) -> Any:
+        return nu_svm(kernel, X, y, nu=self.nu, **self._options(), **options)

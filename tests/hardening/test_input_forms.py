@@ -59,8 +59,8 @@ def test_bad_rows_are_named_with_a_remedy(name):
     for rows, message in [
         (X[:0], r"X is empty.*Give it a row"),
         (X[:, 0], r"X must have shape \(rows, features\), got \(24,\).*reshape"),
-        (with_entry(X, np.nan), "X holds NaN.*Drop"),
-        (with_entry(X, -np.inf), "X holds NaN, infinity.*Drop"),
+        (with_entry(X, np.nan), "X(_valid)? holds NaN.*Drop"),
+        (with_entry(X, -np.inf), "X(_valid)? holds NaN, infinity.*Drop"),
     ]:
         with pytest.raises(ValueError, match=message):
             CALLS[name](KERNEL, rows, Y)

@@ -97,7 +97,8 @@ def test_parameters_and_defaults(peer):
 @pytest.mark.parametrize(
     "options",
     [
-        *({"kernel": name} for name in ("poly", "laplacian", "cosine", "chi2")),
+        *({"kernel": name} for name in ("poly", "laplacian", "cosine")),
+        {"kernel": "chi2", "gamma": 1.0},
         {"kernel": "sigmoid", "gamma": 0.01},
         {"kernel": "poly", "degree": 1.5},
         {"kernel": lambda x, z, power: (x @ z) ** power / 50, "kernel_params": {"power": 2}},

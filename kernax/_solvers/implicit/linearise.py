@@ -14,6 +14,8 @@ from kernax._solvers.run import Outcome
 def linearise(problem: Problem, outcome: Outcome, accuracy: Accuracy) -> Conditions:
     if isinstance(problem.loss, Softmax):
         return OnSoftmax.at(problem, outcome.solution, outcome.scores)
-    inverse, outcome = outcome.inverse, polished(problem, outcome, accuracy)
-    form = OnFeatures if is_primal(problem) and problem.loss.is_smooth else OnCoef
-    return form.at(problem, outcome.solution, outcome.scores, inverse)
+    better = polished(problem, outcome, accuracy)
+    if is_primal(problem) and problem.loss.is_smooth:
+        return OnFeatures.at(problem, better.solution, better.scores, outcome.inverse)
+    seen = (outcome if accuracy == "violation" else better).solution.coef
+    return OnCoef.at(problem, better.solution, better.scores, outcome.inverse, seen)

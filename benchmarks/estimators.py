@@ -1,0 +1,69 @@
+"""`SVC` beside scikit-learn's with only the import changed. Each first call has a new process."""
+
+import multiprocessing
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+import sklearn.svm
+from sklearn.model_selection import GridSearchCV
+
+import kernax.sklearn
+from benchmarks import svm
+from benchmarks.data import Data
+from benchmarks.harness import Timing, once
+from benchmarks.report import Peer, Result, run
+
+SIZES = 500, 2000, 5000, 10_000, 20_000, None
+SEARCH_ROWS = 5000
+
+
+def fit(library: Any, data: Data, C: float, gamma: float, is_search: bool, jobs: int) -> Any:
+    estimator = library.SVC(C=C, gamma=gamma, cache_size=2000)
+    if is_search:
+        grid = {"C": C * np.geomspace(0.01, 100, 5), "gamma": gamma * np.geomspace(1 / 16, 16, 5)}
+        estimator = GridSearchCV(estimator, grid, n_jobs=jobs)
+    return estimator.fit(data.X, data.y)
+
+
+def ours(data: Data, *task: Any) -> Timing:
+    (fitted, first), (_, later) = (once(lambda: fit(kernax.sklearn, data, *task, 1)) for _ in "12")
+    return Timing(fitted.predict(data.X_test), first, later)
+
+
+def theirs(data: Data, *task: Any) -> tuple[np.ndarray, float]:
+    """On all cores, and on the faster of dense and sparse rows."""
+    forms = [np.asarray, *([scipy.sparse.csr_matrix] if np.mean(data.X != 0) < 0.75 else [])]
+    runs = [
+        once(lambda f=f: fit(sklearn.svm, data._replace(X=f(data.X)), *task, -1)) for f in forms
+    ]  # type: ignore[misc]
+    fitted, seconds = min(runs, key=lambda timed: timed[1])
+    return fitted.predict(data.X_test), seconds
+
+
+def compare(name: str, data: Data, C: float, gamma: float, is_search: bool) -> Result:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        timing = process.submit(ours, data, C, gamma, is_search).result()
+    expected, seconds = theirs(data, C, gamma, is_search)
+    agreement = np.mean(timing.result == expected)
+    work = f"{'5 x 5 search' if is_search else 'SVC'}, {name}, {len(data.y):,}"
+    peer = Peer("SVC", seconds, "")
+    return Result(work, timing, f"{agreement:.2%} agree", bool(agreement >= 0.998), peer)
+
+
+def results(args: Any) -> Iterator[Result]:
+    for name, data, C, gamma in svm.problems(args.folder, args.tasks or ["a9a"], True):
+        data = data.head(args.rows).in_float64()
+        for rows in (rows for rows in SIZES if (rows or 0) < len(data.y)):
+            yield compare(name, data.head(rows), C, gamma, False)
+        yield compare(name, data.head(SEARCH_ROWS), C, gamma, True)
+
+
+def main(argv: list[str] | None = None) -> None:
+    run(__doc__, {"estimators": results}, list(svm.TASKS), argv)
+
+
+if __name__ == "__main__":
+    main()
