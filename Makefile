@@ -7,7 +7,7 @@ NVIDIA := $(shell command -v nvidia-smi)
 JAX ?= $(if $(NVIDIA),jax[cuda13],jax)
 PYTEST_ARGS ?=
 
-.PHONY: demo benchmarks test test-full test-mesh test-pallas lint notebooks clean
+.PHONY: demo benchmarks test test-full test-mesh test-pallas test-x64 lint notebooks docs clean
 
 demo: $(VENV)/.benchmarks
 	$(VENV)/bin/python -m benchmarks.demo
@@ -26,6 +26,9 @@ test-mesh: $(VENV)/.test
 test-full: lint test-mesh
 	$(VENV)/bin/python -m pytest -q -n 2 --full $(PYTEST_ARGS)
 
+test-x64: $(VENV)/.test
+	JAX_ENABLE_X64=1 $(VENV)/bin/python -m pytest -q -n 2 --quick-compile $(PYTEST_ARGS)
+
 lint: $(VENV)/.test
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
@@ -37,10 +40,14 @@ test-pallas: .venv-pallas/.test
 	.venv-pallas/bin/python -m pytest -q -n 2 -m "mosaic or native" $(PYTEST_ARGS)
 
 notebooks: $(VENV)/.notebooks
-	PATH="$(abspath $(VENV))/bin:$$PATH" jupyter execute --inplace notebooks/*.ipynb
+	KERNAX_DATA="$(abspath $(KERNAX_DATA))" PATH="$(abspath $(VENV))/bin:$$PATH" \
+		jupyter execute --inplace notebooks/*.ipynb
+
+docs: $(VENV)/.docs
+	$(VENV)/bin/mkdocs build
 
 clean:
-	rm -rf .venv .venv-pallas .mypy_cache .pytest_cache .ruff_cache
+	rm -rf build .venv .venv-pallas .mypy_cache .pytest_cache .ruff_cache
 
 $(VENV)/bin/python:
 	$(PYTHON) -m venv $(VENV)

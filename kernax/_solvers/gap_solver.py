@@ -1,6 +1,7 @@
 """What the solvers that stop on the relative duality gap share."""
 
 import abc
+import copy
 from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
@@ -40,6 +41,7 @@ class GapSolver(Solver):
 
     history: bool = eqx.field(static=True)
     _entries: int = eqx.field(static=True, repr=False)
+    _avoids_nan: bool = eqx.field(static=True, repr=False, default=False)
 
     _takes_hard_margin: ClassVar[bool] = False
     _patience: ClassVar[int] = 30
@@ -55,6 +57,14 @@ class GapSolver(Solver):
 
     def check(self, problem: Problem) -> None:
         self._require_one_target(problem)
+
+    def _for_fit(self) -> Solver:
+        """The flag is no part of the key of a compiled program, so the solver carries it."""
+        if not (self.history and jax.config.jax_debug_nans):  # type: ignore[attr-defined]
+            return self
+        solver = copy.copy(self)
+        object.__setattr__(solver, "_avoids_nan", True)
+        return solver
 
     def _limits(self, problem: Problem) -> Limits:
         # A small problem may need more passes, and they are cheap.
@@ -88,7 +98,7 @@ class GapSolver(Solver):
         key, own_key = jax.random.split(key)
         unknown, blank = (
             jnp.full_like(problem.reg, jnp.inf),
-            jnp.full(self._entries, jnp.nan, coef.dtype),
+            jnp.full(self._entries, jnp.inf if self._avoids_nan else jnp.nan, coef.dtype),
         )
         return SolverState(
             coef,
