@@ -11,7 +11,7 @@ from kernax._solvers.base import Limits, SolverState
 from kernax._status import Status
 from kernax._tracing import where_tree
 from kernax.qp._base import Memory, ProgramSolver
-from kernax.qp._optimality import LEAST_TERM
+from kernax.qp._optimality import least_term
 from kernax.qp._program import Point, Program, largest
 
 _MOST_VARIABLES = 64
@@ -91,7 +91,7 @@ class Ellipsoid(ProgramSolver):
         search = lax.fori_loop(0, _CUTS, lambda _, s: _cut(program, plane, s), search)
         x, tol = search.best, self._limits(program).tol
         terms = jnp.stack([jnp.sum(x * program.curvature(x)) / 2, jnp.sum(x * program.c)])
-        value, size = jnp.sum(terms), jnp.maximum(largest(terms), LEAST_TERM)
+        value, size = jnp.sum(terms), jnp.maximum(largest(terms), least_term(program))
         is_found = search.bound < jnp.inf
         has_ended = (search.bound <= tol * size) | search.is_empty
         # By convexity, nothing outside the ball beats a minimum that is well inside it.

@@ -8,20 +8,27 @@ from kernax._operators.dense import Dense
 from kernax._status import Status
 from kernax.qp._program import Images, Point, Program, largest
 
-# Terms count as at least this large, in balanced units, so that a solution at 0 can converge.
-LEAST_TERM = 1e-2
 _MOST_FACTORED = 2048
+
+
+def least_term(program: Program) -> Array:
+    """Terms count as at least this large, so that a solution at 0 can converge.
+
+    A row that pushes x off 0 by little shows that the units may be far too large.
+    """
+    pushed = largest(program.cone(-program.b))
+    return 1e-2 * jnp.where(pushed > 0, jnp.minimum(pushed, 1), 1)
 
 
 def optimality_error(program: Program, point: Point, images: Images) -> Array:
     """The worst of the violation, the stationarity and the gap, each relative to its terms."""
     (x, y), c, b = point, program.c, program.b
-    bend, push, rows = images
-    violation = largest(program.cone(rows - b) / (jnp.abs(b) + jnp.maximum(largest(x), LEAST_TERM)))
-    stationarity = largest(bend + c + push) / jnp.maximum(largest(bend, c, push), LEAST_TERM)
+    (bend, push, rows), least = images, least_term(program)
+    violation = largest(program.cone(rows - b) / (jnp.abs(b) + jnp.maximum(largest(x), least)))
+    stationarity = largest(bend + c + push) / jnp.maximum(largest(bend, c, push), least)
     terms = jnp.stack([jnp.sum(x * bend), jnp.sum(x * c), jnp.sum(y * b)])
     gap = largest(jnp.sum(terms), jnp.sum(y * (b - rows)))
-    return largest(violation, stationarity, gap / jnp.maximum(largest(terms), LEAST_TERM))
+    return largest(violation, stationarity, gap / jnp.maximum(largest(terms), least))
 
 
 def proof(program: Program, ray: Point, images: Images) -> Array:

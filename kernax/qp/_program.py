@@ -1,6 +1,7 @@
 """A quadratic program in the balanced units that its solvers work in."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import equinox as eqx
@@ -120,11 +121,15 @@ class Program(eqx.Module):
 
     def squared(self) -> Self:
         """With each entry of C squared."""
+        return self.entrywise(jnp.square)
+
+    def entrywise(self, fn: Callable[[Array], Array]) -> Self:
+        """With a function of each entry of C, for which fn(a b) = fn(a) fn(b)."""
         blocks = tuple(
-            block.map_values(jnp.square) if isinstance(block, SparseRows) else block**2
+            block.map_values(fn) if isinstance(block, SparseRows) else fn(block)
             for block in self.blocks
         )
-        units = {"x_unit": self.x_unit**2, "row_factor": self.row_factor**2}
+        units = {"x_unit": fn(self.x_unit), "row_factor": fn(self.row_factor)}
         return dataclasses.replace(self, blocks=blocks, **units)  # type: ignore[arg-type]
 
     def _by_block(self, values: Array) -> list[tuple[Table, Array]]:
@@ -164,7 +169,8 @@ def _units(given: Program) -> tuple[Array, Array, Array]:
 
     def sweep(_: Array, weights: Array) -> Array:
         own = diagonal * weights
-        sizes = own * inverse(jnp.mean(own), 0) + weights * squared.columns(row_weights(weights))
+        sizes = own * inverse(jnp.mean(own, where=own > 0), 0)
+        sizes += weights * squared.columns(row_weights(weights))
         return weights * jnp.sqrt(inverse(sizes / jnp.mean(sizes), 1))
 
     weights = lax.fori_loop(0, _SWEEPS, sweep, jnp.ones_like(diagonal))
@@ -175,7 +181,15 @@ def _units(given: Program) -> tuple[Array, Array, Array]:
     slope, bend = largest(x_unit * given.c), largest(weights * diagonal)
     pushed = largest(given.cone(-b))
     typical = jnp.exp(jnp.sum(jnp.log(jnp.where(b > 0, b, 1))) / jnp.sum(b > 0, dtype=b.dtype))
-    reach = jnp.fmax(pushed, jnp.fmin(slope / bend, typical))
+    pull = largest(jnp.where(_is_held(given), 0, x_unit * given.c))
+    reach = jnp.fmax(pushed, jnp.fmin(pull / bend, typical))
     reach = jnp.where((reach > 0) & (reach < jnp.inf), reach, 1)
     cost = jnp.maximum(bend * reach, slope) * reach
     return x_unit * reach, row_factor / reach, jnp.where(cost > 0, cost, 1)
+
+
+def _is_held(given: Program) -> Array:
+    """The variables, such as slacks, whose cost only presses them against a bound of their own."""
+    entries = given.entrywise(lambda v: jnp.abs(jnp.sign(v))).rows(jnp.ones_like(given.c))
+    is_bound = (entries == 1) & (given.b <= 0)
+    return given.columns(is_bound.astype(given.dtype)) * given.c < 0

@@ -57,3 +57,27 @@ def test_such_a_fit_reports_and_differentiates():
 
     found = jax.grad(lambda C: kx.svm(kx.RBF(), X, y, C=C, solver=solver)(X[:1] + 1)[0])(2.0)
     assert found == pytest.approx((exact(2.001) - exact(1.999)) / 0.002, rel=1e-2)
+
+
+def soft_margin(C):
+    rows = np.random.default_rng(1).standard_normal((100, 2))
+    labels = np.where(rows[:, 0] + 0.5 * np.sin(40 * rows[:, 1]) > 0, 1, -1)
+    peer = SVC(kernel="linear", C=C, tol=1e-9).fit(rows, labels)
+    program = kx.qp.soft_margin_svm(kx.Linear(), rows, labels, C=C)
+    return program, [*peer.coef_[0], *peer.intercept_]
+
+
+@pytest.mark.parametrize("C", [0.1, 100])
+def test_slacks_that_cost_much_and_have_no_curvature(C, x32):
+    program, expected = soft_margin(C)
+    np.testing.assert_allclose(kx.qp.solve(**program).x[:3], expected, atol=2e-3)
+
+
+@pytest.mark.parametrize("C", [0.1, 100, 1e4])
+@pytest.mark.quick(1)
+def test_slacks_in_disguise_are_right_or_flagged(C, x32):
+    (Q, c, A, b), expected = soft_margin(C)[0].values(), soft_margin(C)[1]
+    mix = np.eye(103)
+    mix[3:, 3:] = np.linalg.qr(np.random.default_rng(2).standard_normal((100, 100)))[0]
+    found = jax.jit(kx.qp.solve)(Q, mix.T @ c, A @ mix, b)
+    assert not found.converged or np.allclose(found.x[:3], expected, atol=2e-2)
