@@ -3,6 +3,7 @@
 import multiprocessing
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -28,17 +29,18 @@ def fit(library: Any, data: Data, C: float, gamma: float, is_search: bool, jobs:
     return estimator.fit(data.X, data.y)
 
 
-def ours(data: Data, *task: Any) -> Timing:
-    (fitted, first), (_, later) = (once(lambda: fit(kernax.sklearn, data, *task, 1)) for _ in "12")
+def ours(data: Data, C: float, gamma: float, is_search: bool) -> Timing:
+    call = partial(fit, kernax.sklearn, data, C, gamma, is_search, 1)
+    (fitted, first), (_, later) = once(call), once(call)
     return Timing(fitted.predict(data.X_test), first, later)
 
 
-def theirs(data: Data, *task: Any) -> tuple[np.ndarray, float]:
+def theirs(data: Data, C: float, gamma: float, is_search: bool) -> tuple[np.ndarray, float]:
     """On all cores, and on the faster of dense and sparse rows."""
-    forms = [np.asarray, *([scipy.sparse.csr_matrix] if np.mean(data.X != 0) < 0.75 else [])]
+    forms = [data.X, *([scipy.sparse.csr_matrix(data.X)] if np.mean(data.X != 0) < 0.75 else [])]
     runs = [
-        once(lambda f=f: fit(sklearn.svm, data._replace(X=f(data.X)), *task, -1)) for f in forms
-    ]  # type: ignore[misc]
+        once(partial(fit, sklearn.svm, data._replace(X=X), C, gamma, is_search, -1)) for X in forms
+    ]
     fitted, seconds = min(runs, key=lambda timed: timed[1])
     return fitted.predict(data.X_test), seconds
 

@@ -94,7 +94,5 @@ def _diagnose(
     residual = backward_residual(conditions, problem, (coef, intercept, weights))
     pieces: Pieces = conditions.pieces  # type: ignore[attr-defined]
     is_free = pieces.at_kink | (pieces.curvatures(problem) > 0)
-    used = problem.weights > 0
-    return GradientDiagnostics(
-        residual, used & jnp.any(pieces.near_kink(problem, tol), 1), used & jnp.any(is_free, 1)
-    )
+    used, is_near = problem.weights > 0, pieces.near_kink(problem, tol.astype(scores.dtype))
+    return GradientDiagnostics(residual, used & jnp.any(is_near, 1), used & jnp.any(is_free, 1))

@@ -30,7 +30,8 @@ def save(path: str | os.PathLike[str], model: Any) -> None:
         model: A model, a kernel or an encoded batch, or a list or dict of them.
     """
     target, writer = Path(path).resolve(), Writer()
-    tree, probes = writer.describe(model), writer.describe(_probes(model))
+    tree = writer.describe(model)
+    probes = writer.describe(_probes(model) if writer.code else [])
     header = {"format": FORMAT, "code": list(writer.code), "tree": tree, "probes": probes}
     members: dict[str, Any] = writer.arrays | {_HEADER: np.bytes_(json.dumps(header))}
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
@@ -71,7 +72,7 @@ def load(path: str | os.PathLike[str], *, code: Mapping[str, Any] | Iterable[Any
         raise ValueError(f"{path} was saved with other code: {error}.") from error
     except (KeyError, TypeError, ValueError, RecursionError) as error:
         raise ValueError(f"{path} is corrupt: {error}. Save the model again.") from error
-    for then, now in zip(probes, _probes(model), strict=True):
+    for then, now in zip(probes, _probes(model) if header["code"] else [], strict=True):
         if not np.allclose(now, then, rtol=0, atol=1e-3 * np.abs(then).max(), equal_nan=True):
             raise ValueError(
                 f"{path} was saved with other code: the kernel gives other values than it did. "

@@ -41,7 +41,7 @@ class GapSolver(Solver):
 
     history: bool = eqx.field(static=True)
     _entries: int = eqx.field(static=True, repr=False)
-    _avoids_nan: bool = eqx.field(static=True, repr=False, default=False)
+    _avoids_nan: bool = eqx.field(static=True, repr=False)
 
     _takes_hard_margin: ClassVar[bool] = False
     _patience: ClassVar[int] = 30
@@ -54,6 +54,7 @@ class GapSolver(Solver):
         unknown = max_steps is None or isinstance(max_steps, jax.core.Tracer)
         steps = _DEFAULT_HISTORY if unknown else min(int(max_steps), _LONGEST_HISTORY)
         self.history, self._entries = history, steps + 1 if history else 0
+        self._avoids_nan = False
 
     def check(self, problem: Problem) -> None:
         self._require_one_target(problem)

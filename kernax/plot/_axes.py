@@ -42,7 +42,8 @@ def colour(number: int) -> str:
 
 
 def dots(ax: Axes, points: np.ndarray, **style: Any) -> Any:
-    return ax.scatter(points[:, 0], points[:, 1], **{"s": 12, "linewidths": 0} | style)
+    style = {"s": 12, "linewidths": 0} | style
+    return ax.scatter(points[:, 0], points[:, 1], **style)
 
 
 def scatter(ax: Axes, points: np.ndarray, labels: np.ndarray, classes: Any = None) -> None:

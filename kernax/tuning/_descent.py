@@ -100,7 +100,7 @@ def tune(
     if is_traced(entry):
         state, rest = lax.scan(lambda state, _: step(state), state, length=steps - 1)
         history = jax.tree.map(lambda a, b: jnp.concatenate([a[None], b]), entry, rest)
-        return Tuned(*coordinates.at(state.best), _found(state.best_value), history)
+        return Tuned(*coordinates.at(state.best), _found(state, history), history)
 
     if not state.best_value < jnp.inf:
         _explain_failure(criterion, coordinates)
@@ -111,7 +111,7 @@ def tune(
         bar.set_postfix(value=f"{entry.value:.6g}", refresh=False)
     history = jax.tree.map(lambda *leaves: jnp.stack(leaves), *entries)
     _warn_if_uncertified(history)
-    return Tuned(*coordinates.at(state.best), state.best_value, history)
+    return Tuned(*coordinates.at(state.best), _found(state, history), history)
 
 
 @functools.cache
@@ -146,7 +146,7 @@ def _step(
     onward = optax.apply_updates(point, updates), optimizer_state, warm_start
     halfway = jax.tree.map(lambda a, b: (a + b) / 2, point, state.best)
     is_sound = all_finite((value, gradient, updates))
-    is_best = is_sound & (value < state.best_value)
+    is_best = is_sound & (value.astype(state.best_value.dtype) < state.best_value)
     recorded = {n: v for n, v in coordinates.values(point).items() if v.size <= _LARGEST_RECORDED}
     new = _State(
         *_either(is_sound, onward, (halfway, state.optimizer, state.warm_start)),
@@ -156,11 +156,12 @@ def _step(
 
 
 def _either(flag: Array, chosen: Any, old: Any) -> Any:
-    return jax.tree.map(lambda a, b: jnp.where(flag, a, b).astype(b.dtype), chosen, old)
+    return jax.tree.map(lambda a, b: jnp.where(flag, jnp.asarray(a, b.dtype), b), chosen, old)
 
 
-def _found(best_value: Array) -> Array:
-    return jnp.where(best_value < jnp.inf, best_value, jnp.nan)
+def _found(state: _State, history: History) -> Array:
+    best = state.best_value.astype(history.value.dtype)
+    return jnp.where(best < jnp.inf, best, jnp.nan)
 
 
 def _explain_failure(criterion: Criterion, coordinates: Coordinates) -> None:
