@@ -77,3 +77,8 @@ def test_spectral_clustering_equals_scikit_learn():
     assert adjusted_rand_score(kx.cluster.spectral(kx.RBF(3.0), X, 2).labels, peer.labels_) == 1
     with pytest.raises(kx.SolveError, match="not negative"):
         kx.cluster.spectral(kx.Linear(), X[:9], 2)
+
+
+def test_an_isolated_point_is_its_own_spectral_cluster():
+    first, second, far = kx.cluster.spectral(kx.RBF.from_gamma(1), [[0], [1], [12]], 2).labels
+    assert first == second != far

@@ -56,10 +56,11 @@ def test_an_iteration_past_the_rank_gives_zeros():
     np.testing.assert_allclose(found.eigenvalues, [*expected, 0, 0], rtol=1e-4)
 
 
-@pytest.mark.parametrize("case", ["repeated", "table"])
+@pytest.mark.parametrize("case", ["isolated", "repeated", "table"])
 @pytest.mark.quick(1)
 def test_pca_gradient(case):
-    rows = X if case == "table" else np.array([[0.0], [1], [2], [50], [100], [150]])
+    spread = np.array([[0.0], [1], [2], [50], [100], [150]])
+    rows = {"isolated": spread[:5], "repeated": spread, "table": X}[case]
     weights, count, scale = (
         np.cos(np.arange(len(rows))),
         2 if case == "table" else 1,
