@@ -195,6 +195,10 @@ class Solver(Iteration):
     def start(self, problem: Problem, coef: Array, key: Array) -> SolverState:
         """The first state, from zeros or from a warm start. `refresh` follows it."""
 
+    def _coef_sizes(self, problem: Problem, state: SolverState, f: Array) -> Array:
+        """Of the coefficients whose products with K the claim of success rests on."""
+        return jnp.abs(state.coef)
+
     def _start(
         self, problem: Problem, coef: Array, primal_weights: Array | None, key: Array
     ) -> SolverState:

@@ -84,6 +84,10 @@ class GapSolver(Solver):
         """The dual point that certifies scores `f`."""
         return coefficients(problem, problem.loss.derivative(problem.y, f))
 
+    def _coef_sizes(self, problem: Problem, state: SolverState, f: Array) -> Array:
+        # Where K rounds to a constant, coef = 0 looks optimal, and only its dual point is large.
+        return jnp.maximum(jnp.abs(state.coef), jnp.abs(self._dual(problem, state.memory, f)))
+
     def start(self, problem: Problem, coef: Array, key: Array) -> SolverState:
         return self._start(problem, coef, None, key)
 

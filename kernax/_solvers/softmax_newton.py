@@ -67,6 +67,9 @@ class SoftmaxNewton(Solver):
     def refresh(self, problem: Problem, state: SolverState) -> SolverState:
         return _certified(problem, state, state.coef, problem.gram._precise_matmul(state.coef))
 
+    def _coef_sizes(self, problem: Problem, state: SolverState, f: Array) -> Array:
+        return jnp.maximum(jnp.abs(state.coef), jnp.abs(_dual(problem, f)))
+
 
 def _dual(problem: Problem, f: Array) -> Array:
     return -problem.weighted(problem.loss.derivative(problem.y, f)) / problem.reg

@@ -71,7 +71,8 @@ def conclude(solver: Solver, problem: Problem, run: Run) -> tuple[Solution, Arra
     )
     status, primal_weights = run.status, state.primal_weights
     if primal_weights is None:
-        drowned = _is_drowned(problem, state.coef, scores + state.intercept[None], run.limits.tol)
+        f = scores + state.intercept[None]
+        drowned = _is_drowned(problem, solver._coef_sizes(problem, state, f), f, run.limits.tol)
         status = jnp.where(
             (status == Status.CONVERGED.value) & drowned, Status.STALLED.value, status
         )

@@ -115,7 +115,9 @@ def run(chosen):
     counts = collections.Counter()
     for family in chosen:
         for problem in (draw(family, number) for number in range(family.count)):
-            counts[family.recipe, problem.is_ordinary, judge(problem)] += 1
+            counts[family.recipe, problem.is_ordinary, outcome := judge(problem)] += 1
+            if outcome == "silently wrong":
+                print(f"Silently wrong: {family}, at reg = {problem.reg}", flush=True)
         jax.clear_caches()
     return counts
 
