@@ -102,7 +102,11 @@ class Endless(kx.Solver):
         return state._replace(coef=jax.numpy.sin(problem.gram @ state.coef + 1))
 
 
-def test_an_interrupt_ends_a_fit_and_the_next_one_works():
+def test_an_interrupt_ends_a_fit_and_the_next_one_works(request):
+    # A shell's background job starts with SIGINT ignored.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
+
     def fit(solver):
         return kx.ridge(kx.RBF(), X, Y, reg=1.0, solver=solver).coef
 
