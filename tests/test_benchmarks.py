@@ -46,6 +46,7 @@ def test_the_command_writes_a_table_and_a_plot(folder, capsys, monkeypatch):
     assert (folder / "times.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.full
 def test_a_row_that_is_less_accurate_than_its_peer_fails(folder, monkeypatch):
     monkeypatch.setattr(kx, "svm", functools.partial(kx.svm, solver=kx.WorkingSet(tol=0.5)))
     with pytest.raises(SystemExit, match="accuracy: SVM, cod_rna"):

@@ -98,7 +98,7 @@ def test_scores_and_objectives_have_derivatives_under_jit(scheme, x64):
 
 
 @pytest.mark.parametrize("scheme", SCHEMES)
-@pytest.mark.quick(1)
+@pytest.mark.full
 def test_a_class_of_no_weight_is_left_out(scheme):
     x, y = np.array([[0], [1], [4], [5], [8], [9]]), [0, 0, 1, 1, 2, 2]
 

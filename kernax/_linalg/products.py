@@ -76,18 +76,26 @@ def precise_dot(a: Array, b: Array, largest: Array) -> Array:
     bits = jnp.finfo(a.dtype).nmant
     a_bits = max((bits - len(b).bit_length()) // 2 + 1, 1)
 
-    def on_grid(value: Array, bound: Array, kept_bits: int) -> Array:
-        exponent = jnp.maximum(jnp.frexp(bound)[1] - kept_bits, -100)
-        step = jnp.ldexp(jnp.ones_like(bound), exponent)
-        return jnp.round(value * (1 / step)) * step
-
-    b_high = on_grid(b, jnp.sum(jnp.abs(b), 0, keepdims=True), bits - a_bits)
+    b_high = _on_grid(b, jnp.sum(jnp.abs(b), 0, keepdims=True), bits - a_bits)
 
     def rows(tile: Array) -> Array:
-        high = on_grid(tile, largest, a_bits)
+        high = _on_grid(tile, largest, a_bits)
         return contract(high, b_high) + (contract(high, b - b_high) + contract(tile - high, b))
 
     return batches.map_tiles(rows, a, max(device.tuning().tile_entries // len(b), 64))
+
+
+def precise_contract(tile: Array, column: Array, largest: Array) -> Array:
+    """`contract` with one column, whose sums round next to nothing. `largest` bounds |tile|."""
+    terms = tile * column.T
+    high = _on_grid(terms, largest * jnp.sum(jnp.abs(column)), jnp.finfo(tile.dtype).nmant)
+    return jnp.sum(high, 1, keepdims=True) + jnp.sum(terms - high, 1, keepdims=True)
+
+
+def _on_grid(value: Array, bound: Array, kept_bits: int) -> Array:
+    exponent = jnp.maximum(jnp.frexp(bound)[1] - kept_bits, -100)
+    step = jnp.ldexp(jnp.ones_like(bound), exponent)
+    return jnp.round(value * (1 / step)) * step
 
 
 def matmul(table: Features, matrix: Array) -> Array:

@@ -1,6 +1,7 @@
 """The operator that computes kernel values a tile at a time."""
 
-from collections.abc import Hashable
+import functools
+from collections.abc import Callable, Hashable
 from typing import Any, Self
 
 import equinox as eqx
@@ -17,7 +18,7 @@ from kernax._kernels.densified import for_batches
 from kernax._kernels.functions import Unrepeatable
 from kernax._kernels.hoisting import without_closures
 from kernax._linalg.distances import outlying
-from kernax._linalg.products import add_compensated, contract, nonzero_first
+from kernax._linalg.products import add_compensated, contract, nonzero_first, precise_contract
 from kernax._operators.two_sided import TwoSided
 from kernax._tracing import ceil_divide, fold_while, in_any_lane
 
@@ -58,13 +59,22 @@ class Streamed(TwoSided):
         return batches.map_tiles(lambda a: self._tile(a, self.sides[-1]), self.sides[0], rows)
 
     def _matmul(self, matrix: Array) -> Array:
+        return self._by_tiles(matrix, contract)
+
+    def _precise_scores(self, coef: Array) -> Array:
+        if not device.tuning().native_loops:
+            return super()._precise_scores(coef)
+        exactly = functools.partial(precise_contract, largest=jnp.max(jnp.abs(self._diagonal())))
+        return self._by_tiles(coef[:, None], exactly)[:, 0]
+
+    def _by_tiles(self, matrix: Array, multiply: Callable[[Array, Array], Array]) -> Array:
         (height, width), tuning = self.shape, device.tuning()
         widest = max(min(tuning.tile_entries // height, tuning.widest_tile), tuning.tile_columns)
         columns = min(width, widest - widest % tuning.tile_columns)
 
         def times(chosen: Batch, weights: Array) -> Array:
             return batches.map_tiles(
-                lambda a: contract(self._tile(a, chosen), weights),
+                lambda a: multiply(self._tile(a, chosen), weights),
                 self.sides[0],
                 tuning.tile_entries // columns,
             )

@@ -101,7 +101,8 @@ def _is_drowned(problem: Problem, coef: Array, f: Array, tol: Array) -> Array:
     to 5e-3 of the largest target for ridge, and to 2e-2 for the other losses.
     """
     limit = jnp.maximum(tol, 1.5e-3 if isinstance(problem.loss, Squared) else 7e-3)
-    size = problem.largest_target()
-    if not problem.loss.takes_labels:  # a link may put the scores on another scale
-        size = jnp.maximum(size, jnp.max(jnp.abs(f).reshape(len(f), -1), 1))
+    # A link may put the scores on another scale, and a hard margin asks only that they pass 1.
+    is_relative = (problem.reg == 0) | (not problem.loss.takes_labels)
+    own = jnp.where(is_relative, jnp.max(jnp.abs(f).reshape(len(f), -1), 1), 0)
+    size = jnp.maximum(problem.largest_target(), own)
     return jnp.any(rounding(problem.row_norms(), coef) > limit * size)

@@ -37,7 +37,7 @@ def sparse_forms():
     yield scipy.sparse.csr_array((np.ones(2 * clean.nnz, bool), *places), X.shape)
 
 
-@pytest.mark.quick(4)
+@pytest.mark.quick(1)
 @pytest.mark.parametrize("name", CALLS)
 def test_every_form_gives_the_clean_result(name, tmp_path):
     clean = CALLS[name](KERNEL, X, Y)

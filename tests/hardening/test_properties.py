@@ -117,8 +117,8 @@ def test_solvers_agree_and_their_certificates_are_honest(solver, loss):
             assert_same(model(Z), rbf(Z, X, 4.0) @ best_coef + intercept + shift)
 
 
-@pytest.mark.quick(1)
 @pytest.mark.parametrize("solver", TAKEN)
+@pytest.mark.full
 def test_eager_jit_and_vmap_agree(solver):
     loss = TAKEN[solver][1][0]
 

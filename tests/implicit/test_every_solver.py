@@ -83,7 +83,7 @@ def slope(fn, k, step=STEP):
     mode=["streamed", "factored"],
     fit_intercept=[True, False],
 )
-@pytest.mark.quick(5)
+@pytest.mark.quick(1)
 def test_both_modes_match_differences(solver, loss, mode, fit_intercept, x64):
     options = {"loss": loss, "mode": mode, "fit_intercept": fit_intercept}
     fn = functools.partial(outputs, solver=SOLVERS[solver][0](), **options)
@@ -106,7 +106,7 @@ def test_both_modes_match_differences(solver, loss, mode, fit_intercept, x64):
     mode=["dense", "streamed", "factored"],
     fit_intercept=[True, False],
 )
-@pytest.mark.quick(1)
+@pytest.mark.full
 def test_a_hessian_matches_differences_of_the_gradient(loss, mode, fit_intercept, x64):
     solver = kx.Cholesky(tol=1e-12) if loss == "squared" else kx.Newton(tol=0)
 

@@ -43,7 +43,7 @@ WRAPPERS = {"plain": lambda fn: fn, "jit": jax.jit, "vmap": in_a_vmap, "scan": i
     inner=WRAPPERS,
     outer=WRAPPERS,
 )
-@pytest.mark.quick(2)
+@pytest.mark.quick(1)
 def test_any_order_of_transformations(derivative, inner, outer):
     fn = WRAPPERS[inner](lambda scale: svm_score(scale, solver=kx.WorkingSet(tol=1e-5)))
     expected = central_difference(numpy_svm_score, 1.5)
@@ -177,7 +177,7 @@ KERNELS = {
 
 
 @pytest.mark.cross(kernel=KERNELS, inner=["plain", "jit"])
-@pytest.mark.quick(1)
+@pytest.mark.full
 def test_parameters_wherever_users_keep_them(kernel, inner):
     def score(scale):
         solver = kx.WorkingSet(tol=1e-5)

@@ -57,6 +57,7 @@ def cosine(x, z):
 
 
 @pytest.mark.parametrize(("name", "route"), list(itertools.product(METHODS, QUICK)))
+@pytest.mark.quick(12)
 def test_one_result(name, route, request):
     if name not in QUICK[route] and not request.config.getoption("full"):
         pytest.skip("needs --full")

@@ -93,6 +93,7 @@ def test_other_devices_take_the_streamed_route(tune):
         ("sum", 130, 70, 12, 9),
     ],
 )
+@pytest.mark.quick(2)
 def test_a_product_of_any_shape(name, rows, columns, features, targets, hopper):
     (make, expected), V = CATALOGUE[name], table(columns, targets, seed=2)
     X, Z = table(rows, features), table(columns, features, seed=1)
@@ -143,6 +144,7 @@ def lowered(fn, *arguments):
 
 @pytest.mark.mosaic
 @pytest.mark.parametrize(("name", "features"), [*((name, 28) for name in FUSED), ("rbf", 784)])
+@pytest.mark.quick(4)
 def test_every_kernel_lowers_for_cuda(name, features, tune):
     tune(_device.HOPPER)
     X = table(1000, features)

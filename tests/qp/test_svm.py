@@ -38,7 +38,6 @@ def test_hard_margin():
     task=["svm", "svr"],
     elsewhere=[("solver", "task")],
 )
-@pytest.mark.quick(1)
 def test_a_fit_takes_a_solver_of_programs(solver, task):
     peer = (SVC if task == "svm" else SVR)(C=2, gamma=0.5, tol=1e-9).fit(X, y)
     model = getattr(kx, task)(kx.RBF(), X, y, C=2, solver=getattr(kx.qp, solver)())
@@ -47,6 +46,7 @@ def test_a_fit_takes_a_solver_of_programs(solver, task):
     assert model.support.tolist() == sorted(peer.support_)
 
 
+@pytest.mark.full
 def test_such_a_fit_reports_and_differentiates():
     solver = kx.qp.InteriorPoint()
     with pytest.raises(kx.SolveError, match="no hard margin"):

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose
+from sklearn.svm import SVC
 
 import kernax as kx
 from tests import reference
@@ -149,6 +150,17 @@ def test_twins_of_opposite_classes_have_no_hard_margin(solver, x64):
 def test_no_free_support_vector(solver):
     model = kx.svm(kx.Linear(), [[0], [1], [3], [4]], [-1, -1, 1, 1], C=0.01, solver=solver)
     assert_allclose(model.intercept, -0.12, atol=1e-6)
+
+
+@pytest.mark.full
+@pytest.mark.usefixtures("x32")
+def test_large_coefficients_that_cancel_do_not_stall_a_streamed_fit():
+    rng = np.random.default_rng(0)
+    rows = rng.random((3000, 40)) < 0.2
+    y = np.where(rows[:, :8].sum(1) + rng.standard_normal(3000) > 1.6, 1, -1)
+    model = kx.svm(kx.RBF.from_gamma(0.003), rows, y, C=100, mode="streamed")
+    expected = SVC(C=100, gamma=0.003, tol=1e-5).fit(rows, y).decision_function(rows[:200])
+    assert_allclose(model(rows[:200]), expected, atol=1e-2)
 
 
 @both_solvers

@@ -47,6 +47,7 @@ def test_the_kernel_solves_a_block(groups):
 
 
 @pytest.mark.cross(rows=[50, 3000], fit_intercept=[True, False], batched=[False, True])
+@pytest.mark.quick(1)
 def test_a_fit_lowers_for_cuda(rows, fit_intercept, batched, tune):
     tune(_device.HOPPER)
     X = table(rows, 20)
@@ -75,6 +76,7 @@ def test_fits_on_a_gpu_are_right_and_repeatable(block_size):
 
 
 @pytest.mark.parametrize("name", ["hinge", "logistic", "tube", "huber", "gradient"])
+@pytest.mark.quick(2)
 def test_the_kernel_walks_a_block_as_the_scan_does(name):
     from kernax._solvers.sweep_mosaic import walk_in_mosaic
 
@@ -95,6 +97,7 @@ def test_the_kernel_walks_a_block_as_the_scan_does(name):
     loss=[name for name in LOSSES if not name.startswith("own")],
     batched=[False, True],
 )
+@pytest.mark.quick(4)
 def test_a_pass_lowers_for_cuda(solver, loss, batched, tune):
     tune(_device.HOPPER)
     respond = sdca._respond if solver is kx.SDCA else derivative_at
@@ -110,6 +113,7 @@ def test_a_pass_lowers_for_cuda(solver, loss, batched, tune):
 
 @pytest.mark.parametrize("solver", [kx.SDCA(), kx.SAGA(batch_size=4)], ids=repr)
 @pytest.mark.parametrize("kernel", [kx.Linear(), kx.RBF()], ids=repr)
+@pytest.mark.quick(1)
 def test_a_stochastic_fit_lowers_for_cuda(solver, kernel, tune):
     tune(_device.HOPPER)
     X = table(3000, 20)

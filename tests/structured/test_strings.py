@@ -105,6 +105,7 @@ def test_one_long_string_pads_no_other(tune):
     np.testing.assert_array_equal(gram.dense(), np.array(expected)[rows])
 
 
+@pytest.mark.full
 def test_a_composite_on_strings_beside_a_table(many_classes):
     def same_start(x, z):
         return jnp.all(x.symbols[0] == z.symbols[0]) * (x.length > 0) * (z.length > 0) * 1.0
