@@ -20,9 +20,10 @@ test: lint test-mesh
 
 # A process fixes its devices when it starts.
 test-mesh: $(VENV)/.test
-	JAX_PLATFORMS=cpu JAX_NUM_CPU_DEVICES=4 $(VENV)/bin/python -m pytest -q -n 2 --quick-compile tests/test_mesh.py
+	JAX_PLATFORMS=cpu JAX_NUM_CPU_DEVICES=4 $(VENV)/bin/python -m pytest -q -n 2 --quick-compile tests/test_mesh.py $(MESH_ARGS)
 
 # Every combination of options, where `test` takes every pair, and the slowest tests too.
+test-full: MESH_ARGS = --full
 test-full: lint test-mesh
 	$(VENV)/bin/python -m pytest -q -n 2 --full $(PYTEST_ARGS)
 

@@ -65,6 +65,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.quick(2)
 def test_a_fit_its_predictions_and_their_gradient(case, mesh, x64):
     (loss, solver, is_ridge), weights = CASES[case], uneven_weights(len(X))
     y = targets(X) if is_ridge else labels(X)
@@ -90,6 +91,7 @@ def test_a_fit_its_predictions_and_their_gradient(case, mesh, x64):
 @pytest.mark.parametrize(
     "fit", [functools.partial(kx.ridge, reg=1.0), kx.svm], ids=["ridge", "svm"]
 )
+@pytest.mark.quick(1)
 def test_defaults_on_rows_that_the_caller_has_sharded(name, fit, mesh):
     kernels = {"linear": kx.Linear(), "nystrom": kx.features.Nystrom(kx.RBF(2.0), QUERIES)}
     kernel, y = kernels.get(name, kx.RBF(2.0)), labels(X[:60])
