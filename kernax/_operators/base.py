@@ -128,8 +128,11 @@ class Gram(eqx.Module):
         """The sum of these rows, each times its weight. Many weights may be 0."""
         return self.rows(rows).T @ weights
 
-    def _precise_scores(self, coef: Array) -> Array:
-        """`_precise_matmul` for a symmetric operator, and a vector with many zeros."""
+    def _precise_scores(self, coef: Array, is_needed: Array) -> Array:
+        """`_precise_matmul` for a symmetric operator, and a vector with many zeros.
+
+        Unless `is_needed`, an operator on which the precision costs time may leave it out.
+        """
         return self._precise_matmul(coef[:, None])[:, 0]
 
     def _precise_matmul(self, matrix: Array) -> Array:

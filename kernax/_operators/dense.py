@@ -87,9 +87,9 @@ class Dense(Gram):
         total, lost = lax.fori_loop(jnp.int32(0), groups, add, (zeros, zeros))
         return total + lost
 
-    def _precise_scores(self, coef: Array) -> Array:
+    def _precise_scores(self, coef: Array, is_needed: Array) -> Array:
         if not device.tuning().native_loops:
-            return super()._precise_scores(coef)
+            return super()._precise_scores(coef, is_needed)
         return self._sum_rows(jnp.arange(len(coef), dtype=jnp.int32), coef)
 
     def _precise_matmul(self, matrix: Array) -> Array:

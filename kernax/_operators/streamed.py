@@ -61,11 +61,15 @@ class Streamed(TwoSided):
     def _matmul(self, matrix: Array) -> Array:
         return self._by_tiles(matrix, contract)
 
-    def _precise_scores(self, coef: Array) -> Array:
+    def _precise_scores(self, coef: Array, is_needed: Array) -> Array:
         if not device.tuning().native_loops:
-            return super()._precise_scores(coef)
-        exactly = functools.partial(precise_contract, largest=jnp.max(jnp.abs(self._diagonal())))
-        return self._by_tiles(coef[:, None], exactly)[:, 0]
+            return super()._precise_scores(coef, is_needed)
+
+        def precisely(column: Array) -> Array:
+            largest = jnp.max(jnp.abs(self._diagonal()))
+            return self._by_tiles(column, functools.partial(precise_contract, largest=largest))
+
+        return lax.cond(in_any_lane(is_needed), precisely, self._matmul, coef[:, None])[:, 0]
 
     def _by_tiles(self, matrix: Array, multiply: Callable[[Array, Array], Array]) -> Array:
         (height, width), tuning = self.shape, device.tuning()

@@ -67,7 +67,8 @@ class WorkingSet(DualSolver):
         return _Own(kept, Rest.begin(problem.prepared, beta, jnp.zeros_like(problem.y)))
 
     def _fresh_scores(self, problem: Problem, state: SolverState) -> Array:
-        return problem.gram._precise_scores(jnp.sum(state.memory.beta, 0))
+        may_stall = state.floor > self._limits(problem).tol
+        return problem.gram._precise_scores(jnp.sum(state.memory.beta, 0), may_stall)
 
     def refresh(self, problem: Problem, state: SolverState) -> SolverState:
         state = super().refresh(problem, state)
