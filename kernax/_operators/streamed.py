@@ -65,11 +65,13 @@ class Streamed(TwoSided):
         if not device.tuning().native_loops:
             return super()._precise_scores(coef, is_needed)
 
-        def precisely(column: Array) -> Array:
+        column = coef[:, None]
+
+        def precisely() -> Array:
             largest = jnp.max(jnp.abs(self._diagonal()))
             return self._by_tiles(column, functools.partial(precise_contract, largest=largest))
 
-        return lax.cond(in_any_lane(is_needed), precisely, self._matmul, coef[:, None])[:, 0]
+        return lax.cond(in_any_lane(is_needed), precisely, lambda: self._matmul(column))[:, 0]
 
     def _by_tiles(self, matrix: Array, multiply: Callable[[Array, Array], Array]) -> Array:
         (height, width), tuning = self.shape, device.tuning()
