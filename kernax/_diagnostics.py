@@ -17,7 +17,7 @@ from kernax._solvers.centring import centre, uncentre
 from kernax._solvers.implicit.kinks import Pieces, as_columns
 from kernax._solvers.implicit.linearise import linearise
 from kernax._solvers.implicit.rule import backward_residual
-from kernax._solvers.run import Outcome
+from kernax._solvers.run import Solved
 from kernax._solvers.solution import Solution
 
 
@@ -90,7 +90,7 @@ def _diagnose(
         scores = gram.scores(solution.primal_weights)
     else:
         scores = gram._precise_matmul(as_columns(solution.coef)).reshape(solution.coef.shape)
-    conditions = linearise(problem, Outcome(solution, scores, None), task.accuracy)
+    conditions = linearise(problem, Solved(solution, scores, None), task.accuracy)
     residual = backward_residual(conditions, problem, (coef, intercept, weights))
     pieces: Pieces = conditions.pieces  # type: ignore[attr-defined]
     is_free = pieces.at_kink | (pieces.curvatures(problem) > 0)

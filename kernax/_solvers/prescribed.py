@@ -11,6 +11,7 @@ from kernax._linalg.krylov import solve_or_nan
 from kernax._solvers import driver
 from kernax._solvers.base import Problem, SolverState
 from kernax._solvers.dual import Dual, DualSolver
+from kernax._solvers.implicit.polish import polished_violation
 from kernax._solvers.working_set import WorkingSet
 
 
@@ -74,7 +75,7 @@ def _differentiable_jvp(primals: Any, tangents: Any) -> tuple[Optimum, Optimum]:
     problem, given, scores = primals
     fixed = constant(problem)
     held: Dual = fixed.prepared
-    polisher = WorkingSet(tol=5e-5 if fixed.dtype == jnp.float32 else 1e-8)
+    polisher = WorkingSet(tol=polished_violation(fixed))
     beta = run_from(
         polisher, fixed, constant(given), jnp.all(jnp.isfinite(scores))
     ).state.memory.beta

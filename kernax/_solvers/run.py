@@ -15,7 +15,7 @@ from kernax._status import Status
 from kernax._tracing import concrete, is_traced
 
 
-class Outcome(NamedTuple):
+class Solved(NamedTuple):
     solution: Solution
     scores: Array
     """Without the intercept, and from a fresh product."""
@@ -31,19 +31,19 @@ def run_solver(
     *,
     key: Array | None = None,
     progress: bool = False,
-) -> Outcome:
+) -> Solved:
     shortcut = solver._shortcut(problem)
     if shortcut is not None and not is_traced((problem, shortcut, init, verdicts, key)):
-        outcome = run_solver(problem, shortcut, init, verdicts, key=key, progress=progress)
-        solution = outcome.solution
+        solved = run_solver(problem, shortcut, init, verdicts, key=key, progress=progress)
+        solution = solved.solution
         has_converged = solution.status == Status.CONVERGED.value
         if concrete(has_converged & (solution.steps != shortcut.max_steps)):
-            return outcome
-        del outcome  # frees its preconditioner
+            return solved
+        del solved  # frees its preconditioner
     prepared, norms, run = _begin(solver, problem, init, key, verdicts)
     problem = dataclasses.replace(problem, prepared=prepared, known_norms=norms)
     run = driver.drive(solver, problem, run, progress=progress)
-    return Outcome(*_conclude(solver, problem, run), solver._lend_inverse(prepared))
+    return Solved(*_conclude(solver, problem, run), solver._lend_inverse(prepared))
 
 
 @eqx.filter_jit

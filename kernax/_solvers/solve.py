@@ -119,8 +119,8 @@ def solve_problem(
     problem, mean = centre(problem)
     solver, init, key = constant((solver, init, key))
     fixed = constant(problem)
-    outcome = run_solver(fixed, solver, init, verdicts, key=key, progress=progress)
-    report(solver, fixed, outcome.solution)
+    solved = run_solver(fixed, solver, init, verdicts, key=key, progress=progress)
+    report(solver, fixed, solved.solution)
     if not is_traced(problem):
-        return uncentre(outcome.solution, mean)
-    return uncentre(differentiable(problem, outcome, solver._accuracy), mean)
+        return uncentre(solved.solution, mean)
+    return uncentre(differentiable(problem, solved, solver._accuracy), mean)

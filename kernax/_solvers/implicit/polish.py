@@ -12,26 +12,30 @@ from kernax._solvers.base import Accuracy, Problem, Solver, SolverState
 from kernax._solvers.certificate import coefficients
 from kernax._solvers.conjugate_gradient import ConjugateGradient
 from kernax._solvers.newton import Newton
-from kernax._solvers.run import Outcome, run_solver
+from kernax._solvers.run import Solved, run_solver
 from kernax._solvers.sdca import SDCA
 from kernax._solvers.working_set import WorkingSet
 from kernax._status import Status
 
 
-def polished(problem: Problem, outcome: Outcome, accuracy: Accuracy) -> Outcome:
-    solution, loss, is_single = outcome.solution, problem.loss, problem.y.dtype == jnp.float32
+def polished_violation(problem: Problem) -> float:
+    return 5e-5 if problem.dtype == jnp.float32 else 1e-8
+
+
+def polished(problem: Problem, solved: Solved, accuracy: Accuracy) -> Solved:
+    solution, loss, is_single = solved.solution, problem.loss, problem.y.dtype == jnp.float32
     if accuracy == "exact" or (accuracy == "violation" and loss.is_smooth):
-        return outcome
-    coef, violation = solution.coef, 5e-5 if is_single else 1e-8
+        return solved
+    coef, violation = solution.coef, polished_violation(problem)
     polisher: Solver
     if problem.y.ndim == 2:
         polisher = ConjugateGradient()
     elif loss.is_smooth:
         # A primal solver leaves coef arbitrary in the directions that K does not see.
-        f = outcome.scores + solution.intercept
+        f = solved.scores + solution.intercept
         coef, polisher = coefficients(problem, loss.derivative(problem.y, f)), Newton()
     elif accuracy == "violation":
-        polisher = _Resumed(violation, solution.steps // 2 + 8, outcome.scores)
+        polisher = _Resumed(violation, solution.steps // 2 + 8, solved.scores)
     elif isinstance(loss, Piecewise):
         polisher = WorkingSet(tol=violation)
     else:

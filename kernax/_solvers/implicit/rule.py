@@ -19,32 +19,32 @@ from kernax._linalg.krylov import worst_accepted
 from kernax._solvers.base import Accuracy, Problem
 from kernax._solvers.implicit.conditions import Answer, Conditions, Unknown
 from kernax._solvers.implicit.linearise import linearise
-from kernax._solvers.run import Outcome
+from kernax._solvers.run import Solved
 from kernax._solvers.solution import Solution
 from kernax._status import or_nan
 
 _PARTS = "coef", "intercept", "primal_weights", "objective"
 
 
-def differentiable(problem: Problem, outcome: Outcome, accuracy: Accuracy) -> Solution:
-    """The outcome's solution, as a function of the problem."""
+def differentiable(problem: Problem, solved: Solved, accuracy: Accuracy) -> Solution:
+    """The solution, as a function of the problem."""
     problem = dataclasses.replace(problem, gram=problem.gram._for_derivative())
-    parts = _parts(problem, outcome, accuracy)
-    return dataclasses.replace(outcome.solution, **dict(zip(_PARTS, parts, strict=True)))
+    parts = _parts(problem, solved, accuracy)
+    return dataclasses.replace(solved.solution, **dict(zip(_PARTS, parts, strict=True)))
 
 
 @eqx.filter_custom_jvp
-def _parts(_problem: Problem, outcome: Outcome, _accuracy: Accuracy) -> list[Any]:
-    return [getattr(outcome.solution, name) for name in _PARTS]
+def _parts(_problem: Problem, solved: Solved, _accuracy: Accuracy) -> list[Any]:
+    return [getattr(solved.solution, name) for name in _PARTS]
 
 
 @_parts.def_jvp
 @eqx.filter_jit
 def _parts_jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
-    problem, outcome, accuracy = primals
-    conditions = linearise(constant(problem), outcome, accuracy)
-    values = [getattr(outcome.solution, name) for name in _PARTS]
-    status = outcome.solution.status
+    problem, solved, accuracy = primals
+    conditions = linearise(constant(problem), solved, accuracy)
+    values = [getattr(solved.solution, name) for name in _PARTS]
+    status = solved.solution.status
 
     def parts(problem: Problem) -> list[Any]:
         found = [*conditions.answer(problem, _root(problem, conditions))]
