@@ -15,6 +15,7 @@ from jax import Array, lax
 from tqdm import tqdm
 
 from kernax import _device as device
+from kernax._programs import release_if_crowded
 from kernax._solvers.base import Iteration, Limits, SolverState
 from kernax._status import Status
 from kernax._tracing import is_traced
@@ -51,6 +52,7 @@ def drive(solver: Iteration, problem: Any, run: Run, *, progress: bool) -> Run:
     """Runs to the end: as one loop if traced, else in chunks, so that Ctrl-C is heard."""
     if is_traced((solver, problem, run)):
         return _advance(solver, problem, run, jnp.iinfo(jnp.int32).max)
+    release_if_crowded()
     advance = _advance_jitted if device.tuning().triton_products else _advance_without_triton
     steps, length = 0, 4
     with tqdm(desc=solver._name, unit="step", disable=not progress) as bar:
