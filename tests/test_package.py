@@ -11,6 +11,7 @@ LAYERS = [
     "_status",
     "_extras",
     "_host_memory",
+    "_programs",
     "_device",
     "_tracing",
     "_derivatives",
