@@ -97,6 +97,13 @@ def test_all_operators_give_one_product(kernel):
             assert np.all(np.abs(product - K @ v) <= 2e-6 * np.abs(K).max() * np.abs(v).sum())
 
 
+def weight_on_kinks(loss, y, pulls, weights):
+    """A row is on a kink if its pull is strictly between two slopes of the loss."""
+    pieces = [] if loss in SMOOTH else LOSSES[loss].box(y)
+    inside = 0.999 * weights
+    return sum(weights @ ((a * inside < pulls) & (pulls < b * inside)) for _, a, b in pieces)
+
+
 @pytest.mark.quick(3)
 @pytest.mark.cross(only=takes, solver=TAKEN, loss=LOSSES)
 def test_solvers_agree_and_their_certificates_are_honest(solver, loss):
@@ -110,8 +117,9 @@ def test_solvers_agree_and_their_certificates_are_honest(solver, loss):
         best, best_coef, intercept = optimum(loss, K, y, reg, weights, True)
         coef, solution = np.float64(model.coef), model.solution
         value = objective(loss, K, y, coef, float(model.intercept), reg, weights)
-        noise = 8 * eps * (np.abs(model(X)).max() + np.linalg.norm(coef))
-        assert value - best <= solution.gap + 8 * eps * value + noise * reg * np.abs(coef).sum()
+        noise = eps * (np.abs(model(X)).max() + np.linalg.norm(coef))
+        reach = 8 * reg * np.abs(coef).sum() + weight_on_kinks(loss, y, reg * coef, weights)
+        assert value - best <= solution.gap + 8 * eps * value + noise * reach
         if reg >= 0.5:
             shift = 0 if loss in SMOOTH else model.intercept - intercept  # it may not be unique
             assert_same(model(Z), rbf(Z, X, 4.0) @ best_coef + intercept + shift)
