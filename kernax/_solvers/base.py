@@ -116,6 +116,8 @@ class Limits(NamedTuple):
     aim: Array
     """The running error at which a refresh is due. At most `tol`."""
     max_steps: Array
+    patience: Array
+    """Steps without a new best error, under the state's `floor`, that suggest a stall."""
 
 
 class Iteration(eqx.Module):
@@ -125,7 +127,6 @@ class Iteration(eqx.Module):
     max_steps: Array | None
 
     _patience: ClassVar[int] = 10
-    """Steps without a new best error, under the state's `floor`, that suggest a stall."""
 
     def __init__(self, *, tol: Any = None, max_steps: Any = None) -> None:
         self.tol = None if tol is None else hyperparameter(tol, "tol", "non-negative")
@@ -147,7 +148,7 @@ class Iteration(eqx.Module):
     def _limits_or(self, problem: Any, *, tol: float, max_steps: int) -> Limits:
         chosen = as_floats(tol if self.tol is None else self.tol, "tol", problem.dtype)
         steps = jnp.int32(max_steps) if self.max_steps is None else self.max_steps
-        return Limits(chosen, chosen, chosen, steps)
+        return Limits(chosen, chosen, chosen, steps, jnp.int32(self._patience))
 
     def _for_fit(self) -> "Solver":
         raise TypeError(f"solver {self._name} cannot fit a model. Use solver=None.")

@@ -100,7 +100,7 @@ def _step(solver: Iteration, problem: Any, run: Run) -> Run:
     is_record = state.error < _PROGRESS * run.best
     best_step = jnp.where(is_record, steps, run.best_step)
     # A slow solve is also slow to set records, so it gets more patience.
-    stuck = (state.error <= state.floor) & (steps - best_step > solver._patience + steps // 8)
+    stuck = (state.error <= state.floor) & (steps - best_step > run.limits.patience + steps // 8)
     going_on = (state.error > run.limits.aim) & (state.error < jnp.inf) & (state.status == 0)
     return run._replace(
         state=state,
@@ -113,7 +113,7 @@ def _step(solver: Iteration, problem: Any, run: Run) -> Run:
 
 def _audit(solver: Iteration, problem: Any, run: Run) -> Run:
     state = typed(solver.refresh(problem, run.state), problem.dtype)
-    error, (tol, first_tol, aim, max_steps) = state.error, run.limits
+    error, (tol, first_tol, aim, max_steps, _) = state.error, run.limits
     stepped, spent = run.steps > 0, run.steps >= max_steps
     strikes = jnp.where(stepped & ~(error < _PROGRESS * run.best_audited), run.strikes + 1, 0)
     # A solver that got stuck short of its aim has one more try, from the refreshed state.
@@ -131,8 +131,8 @@ def _audit(solver: Iteration, problem: Any, run: Run) -> Run:
     return run._replace(
         state=state,
         # The running error was too hopeful, so ask more of it next time.
-        limits=Limits(
-            tol, jnp.where(stepped, tol, first_tol), jnp.where(stepped, aim / 2, aim), max_steps
+        limits=run.limits._replace(
+            first_tol=jnp.where(stepped, tol, first_tol), aim=jnp.where(stepped, aim / 2, aim)
         ),
         status=status,
         audit_due=jnp.bool(False),

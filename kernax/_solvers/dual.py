@@ -9,9 +9,14 @@ from jax import Array
 
 from kernax._linalg.projection import project
 from kernax._losses.piecewise import Piecewise
-from kernax._solvers.base import Accuracy, Problem, Solver, SolverState, rounding
+from kernax._solvers.base import Accuracy, Limits, Problem, Solver, SolverState, rounding
 from kernax._solvers.certificate import times_weight_over_reg
 from kernax._status import Status
+
+# The violation bounds errors at the margin, and a kernel that grows with x magnifies them away from
+# it. Such a K also tends to have low rank, where slow progress looks like a stall.
+_UNEVEN_AIM = 2e-5
+_UNEVEN_PATIENCE = 100
 
 
 class Dual(eqx.Module):
@@ -58,6 +63,12 @@ class Dual(eqx.Module):
             row_norms=problem.row_norms(),
             unit=jnp.where(largest > 0, unit, 1),
         )
+
+    def has_uneven_rows(self) -> Array:
+        """Whether k(x, x) varies, as it does for a linear or a polynomial kernel."""
+        used = jnp.any(self.lower < self.upper, 0)
+        least = jnp.min(jnp.where(used, self.row_norms, jnp.inf))
+        return jnp.max(jnp.where(used, self.row_norms, 0)) > 1.01 * least
 
     def members(self) -> list[Any]:
         """A mask for each group that has a total."""
@@ -170,6 +181,16 @@ class DualSolver(Solver):
 
     def prepare(self, problem: Problem) -> Dual:
         return Dual.of(problem)
+
+    def _violation_limits(self, problem: Problem, max_steps: int) -> Limits:
+        limits = self._limits_or(problem, tol=1e-3, max_steps=max_steps)
+        if self.tol is not None:
+            return limits
+        is_uneven = problem.prepared.has_uneven_rows()
+        return limits._replace(
+            aim=jnp.where(is_uneven, _UNEVEN_AIM, limits.aim),
+            patience=jnp.maximum(limits.patience, jnp.where(is_uneven, _UNEVEN_PATIENCE, 0)),
+        )
 
     @abc.abstractmethod
     def _first_memory(self, problem: Problem, beta: Array) -> Any: ...

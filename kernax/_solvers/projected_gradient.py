@@ -31,7 +31,8 @@ class ProjectedGradient(DualSolver):
     For one large problem `WorkingSet` is many times faster.
 
     Args:
-        tol: LIBSVM's optimality violation. The default is 1e-3.
+        tol: LIBSVM's optimality violation. The default is 1e-3. Where k(x, x) varies, it aims
+            at 2e-5, and accepts 1e-3 if it gets no further.
         max_steps: The most products. The default is 50,000.
     """
 
@@ -41,7 +42,7 @@ class ProjectedGradient(DualSolver):
         super().__init__(tol=tol, max_steps=max_steps)
 
     def _limits(self, problem: Problem) -> Limits:
-        return self._limits_or(problem, tol=1e-3, max_steps=50_000)
+        return self._violation_limits(problem, max_steps=50_000)
 
     def _first_memory(self, problem: Problem, beta: Array) -> _Momentum:
         zeros, one = jnp.zeros_like(beta), jnp.ones((), beta.dtype)

@@ -36,7 +36,8 @@ class WorkingSet(DualSolver):
     block until its violation has fallen tenfold. On a Hopper GPU those run inside one kernel.
 
     Args:
-        tol: LIBSVM's optimality violation. The default is 1e-3.
+        tol: LIBSVM's optimality violation. The default is 1e-3. Where k(x, x) varies, it aims
+            at 2e-5, and accepts 1e-3 if it gets no further.
         max_steps: The most blocks. The default is 1,000 + n / 4.
         block_size: Variables in a block: a power of two from 8 to 2,048.
     """
@@ -53,7 +54,7 @@ class WorkingSet(DualSolver):
 
     def _limits(self, problem: Problem) -> Limits:
         blocks = len(problem.y) * 256 // self.block_size
-        return self._limits_or(problem, tol=1e-3, max_steps=1000 + blocks)
+        return self._violation_limits(problem, max_steps=1000 + blocks)
 
     def _dense_rows(self) -> float:
         return self.block_size
@@ -83,7 +84,7 @@ class WorkingSet(DualSolver):
         dual: Dual = problem.prepared
         (beta, (kept, rest)), scores = state.memory, state.scores
         assert scores is not None
-        slope, tol = dual.slope(beta, scores), self._limits(problem).tol * dual.unit
+        slope, tol = dual.slope(beta, scores), self._limits(problem).aim * dual.unit
         is_whole = beta.size < self.block_size
         if is_whole:
             places = jnp.minimum(jnp.arange(beta.size + 1, dtype=jnp.int32), beta.size)[::-1]

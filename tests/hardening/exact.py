@@ -69,7 +69,8 @@ def scores(recipe, features, y, reg, fit_intercept):
     """On all rows of `features`, from a fit to the first len(y)."""
     n, has_kinks = len(y), recipe in ("svm", "svr")
     features = features - features[:n].mean(0) if fit_intercept else features
-    _, sizes, axes = np.linalg.svd(features[:n], full_matrices=False)
+    # The default driver fails to converge on some of these.
+    _, sizes, axes = scipy.linalg.svd(features[:n], full_matrices=False, lapack_driver="gesvd")
     table = features @ axes[sizes > 1e-14 * sizes[0]].T
     penalty = np.full(table.shape[1], reg)
     if fit_intercept:

@@ -28,6 +28,18 @@ def test_a_sample_is_never_silently_wrong():
     assert total(counts, "silently wrong") == total(counts, "flagged", [True]) == 0
 
 
+@pytest.mark.quick(1)
+@pytest.mark.parametrize(
+    ("kernel", "rows", "features", "number", "seed"),
+    [("linear", 2000, 12, 10, 0), ("quadratic", 250, 12, 20, 1), ("quadratic", 1001, 3, 98, 3)],
+)
+def test_scores_that_grow_with_x_need_more_than_libsvms_violation(
+    kernel, rows, features, number, seed
+):
+    family = differential.Family("svm", kernel, rows, features, 1)
+    assert differential.judge(differential.draw(family, number, seed)) == "right"
+
+
 @pytest.mark.full
 def test_none_is_silently_wrong_and_ordinary_ones_are_not_flagged():
     counts = differential.run(differential.families())
