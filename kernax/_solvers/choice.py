@@ -24,7 +24,7 @@ from kernax._solvers.conjugate_gradient import ConjugateGradient
 from kernax._solvers.intercept import secant_curvature
 from kernax._solvers.newton import Newton
 from kernax._solvers.ridge_systems import order
-from kernax._solvers.sdca import SDCA
+from kernax._solvers.sdca import SDCA, ThoroughSDCA
 from kernax._solvers.working_set import WorkingSet
 from kernax._sparse import SparseRows
 from kernax._tracing import concrete
@@ -97,7 +97,7 @@ def _for_features(problem: Problem, width: int, reg: np.ndarray | None) -> Solve
         return Newton()
     may_be_hard_margin = isinstance(loss, Hinge) and (reg is None or reg == 0)
     if is_tall and not may_be_hard_margin:
-        return SDCA(tol=1e-5, max_steps=20_000)
+        return ThoroughSDCA()
     return _for_kernel(loss)
 
 

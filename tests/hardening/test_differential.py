@@ -31,11 +31,14 @@ def test_a_sample_is_never_silently_wrong():
 @pytest.mark.quick(1)
 @pytest.mark.parametrize(
     ("kernel", "rows", "features", "number", "seed"),
-    [("linear", 2000, 12, 10, 0), ("quadratic", 250, 12, 20, 1), ("quadratic", 1001, 3, 98, 3)],
+    [
+        ("linear", 2000, 12, 10, 0),
+        ("linear", 5000, 3, 4, 5),
+        ("quadratic", 250, 12, 20, 1),
+        ("quadratic", 1001, 3, 98, 3),
+    ],
 )
-def test_scores_that_grow_with_x_need_more_than_libsvms_violation(
-    kernel, rows, features, number, seed
-):
+def test_scores_far_from_the_margin_are_right(kernel, rows, features, number, seed):
     family = differential.Family("svm", kernel, rows, features, 1)
     assert differential.judge(differential.draw(family, number, seed)) == "right"
 

@@ -180,7 +180,7 @@ def test_newton_past_the_rank_of_its_preconditioner():
 def test_the_default_solver(kernel, rows, loss, reg, expected):
     data = table(rows, 256) / 16
     problem = make_problem(kx.gram_operator(kernel, data), labels(data), loss, reg, None, True)
-    assert type(choose_solver(problem, None, reg)) is expected
+    assert choose_solver(problem, None, reg)._name == expected.__name__
 
 
 @pytest.mark.parametrize("solver", [kx.SDCA, kx.SAGA])
