@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 
 import kernax as kx
 from kernax._solvers.choice import choose_solver
+from kernax._solvers.sdca import ThoroughSDCA
 from kernax._solvers.solve import make_problem
 from tests import reference
 from tests.losses.catalogue import optimum
@@ -171,7 +172,7 @@ def test_newton_past_the_rank_of_its_preconditioner():
         (kx.RBF(), 60, kx.Logistic(), 1, kx.Newton),
         (kx.RBF(), 60, kx.Huber(), 1, kx.WorkingSet),
         (kx.Linear(), 60, kx.Hinge(), 1, kx.WorkingSet),
-        (kx.Linear(), 5000, kx.Hinge(), 1, kx.SDCA),
+        (kx.Linear(), 5000, kx.Hinge(), 1, ThoroughSDCA),
         (kx.Linear(), 5000, kx.Hinge(), 0, kx.WorkingSet),
         (kx.Linear(), 5000, kx.Logistic(), 1, kx.SDCA),
         (kx.Linear(), 5000, kx.Logistic(), 0.01, kx.Newton),
@@ -180,7 +181,7 @@ def test_newton_past_the_rank_of_its_preconditioner():
 def test_the_default_solver(kernel, rows, loss, reg, expected):
     data = table(rows, 256) / 16
     problem = make_problem(kx.gram_operator(kernel, data), labels(data), loss, reg, None, True)
-    assert choose_solver(problem, None, reg)._name == expected.__name__
+    assert type(choose_solver(problem, None, reg)) is expected
 
 
 @pytest.mark.parametrize("solver", [kx.SDCA, kx.SAGA])
