@@ -41,6 +41,8 @@ class Tuning:
     """The problems of a grid or of a many-class fit that are solved side by side."""
     native_loops: bool = False
     """Whether a loop of small steps can be compiled whole, which makes a plain scan fast."""
+    shares_host_memory: bool = False
+    """Whether NumPy reads the device's arrays in place, so that an eager solve can run on it."""
     fuse_differences: bool = True
     """False where XLA's autotuner hangs on a sum of differences that is fused into a reduction."""
     triton_products: bool = True
@@ -71,6 +73,7 @@ CPU = Tuning(
     factor_tile=512,
     factor_floats=2**25,
     native_loops=True,
+    shares_host_memory=True,
 )
 TPU = Tuning(
     tile_entries=2**24,

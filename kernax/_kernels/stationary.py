@@ -6,6 +6,7 @@ from typing import Any, Self
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from kernax import _batches as batches
@@ -15,6 +16,7 @@ from kernax._derivatives import with_value
 from kernax._kernels.base import StagedKernel, as_table, as_vectors
 from kernax._linalg.distances import Points, coordinate_sums, points, squared_distances
 from kernax._parametric import leaf
+from kernax._tracing import is_traced
 
 
 class Stationary(StagedKernel):
@@ -90,7 +92,8 @@ class RBF(Radial):
     @classmethod
     def from_gamma(cls, gamma: Any) -> Self:
         """exp(-gamma |x - z|^2), as LIBSVM and scikit-learn write it."""
-        return cls((2 * hyperparameter(gamma, "gamma", "positive", per_feature=True)) ** -0.5)
+        gamma = hyperparameter(gamma, "gamma", "positive", per_feature=True)
+        return cls((2 * (gamma if is_traced(gamma) else np.asarray(gamma))) ** -0.5)
 
     def _profile(self, squared: Array) -> Array:
         return jnp.exp(-0.5 * squared)

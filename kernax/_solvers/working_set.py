@@ -1,14 +1,11 @@
 """The dual by blocks of its worst violators."""
 
-import functools
 from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
 from jax import Array, lax
 
-from kernax import _device as device
-from kernax import _native as native
 from kernax._arguments import whole_number
 from kernax._solvers.base import NEGATIVE_CURVATURE, Limits, Problem, SolverState
 from kernax._solvers.dual import (
@@ -19,7 +16,8 @@ from kernax._solvers.dual import (
     midpoint,
     moved,
 )
-from kernax._solvers.pair_steps import Block, solve_in_xla, solve_natively
+from kernax._solvers.pair_route import run_pair_steps
+from kernax._solvers.pair_steps import Block
 from kernax._solvers.shrinking import Rest
 from kernax._tracing import ceil_divide
 
@@ -187,13 +185,5 @@ def _solve_block(
         slope = jnp.where(member, slope - midpoint(top, bottom), slope)
         violation = jnp.maximum(violation, top - bottom)
     target = jnp.maximum(violation / 10, jnp.minimum(tol, violation) / 2)
-    arguments = distances, block._replace(slope=slope, position=index), target
-    if native.available():
-        return native.run(functools.partial(solve_natively, groups=groups), *arguments), indefinite
-    in_xla = functools.partial(solve_in_xla, groups=groups)
-    if dtype != jnp.float32 or not device.tuning().mosaic:
-        return in_xla(*arguments), indefinite
-    from kernax._solvers.pair_steps_mosaic import solve_in_mosaic
-
-    in_mosaic = functools.partial(solve_in_mosaic, groups=groups)
-    return lax.platform_dependent(*arguments, cuda=in_mosaic, default=in_xla), indefinite
+    block = block._replace(slope=slope, position=index)
+    return run_pair_steps(distances, block, target, groups), indefinite
