@@ -10,6 +10,8 @@ import numpy as np
 from jax import Array
 
 from kernax import _device as device
+from kernax._arrays import is_on_host, xp
+from kernax._programs import check, is_local
 from kernax._status import Status, warn_caller
 from kernax._tracing import MOST_INDEXED, concrete, is_traced, known_false
 
@@ -49,10 +51,14 @@ def as_numbers(value: Any, name: str) -> Array | np.ndarray:
 
 def as_floats(value: Any, name: str, dtype: Any = None) -> Array:
     """`value` as a strongly typed float array that shares no memory with a NumPy original."""
+    if is_on_host():  # the arguments were checked on their way there
+        return np.asarray(value, dtype)  # type: ignore[return-value]
     value = as_numbers(value, name)
     dtype = float_type(value.dtype) if dtype is None else dtype
-    if isinstance(value, Array):
-        return value if value.dtype == dtype and not value.weak_type else value.astype(dtype)
+    if isinstance(value, Array) and value.dtype == dtype and not value.weak_type:
+        return value
+    if isinstance(value, Array) and not is_local(value):
+        return value.astype(dtype)
     # JAX may alias host memory on a CPU, and elsewhere reads it until the transfer ends.
     copy = True if device.default_device().platform == "cpu" else None
     with np.errstate(over="ignore"):  # the check for infinities names this cause
@@ -124,9 +130,9 @@ def require_indexable(count: int, things: str, name: str, remedy: str) -> None:
         )
 
 
-@jax.jit
+@check
 def all_finite(tree: Any) -> Array:
-    return jnp.all(jnp.array([jnp.all(jnp.isfinite(leaf)) for leaf in jax.tree.leaves(tree)]))
+    return xp.all(xp.array([xp.all(xp.isfinite(leaf)) for leaf in jax.tree.leaves(tree)]))
 
 
 def require_finite(tree: Any, name: str) -> Array:

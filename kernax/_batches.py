@@ -84,11 +84,11 @@ def _as_structure(X: Any, name: str) -> Batch:
         if jnp.issubdtype(leaf.dtype, jnp.floating):
             return _as_table(leaf, name) if leaf.ndim else as_floats(leaf, name)
         if leaf.dtype == bool:
-            return jnp.array(leaf)
+            return leaf if isinstance(leaf, Array) else jax.device_put(leaf.copy())
         wide = jax.dtypes.canonicalize_dtype(np.int32 if leaf.dtype.itemsize < 4 else leaf.dtype)
         if isinstance(leaf, np.ndarray) and np.any(leaf.astype(wide) != leaf):
             raise ValueError(f"{name} has integers beyond {wide}. Renumber them, or enable x64.")
-        return jnp.array(leaf, wide)
+        return leaf.astype(wide) if isinstance(leaf, Array) else jax.device_put(leaf.astype(wide))
 
     X = jax.tree.map(convert, X, is_leaf=lambda node: isinstance(node, list | BCOO | BCSR | Ragged))
     shapes = [leaf.shape for leaf in jax.tree.leaves(X, is_leaf=_is_ragged)]
@@ -140,7 +140,8 @@ def in_one_type(X: Batch, Z: Batch) -> tuple[Batch, Batch]:
 
 def in_type(batch: Batch, dtype: np.dtype) -> Batch:
     def cast(leaf: Array) -> Array:
-        return leaf.astype(dtype) if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf
+        is_other_float = leaf.dtype != dtype and jnp.issubdtype(leaf.dtype, jnp.floating)
+        return as_floats(leaf, "X", dtype) if is_other_float else leaf
 
     return jax.tree.map(cast, batch)
 
@@ -155,6 +156,11 @@ def _is_ragged(node: Any) -> bool:
 
 def _is_table(node: Any) -> bool:
     return isinstance(node, SparseRows | ComputedRows | Indexed)
+
+
+def is_plain(batch: Any) -> bool:
+    """Whether every leaf is an array with a row for each example."""
+    return not any(map(_is_table, jax.tree.leaves(batch, is_leaf=_is_table)))
 
 
 def dtype_of(batch: Batch) -> np.dtype:

@@ -2,7 +2,6 @@
 
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
@@ -12,6 +11,7 @@ from kernax._derivatives import constant
 from kernax._model import Model, Task
 from kernax._operators.build import build_operator
 from kernax._operators.factored import Factored
+from kernax._programs import program
 from kernax._solvers.base import Problem
 from kernax._solvers.centring import centre, uncentre
 from kernax._solvers.implicit.kinks import Pieces, as_columns
@@ -75,7 +75,7 @@ def _as_parts(cotangent: Any, model: Model, has_features: bool) -> tuple[Array, 
     return coef, cotangent.intercept, weights
 
 
-@eqx.filter_jit
+@program
 def _diagnose(
     problem: Problem, task: Task, solution: Solution, parts: Any, tol: Array
 ) -> GradientDiagnostics:

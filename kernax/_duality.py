@@ -2,13 +2,13 @@
 
 from typing import Any
 
-import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
 from kernax._arguments import as_floats, require_finite, show
 from kernax._losses.base import Loss
 from kernax._operators.factored import Factored
+from kernax._programs import program
 from kernax._solvers import certificate, checks
 from kernax._solvers.base import Problem
 from kernax._solvers.certificate import Candidate
@@ -146,15 +146,15 @@ def _candidate(problem: Problem, start: Any, intercept: Array) -> Candidate:
     return Candidate(coef, intercept, gram.scores(weights), weights)
 
 
-@eqx.filter_jit
+@program
 def _primal_value(problem: Problem, start: Any, intercept: Array) -> Array:
     return certificate.primal_value(problem, _candidate(problem, start, intercept))
 
 
-@eqx.filter_jit
+@program
 def _gap(problem: Problem, start: Any, intercept: Array, dual: Array) -> Array:
     candidate = _candidate(problem, start, intercept)
     return certificate.objective_and_gap(problem, candidate, dual)[1]
 
 
-_dual_value = eqx.filter_jit(certificate.dual_value)
+_dual_value = program(certificate.dual_value)

@@ -5,13 +5,14 @@ from typing import Any
 from jax import Array
 from jax.sharding import Mesh
 
+from kernax._batches import size
 from kernax._losses.base import Loss
 from kernax._losses.logistic import Logistic
 from kernax._losses.piecewise import EpsilonInsensitive, Hinge, Squared
 from kernax._mesh import adopted, as_mesh
 from kernax._model import Model, Task
 from kernax._operators.build import build_operator
-from kernax._setup import as_model, checked_inputs
+from kernax._setup import as_model, checked_inputs, padded_rows
 from kernax._solvers.base import Solver
 from kernax._solvers.checks import reg_from
 from kernax._solvers.choice import choose_solver, dense_rows, needs_matrix
@@ -56,16 +57,21 @@ def fit(
     """
     mesh = as_mesh(mesh)
     X, y, weights = adopted((X, y, weights), mesh)
-    kernel, X, verdicts = checked_inputs(kernel, X)
+    kernel, X, verdicts = inputs = checked_inputs(kernel, X)
+    rows = (
+        X
+        if mesh is not None
+        else padded_rows(inputs, loss, solver, mode, y, reg, weights, init, key)
+    )
     gram = build_operator(
         kernel,
-        (X,),
+        (rows,),
         mode,
         dense_rows=dense_rows(solver, loss),
         needs_matrix=needs_matrix(solver, loss),
         mesh=mesh,
     )
-    problem = make_problem(gram, y, loss, reg, weights, fit_intercept)
+    problem = make_problem(gram, y, loss, reg, weights, fit_intercept, size(X))
     solver = choose_solver(problem, solver, reg)
     solution = solve_problem(problem, solver, key, init, progress, verdicts)
     return as_model(kernel, X, solution, Task.of(problem, solver), mesh)

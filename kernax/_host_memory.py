@@ -1,12 +1,16 @@
 """The memory that this process may still take, under the caps of a container or a batch job."""
 
 import contextlib
+import functools
 import sys
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
 
+# A reading takes as long as a small fit, and little memory can be filled in this time.
+_SECONDS_VALID = 0.05
 # By controller: its folder, the limit, the usage, and the cache that the system can take back.
 _GROUP_FILES = {
     "": ("", "memory.max", "memory.current", "inactive_file"),
@@ -15,6 +19,11 @@ _GROUP_FILES = {
 
 
 def free_host_bytes() -> int:
+    return _free_bytes_at(time.monotonic() // _SECONDS_VALID)
+
+
+@functools.lru_cache(maxsize=1)
+def _free_bytes_at(_moment: float) -> int:
     return max(min([int(psutil.virtual_memory().available), *_capped_rooms()]), 0)
 
 

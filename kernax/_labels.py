@@ -7,6 +7,8 @@ import numpy as np
 from jax import Array
 
 from kernax._arguments import as_numbers
+from kernax._arrays import xp
+from kernax._programs import check
 from kernax._tracing import concrete, is_traced
 
 
@@ -15,14 +17,19 @@ class Labels(NamedTuple):
     """Sorted."""
     codes: Any
     """Each row's place in `classes`, or -1 in a class of no weight. On the host unless traced."""
-    is_valid: Array
+    is_valid: Any
 
     def one_hot(self) -> Array:
-        return self.codes[:, None] == jnp.arange(len(self.classes), dtype=self.codes.dtype)[None]
+        return self.codes[:, None] == np.arange(len(self.classes), dtype=self.codes.dtype)[None]
 
     def verdict(self, weights: Array) -> Array:
         """False if traced labels are unknown, or traced weights leave a class empty."""
-        return self.is_valid & jnp.all(jnp.any(self.one_hot() & (weights > 0)[:, None], 0))
+        return _fills_classes(self.is_valid, self.one_hot(), weights)
+
+
+@check
+def _fills_classes(is_valid: Array, one_hot: Array, weights: Array) -> Array:
+    return is_valid & xp.all(xp.any(one_hot & (weights > 0)[:, None], 0))
 
 
 def as_labels(y: Any, rows: int, weights: Any, classes: Any) -> Labels:
@@ -49,7 +56,7 @@ def as_labels(y: Any, rows: int, weights: Any, classes: Any) -> Labels:
     if sizes is not None and sizes.shape == (rows,):
         kept = np.bincount(codes, np.asarray(sizes) != 0) > 0
     codes = np.where(kept, np.cumsum(kept) - 1, -1)[codes]
-    return _at_least_two(Labels(found[kept], codes.astype(np.int32), jnp.bool(True)))
+    return _at_least_two(Labels(found[kept], codes.astype(np.int32), np.True_))
 
 
 def _sorted(labels: Any, name: str) -> tuple[np.ndarray, np.ndarray]:

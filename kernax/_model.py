@@ -1,7 +1,6 @@
 """A fitted model."""
 
 import dataclasses
-import functools
 import os
 from collections.abc import Hashable
 from typing import Any, Self
@@ -15,7 +14,6 @@ from jax import Array, lax
 from jax.sharding import Mesh
 
 from kernax import _batches as batches
-from kernax import _device as device
 from kernax._arguments import as_floats, as_numbers, require_finite, whole_number
 from kernax._batches import Batch
 from kernax._derivatives import constant
@@ -24,13 +22,13 @@ from kernax._kernels.functions import Function, fingerprint
 from kernax._losses.piecewise import Hinge
 from kernax._mesh import adopted
 from kernax._operators.base import Gram
-from kernax._operators.build import require_in_domain, unstored
-from kernax._operators.factored import Factored, can_factor
-from kernax._ragged import Ragged
+from kernax._operators.build import require_in_domain
+from kernax._operators.factored import Factored
+from kernax._prediction import predict
+from kernax._programs import is_readable, to_device, to_host
 from kernax._solvers.base import Accuracy, Problem, Solver
 from kernax._solvers.checks import as_targets
 from kernax._solvers.solution import Solution
-from kernax._sparse import SparseRows
 from kernax._status import warn_caller
 from kernax._tracing import concrete, is_traced, known_false
 
@@ -125,7 +123,7 @@ class Model(eqx.Module):
                 "scores are not those of the fitted model. Pass it as kx.as_kernel(fn, params)."
             )
         function = self.kernel, self.centres, self.coef, self.primal_weights, self.intercept
-        return _predict(X, *function, self._mesh, version)
+        return predict(X, *function, self._mesh, version)
 
     def margin(self) -> Array:
         """1 / |f|: the distance in feature space from the boundary f = 0 to where |f| = 1.
@@ -172,6 +170,9 @@ class Model(eqx.Module):
                     f"size is {size}, but there are {int(jnp.sum(used))} support vectors. "
                     "Give at least that, or None."
                 )
+        if size is None and batches.is_plain(self.centres) and is_readable(self):
+            centres, coef = to_device(batches.take(to_host((self.centres, self.coef)), rows))
+            return dataclasses.replace(self, centres=centres, coef=coef, _task=None)
         centres = batches.own_copy(self.centres, rows)
         coef = jnp.where(overflow, jnp.nan, self.coef[rows])
         return dataclasses.replace(self, centres=centres, coef=coef, _task=None)
@@ -204,41 +205,3 @@ def _nonzero_rows(coef: Array) -> np.ndarray:
             "Use compact(size=...), or the mask solution.coef != 0."
         )
     return np.flatnonzero(known.reshape(len(known), -1).any(1))
-
-
-@eqx.filter_jit
-def _predict(
-    X: Batch,
-    kernel: Kernel,
-    centres: Batch,
-    coef: Array,
-    weights: Array | None,
-    intercept: Array,
-    mesh: Mesh | None,
-    version: Hashable,
-) -> Array:
-    X, centres = batches.in_one_type(X, centres)
-    mesh = None if isinstance(X, SparseRows) else mesh
-    build = functools.partial(unstored, version=version, mesh=mesh, fuse=device.tuning().fused)
-    if weights is None:
-        scores = build(kernel, (X, centres)) @ coef
-    elif kernel._computed_width:
-        features = build(kernel, (X,))
-        assert isinstance(features, Factored)
-        scores = features.scores(weights.astype(features.dtype))
-    else:
-
-        def from_features(rows: Batch) -> Array:
-            factored = Factored.build(kernel, (rows,))
-            return factored.scores(weights.astype(factored.dtype))
-
-        if isinstance(X, Ragged):
-            scores = from_features(X)
-        elif isinstance(X, SparseRows):
-            keeps_sparse = can_factor(kernel, X)
-            scores = from_features(X) if keeps_sparse else batches.map_dense_tiles(from_features, X)
-        else:
-            scores = batches.map_tiles(
-                from_features, X, 4 * batches.DENSE_TILE_FLOATS // len(weights)
-            )
-    return scores + intercept.astype(scores.dtype)[None]

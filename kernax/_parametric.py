@@ -7,10 +7,11 @@ from typing import Any
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 from jax import Array
 
 from kernax._arguments import Sign, has_sign, hyperparameter, show_fields
+from kernax._arrays import xp
+from kernax._programs import check
 from kernax._tracing import known_false
 
 
@@ -51,10 +52,10 @@ def declared_leaves(tree: Any) -> Iterator[tuple[Array, Sign]]:
                 yield from declared_leaves(getattr(node, field.name))
 
 
-@eqx.filter_jit
+@check
 def _in_range(tree: Any) -> Array:
-    flags = [jnp.all(jnp.isfinite(v) & has_sign(v, sign)) for v, sign in declared_leaves(tree)]
-    return jnp.all(jnp.array(flags, bool))
+    flags = [xp.all(xp.isfinite(v) & has_sign(v, sign)) for v, sign in declared_leaves(tree)]
+    return xp.all(xp.array(flags, bool))
 
 
 def require_in_range(tree: Any, name: str) -> Array:

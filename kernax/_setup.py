@@ -4,19 +4,25 @@ import dataclasses
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
-import equinox as eqx
 from jax import Array
 from jax.sharding import Mesh
 
 from kernax._arguments import require_finite
-from kernax._batches import Batch, as_batch, example_type
+from kernax._arrays import is_on_host
+from kernax._batches import Batch, as_batch, example_size, example_type, size
 from kernax._kernels.base import Kernel
 from kernax._kernels.functions import as_kernel, fingerprint
 from kernax._model import Model, Task, stamp
-from kernax._operators.build import require_in_domain, unstored
+from kernax._operators.build import builds_on_host, require_in_domain, unstored
 from kernax._operators.factored import Factored, can_factor
-from kernax._parametric import require_in_range
+from kernax._padding import can_pad, resized
+from kernax._parametric import is_built_in, require_in_range
+from kernax._programs import run_on_host, stage, to_device
+from kernax._solvers import checks
+from kernax._solvers.base import Solver
+from kernax._solvers.choice import suits_host
 from kernax._solvers.solution import Solution
+from kernax._tracing import is_traced, size_class
 
 
 class Inputs(NamedTuple):
@@ -32,20 +38,43 @@ def checked_inputs(kernel: Any, X: Any, name: str = "X") -> Inputs:
     return Inputs(kernel, X, (*verdicts, require_in_domain(kernel, X, name)))
 
 
+def padded_rows(inputs: Inputs, loss: Any, solver: Solver | None, mode: str, *others: Any) -> Batch:
+    """X, with copies of its rows up to a size class if the solve would compile for its size."""
+    kernel, X, _ = inputs
+    solver = None if solver is None else checks.as_solver(solver)
+    is_able = solver is None or (is_built_in(type(solver)) and solver._takes_padding)
+    if not (is_able and can_pad(X, kernel, loss, *others)):
+        return X
+    rows, width = size(X), kernel._computed_width or example_size(X)
+    features = (rows, width) if mode in ("auto", "factored") and can_factor(kernel, X) else None
+    is_tiled = mode != "fused" and builds_on_host(kernel, (X,), None)
+    if is_tiled and suits_host(solver, loss, features):
+        return X
+    # More rows than features would change which of the two a solver takes as its unknowns.
+    most = width if features and rows <= width else size_class(rows)
+    return resized(X, min(size_class(rows), most), repeats=True)
+
+
 def as_model(
     kernel: Kernel, X: Batch, solution: Solution, task: Task | None = None, mesh: Mesh | None = None
 ) -> Model:
     version = fingerprint(kernel, example_type(X))
     if solution.primal_weights is None and can_factor(kernel, X):
-        primal_weights = _primal_weights(kernel, X, solution.coef, version, mesh)
+        parts = kernel, X, solution.coef, version, mesh
+        if mesh is None and not is_traced(parts) and builds_on_host(kernel, (X,), version):
+            primal_weights = to_device(run_on_host(_primal_weights, *parts))
+        else:
+            primal_weights = _primal_weights(*parts)
         solution = dataclasses.replace(solution, primal_weights=primal_weights)
     return Model(kernel, X, solution.coef, solution, stamp(version), task, mesh)
 
 
-@eqx.filter_jit
+@stage
 def _primal_weights(
     kernel: Kernel, X: Batch, coef: Array, version: Hashable, mesh: Mesh | None
 ) -> Array:
+    if is_on_host():
+        return Factored.build_on_host(kernel, (X,), version).primal_weights(coef)
     if not kernel._computed_width:
         return Factored.build(kernel, (X,)).primal_weights(coef)
     features = unstored(kernel, (X,), version=version, mesh=mesh)

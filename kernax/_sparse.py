@@ -66,15 +66,15 @@ class SparseRows(eqx.Module):
         values, columns = np.zeros(len(is_entry), matrix.dtype), np.zeros(len(is_entry), np.int32)
         values[is_entry], columns[is_entry] = matrix.data, matrix.indices
         return cls(
-            values=jnp.asarray(values),
-            columns=jnp.asarray(columns),
-            starts=jnp.asarray((np.cumsum(runs, dtype=np.int32) - runs) * run),
-            lengths=jnp.asarray(lengths),
+            values=jax.device_put(values),
+            columns=jax.device_put(columns),
+            starts=jax.device_put((np.cumsum(runs, dtype=np.int32) - runs) * run),
+            lengths=jax.device_put(lengths),
             width=int(matrix.shape[1]),
             longest=min(next_power_of_two(int(lengths.max())), int(matrix.shape[1])),
             typical=typical,
             capacity=len(values) if roomy else int(matrix.nnz),
-            owners=jnp.asarray(np.repeat(np.arange(len(runs), dtype=np.int32), runs)),
+            owners=jax.device_put(np.repeat(np.arange(len(runs), dtype=np.int32), runs)),
         )
 
     @classmethod

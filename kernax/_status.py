@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 from types import FrameType
 
-import jax.numpy as jnp
 from jax import Array
+
+from kernax._arrays import xp
 
 
 class Status(enum.IntEnum):
@@ -42,7 +43,7 @@ class SolveError(RuntimeError):
 
 def or_nan(status: Array, values: Array) -> Array:
     """NaN after a failure. It multiplies, so that the derivatives are NaN too."""
-    return values * jnp.where(status < Status.INVALID_INPUT.value, 1, jnp.nan).astype(values.dtype)
+    return values * xp.where(status < Status.INVALID_INPUT.value, 1, xp.nan).astype(values.dtype)
 
 
 _held: ContextVar[list[Warning] | None] = ContextVar("held", default=None)

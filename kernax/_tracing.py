@@ -1,5 +1,6 @@
 """Small tools for code that runs both eagerly and under JAX's transformations."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -7,11 +8,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.extend.core import get_opaque_trace_state
+
+from kernax._arrays import is_on_host
 
 T = TypeVar("T")
 
 MOST_INDEXED = 2**31 - 1
 """Indices are int32, also with x64."""
+_OUTSIDE_TRANSFORMATIONS = get_opaque_trace_state()
 
 
 def concrete(value: Any) -> np.ndarray | None:
@@ -28,6 +33,13 @@ def known_false(flag: Array) -> bool:
 
 def is_traced(tree: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def is_staging() -> bool:
+    """Whether this code runs inside `jit`, where even work on known values is put off."""
+    if is_on_host() or get_opaque_trace_state() == _OUTSIDE_TRANSFORMATIONS:
+        return False
+    return isinstance(jax.device_put(np.False_), jax.core.Tracer)
 
 
 @jax.custom_batching.custom_vmap
@@ -52,6 +64,8 @@ def fold_while(
     Unlike a `while_loop` it has a reverse derivative, and that stores nothing from `body`.
     Offsets past `stop` may run too, and must change nothing.
     """
+    if is_on_host():
+        return functools.reduce(body, range(0, stop, stride), init)  # type: ignore[arg-type]
     if bound <= stride:
         return body(init, jnp.int32(0))
 
@@ -61,11 +75,6 @@ def fold_while(
 
     offsets = jnp.arange(0, min(bound, MOST_INDEXED), stride, dtype=jnp.int32)
     return lax.scan(visit, init, offsets)[0]
-
-
-def where_tree(flag: Array, chosen: T, otherwise: T) -> T:
-    """`jnp.where`, leaf by leaf."""
-    return jax.tree.map(lambda a, b: jnp.where(flag, a, b), chosen, otherwise)
 
 
 def ceil_divide(a: Any, b: int) -> Any:

@@ -86,9 +86,10 @@ def x32():
 
 @pytest.fixture
 def tune(monkeypatch):
-    """Changes the device's settings for one test."""
+    """Changes the device's settings for one test. They are those of compiled code, which runs."""
 
     def change(base=None, **settings):
+        settings.setdefault("shares_host_memory", False)
         changed = dataclasses.replace(base or _device.tuning(), **settings)
         monkeypatch.setattr(_device, "tuning", lambda: changed)
         jax.clear_caches()

@@ -8,12 +8,13 @@ import kernax as kx
 
 # A module may import only from its own layer and from those before it.
 LAYERS = [
+    "_arrays",
     "_status",
     "_extras",
     "_host_memory",
-    "_programs",
     "_device",
     "_tracing",
+    "_programs",
     "_derivatives",
     "_native",
     "_arguments",
@@ -23,6 +24,7 @@ LAYERS = [
     "_computed",
     "_ragged",
     "_batches",
+    "_padding",
     "_mesh",
     "_linalg",
     "_kernels",
@@ -34,6 +36,7 @@ LAYERS = [
     "images",
     "_solvers",
     "_duality",
+    "_prediction",
     "_model",
     "_setup",
     "_diagnostics",

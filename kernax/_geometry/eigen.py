@@ -13,6 +13,7 @@ from kernax._derivatives import constant, push_forward
 from kernax._linalg.krylov import solve_or_nan
 from kernax._linalg.products import dot
 from kernax._operators.base import require_memory
+from kernax._programs import program
 from kernax._solvers import driver
 from kernax._solvers.base import Iteration, Limits, SolverState
 from kernax._status import or_nan
@@ -152,12 +153,12 @@ def _orthonormal(block: Array, basis: Array, least: float) -> Array:
     return dot(block, jnp.where(values[None] <= least, 0, axes / jnp.sqrt(values)[None]))
 
 
-@eqx.filter_jit
+@program
 def _begin(solver: _Lanczos, operator: Operator, is_valid: Array) -> driver.Run:
     return driver.begin(solver, operator, solver.start(operator), is_valid)
 
 
-@eqx.filter_jit
+@program
 def _conclude(operator: Operator, run: driver.Run, count: int) -> tuple[Array, Array]:
     values, vectors = run.state.memory.values[:count], run.state.memory.vectors[:, :count]
     is_null = values <= 4 * operator.noise + 64 * jnp.finfo(values.dtype).eps * values[0]
@@ -173,7 +174,7 @@ def _differentiable(_operator: Operator, pairs: tuple[Array, Array]) -> tuple[Ar
 
 
 @_differentiable.def_jvp
-@eqx.filter_jit
+@program
 def _differentiable_jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
     """Outside the wanted vectors this solves a linear system, so ties there do no harm."""
     operator = primals[0]

@@ -13,6 +13,7 @@ from kernax._geometry.space import as_triangular
 from kernax._operators.build import build_operator
 from kernax._operators.sparse import Sparse
 from kernax._operators.triangular import Triangular
+from kernax._programs import program
 from kernax._setup import checked_inputs
 from kernax._solvers.checks import all_hold
 from kernax._sparse import SparseRows
@@ -61,12 +62,12 @@ class Graph(eqx.Module):
         return self.scale * self.weights._matmul(self.scale * matrix)
 
 
-@eqx.filter_jit
+@program
 def _degrees(weights: Triangular | Sparse) -> Array:
     return weights._matmul(jnp.ones((weights.shape[0], 1), weights.dtype))[:, 0]
 
 
-@eqx.filter_jit
+@program
 def _nearest(metric: Metric, k: int) -> Sparse:
     """An edge weighs 1 if each end is among the other's neighbours, and 1/2 if one is."""
     separations, columns = smallest(metric.separations, k)

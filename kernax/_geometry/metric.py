@@ -19,6 +19,7 @@ from kernax._kernels.separation import separation
 from kernax._operators.base import Gram, require_memory
 from kernax._operators.build import require_in_domain
 from kernax._operators.streamed import Streamed
+from kernax._programs import program
 from kernax._setup import checked_inputs
 from kernax._solvers.checks import all_hold
 from kernax._tracing import ceil_divide
@@ -64,7 +65,7 @@ class Metric(eqx.Module):
         return fold_columns(self.separations, start, update)
 
 
-build_streamed = eqx.filter_jit(Streamed.build)
+build_streamed = program(Streamed.build)
 
 
 def fold_columns(gram: Gram, start: Any, update: Callable[[Any, Array, Array], Any]) -> Any:
@@ -131,7 +132,7 @@ def distance(kernel: Any, X: Any, Z: Any = None) -> Array:
     return require_numbers(distances_from(metric, jnp.arange(metric.shape[0], dtype=jnp.int32)))
 
 
-@eqx.filter_jit
+@program
 def distances_from(metric: Metric, rows: Any) -> Array:
     def for_rows(rows: Array) -> Array:
         tile = metric.separations.rows(rows)._dense()

@@ -15,6 +15,7 @@ from kernax._operators.base import Gram
 from kernax._operators.build import build_operator
 from kernax._operators.factored import Factored
 from kernax._operators.triangular import Triangular
+from kernax._programs import program
 from kernax._setup import as_model, checked_inputs
 from kernax._solvers.checks import all_hold
 from kernax._solvers.solution import Solution
@@ -77,7 +78,7 @@ def centre(matrix: Array) -> Array:
     return matrix - jnp.mean(matrix, 0, keepdims=True)
 
 
-@eqx.filter_jit
+@program
 def _centred(features: Array) -> tuple[Factored, Array]:
     moved = features - features[:1]  # makes a constant column exactly 0
     return Factored((centre(moved),)), features[0] + jnp.mean(moved, 0)

@@ -146,6 +146,11 @@ class Kernel(Parametric):
         raise NotImplementedError
 
     @property
+    def _splits_into_tiles(self) -> bool:
+        """Whether encoding a tile of rows costs only its share of encoding them all."""
+        return not self._computed_width and all(k._splits_into_tiles for k in self._children)
+
+    @property
     def _reads_sparse(self) -> bool:
         """Whether `_encode` takes sparse rows."""
         return False

@@ -4,6 +4,8 @@ With N = |x|^2 + |z|^2, the product form N - 2 x.z errs by about N eps. That is 
 is small, or when the distance is a fair part of N. Every other pair gets differences.
 """
 
+import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +15,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from kernax import _device as device
+from kernax._arrays import Record, stop_gradient, xp
+from kernax._derivatives import with_value
 from kernax._linalg.products import Operand, Table, inner, operand, squared_norms
 from kernax._sparse import SparseRows, Term
 from kernax._tracing import in_any_lane
@@ -26,15 +30,17 @@ _LARGEST_NORM = 1e9
 # Below this squared distance, float16 halves have too few digits.
 _LEAST_SQUARE = 1e-3
 # XLA fuses this many features into one fast loop. Longer sums run slower and compile slowly.
-_UNROLL = 8
+UNROLL = 8
 
 
-class Points(eqx.Module):
+class Points(Record):
     """Rows made ready for `squared_distances`."""
 
     raw: Table
     scaled: Operand | None = None
     norms: Array | None = None
+    is_vouched_for: bool = eqx.field(static=True, default=False)
+    """Whether the caller knows the product form to be accurate, so that no other is compiled."""
 
 
 def points(tables: tuple[Table, ...], inverse_scale: Array) -> tuple[Points, ...]:
@@ -42,6 +48,7 @@ def points(tables: tuple[Table, ...], inverse_scale: Array) -> tuple[Points, ...
     training = tables[-1]
     if training.shape[1] <= device.tuning().few_features:
         return tuple(Points(table) for table in tables)
+    inverse_scale = _held(inverse_scale)
 
     def prepare(table: Any) -> Points:
         if isinstance(training, SparseRows):
@@ -54,11 +61,38 @@ def points(tables: tuple[Table, ...], inverse_scale: Array) -> tuple[Points, ...
     return tuple(prepare(table) for table in tables)
 
 
+def _held(inverse_scale: Array) -> Array:
+    """One scale is a factor of the result, so its derivative need not go through the routes."""
+    return inverse_scale if inverse_scale.ndim else lax.stop_gradient(inverse_scale)
+
+
+def _is_points(node: Any) -> bool:
+    return isinstance(node, Points)
+
+
+def largest_norms(encoded: Any) -> Array | None:
+    """For each row of any kernel's encoded batch, if the product form is used on it."""
+    parts = filter(_is_points, jax.tree.leaves(encoded, is_leaf=_is_points))
+    norms = [part.norms for part in parts if part.norms is not None]
+    return stop_gradient(functools.reduce(xp.maximum, norms)) if norms else None
+
+
 def outlying(encoded: Any) -> Array | None:
     """The rows that are not central. A tile with some on both sides takes a slower route."""
-    parts = jax.tree.leaves(encoded, is_leaf=lambda node: isinstance(node, Points))
-    norms = [part.norms for part in parts if isinstance(part, Points) and part.norms is not None]
-    return jnp.any(lax.stop_gradient(jnp.stack(norms)) > CENTRAL_NORM, 0) if norms else None
+    norms = largest_norms(encoded)
+    return None if norms is None else norms > CENTRAL_NORM
+
+
+def is_product_accurate(left: Any, right: Any) -> Array:
+    """From the largest norm of each side. A far point is far from all central ones."""
+    return (xp.minimum(left, right) <= CENTRAL_NORM) & (xp.maximum(left, right) <= _LARGEST_NORM)
+
+
+def vouched_for(encoded: Any) -> Any:
+    def mark(node: Any) -> Any:
+        return dataclasses.replace(node, is_vouched_for=True) if _is_points(node) else node
+
+    return jax.tree.map(mark, encoded, is_leaf=_is_points)
 
 
 def squared_distances(
@@ -69,7 +103,16 @@ def squared_distances(
     `rough` is for a caller that takes the square root, which magnifies errors near zero.
     `relative` is for one with no length scale, to whom every distance matters in proportion.
     """
+    held = _held(inverse_scale)
+    distances = _by_best_route(a, b, held, rough, relative)
+    if inverse_scale.ndim:
+        return distances
+    return distances * with_value(jnp.ones_like(held), (inverse_scale / held) ** 2)
 
+
+def _by_best_route(
+    a: Points, b: Points, inverse_scale: Array, rough: bool, relative: bool
+) -> Array:
     def by_differences() -> Array:
         return coordinate_sums(jnp.square, a.raw, b.raw, inverse_scale)
 
@@ -86,7 +129,7 @@ def squared_distances(
         return distances - lax.stop_gradient(jnp.minimum(distances, 0))
 
     def carefully() -> Array:
-        if isinstance(a.raw, SparseRows) or a.raw.shape[1] <= _UNROLL:
+        if isinstance(a.raw, SparseRows) or a.raw.shape[1] <= UNROLL:
             return by_differences()
         distances = from_inner(inner(left, right))
         excess = norms() / _LOSS
@@ -109,9 +152,10 @@ def squared_distances(
 
     if rough or relative:
         return carefully()
-    # A far point is far from all central ones, so only one side has to be central.
-    largest = lax.stop_gradient(jnp.stack([jnp.max(left_norms), jnp.max(right_norms)]))
-    risky = in_any_lane(~((jnp.min(largest) <= CENTRAL_NORM) & (jnp.max(largest) <= _LARGEST_NORM)))
+    if a.is_vouched_for:
+        return from_inner(inner(left, right))
+    largest = lax.stop_gradient((jnp.max(left_norms), jnp.max(right_norms)))
+    risky = in_any_lane(~is_product_accurate(*largest))
     # The usual branch is a bare product, so that the rest fuses with what the caller does next.
     either = lax.cond(risky, carefully, lambda: inner(left, right))
     return jnp.where(risky, either, from_inner(either))
@@ -153,13 +197,13 @@ def featurewise_sums(term: Term, X: Array, Z: Array, scale: Array) -> Array:
 
     width = X.shape[1]
     features = X.T, Z.T, jnp.broadcast_to(scale, (width,))
-    if width <= _UNROLL:
+    if width <= UNROLL:
         sums = unrolled(*features)
         return sums if device.tuning().fuse_differences else lax.optimization_barrier(sums)
 
     def in_chunks(array: Array) -> Array:
-        padding = [(0, -width % _UNROLL)] + [(0, 0)] * (array.ndim - 1)
-        return jnp.pad(array, padding).reshape(-1, _UNROLL, *array.shape[1:])
+        padding = [(0, -width % UNROLL)] + [(0, 0)] * (array.ndim - 1)
+        return jnp.pad(array, padding).reshape(-1, UNROLL, *array.shape[1:])
 
     def add(total: Array, chunk: Any) -> tuple[Array, None]:
         return total + jax.checkpoint(unrolled, prevent_cse=False)(*chunk), None

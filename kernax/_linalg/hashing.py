@@ -7,9 +7,10 @@ import hashlib
 from collections.abc import Iterable
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
+
+from kernax._arrays import xp
 
 
 def keys_of(labels: Iterable[Any], name: str) -> np.ndarray:
@@ -41,7 +42,7 @@ def scrambled(keys: Array) -> Array:
         mixed = (b + np.uint32(salt)) * np.uint32(0x9E3779B1)
         mixed = (mixed ^ (mixed >> 15)) * np.uint32(0x85EBCA6B)
         a, b = b, a ^ mixed ^ (mixed >> 16)
-    return jnp.stack([a, b], -1)
+    return xp.stack([a, b], -1)
 
 
 def joined(first: Array, second: Array) -> Array:

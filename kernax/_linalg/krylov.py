@@ -6,6 +6,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from kernax import _arrays as arrays
+from kernax._arrays import xp
+
 Map = Callable[[Array], Array]
 
 _MAX_PRODUCTS = 10_000
@@ -30,10 +33,10 @@ def solve_definite(apply: Map, precondition: Map, right_side: Array, aim: Array 
 
     def step(cg: _Iterate) -> _Iterate:
         preconditioned = precondition(cg.residual)
-        energy = jnp.sum(cg.residual * preconditioned)
+        energy = xp.sum(cg.residual * preconditioned)
         direction = preconditioned + energy / cg.energy * cg.direction
         image = apply(direction)
-        length = energy / jnp.sum(direction * image)
+        length = energy / xp.sum(direction * image)
         unknown, residual = cg.unknown + length * direction, cg.residual - length * image
         error, steps = norm(residual), cg.steps + 1
         is_best = error < cg.best_error
@@ -43,9 +46,9 @@ def solve_definite(apply: Map, precondition: Map, right_side: Array, aim: Array 
             direction,
             energy,
             steps,
-            jnp.where(is_best, unknown, cg.best),
-            jnp.where(is_best, error, cg.best_error),
-            jnp.where(is_best, steps, cg.best_step),
+            xp.where(is_best, unknown, cg.best),
+            xp.where(is_best, error, cg.best_error),
+            xp.where(is_best, steps, cg.best_step),
         )
 
     def goes_on(cg: _Iterate) -> Array:
@@ -53,9 +56,9 @@ def solve_definite(apply: Map, precondition: Map, right_side: Array, aim: Array 
         is_hopeful = cg.steps <= _PATIENCE + 2 * cg.best_step
         return (cg.best_error > aim) & (cg.energy > 0) & is_hopeful & (cg.steps < _MAX_PRODUCTS)
 
-    zeros, one, zero = jnp.zeros_like(right_side), jnp.ones((), right_side.dtype), jnp.int32(0)
+    zeros, one, zero = xp.zeros_like(right_side), xp.ones((), right_side.dtype), xp.int32(0)
     start = _Iterate(zeros, right_side, zeros, one, zero, zeros, norm(right_side), zero)
-    return lax.while_loop(goes_on, step, start).best
+    return arrays.while_loop(goes_on, step, start).best
 
 
 def solve_or_nan(apply: Map, right_side: Array) -> Array:
@@ -114,7 +117,7 @@ def solve_flexibly(apply: Map, precondition: Map, right_side: Array, aim: Array)
 
 
 def norm(array: Array) -> Array:
-    return jnp.sqrt(jnp.sum(array * array))
+    return xp.sqrt(xp.sum(array * array))
 
 
 def aim_for(dtype: jnp.dtype) -> float:

@@ -9,11 +9,13 @@ from typing import NamedTuple, Self
 
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.linalg import cho_solve, solve_triangular
+from jax.scipy.linalg import solve_triangular
 from jax.tree_util import Partial
 
+from kernax import _arrays as arrays
 from kernax import _batches as batches
 from kernax import _device as device
+from kernax._linalg import blas
 from kernax._linalg.products import dot, inner, operand
 from kernax._tracing import ceil_divide
 
@@ -26,15 +28,15 @@ Slabs = Callable[[slice, slice], Array]
 
 def cholesky_inverse(slab: Slabs, size: int) -> Callable[[Array], Array]:
     """A pytree that multiplies by a positive definite matrix's inverse. A failure gives NaN."""
-    if size > device.tuning().panel:
+    if size > device.tuning().panel and not arrays.is_on_host():
         return Partial(_Panels.solve, _Panels.of(slab, size))
     # LAPACK and cuSOLVER read by columns, so these transposes spare XLA real ones.
     matrix = slab(slice(None), slice(None))
-    return Partial(_solve_with, lax.linalg.cholesky(matrix.T, symmetrize_input=False).T)
+    return Partial(_solve_with, blas.cholesky(matrix.T).T)
 
 
 def _solve_with(upper: Array, matrix: Array) -> Array:
-    return cho_solve((upper.T, True), matrix)
+    return blas.solve_factored(upper.T, matrix)
 
 
 class _Panels(NamedTuple):

@@ -4,14 +4,16 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from kernax import _batches as batches
 from kernax import _device as device
+from kernax._arrays import Record, is_array, xp
 from kernax._computed import ComputedRows
+from kernax._linalg import blas
 from kernax._sparse import SparseRows
 from kernax._tracing import in_any_lane
 
@@ -23,7 +25,7 @@ _STRANDS = 13  # odd, so that no SIMD lane meets one strand only
 
 def dot(a: Array, b: Array) -> Array:
     """`a @ b`. By default an accelerator would round float32 operands to 11 bits or fewer."""
-    return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
+    return blas.dot(a, b)
 
 
 @contextlib.contextmanager
@@ -49,14 +51,19 @@ def add_compensated(sums: tuple[Array, Array], term: Array) -> tuple[Array, Arra
     return new, lost + lax.stop_gradient((total - (new - kept)) + (term - kept))
 
 
+def interleaved(count: int) -> Array:
+    """An order of the rows in which neighbours come from far apart."""
+    index, run = xp.arange(count, dtype=xp.int32), count // _STRANDS
+    return xp.where(index < run * _STRANDS, index % _STRANDS * run + index // _STRANDS, index)
+
+
 def nonzero_first(matrix: Array, late: Array | None = None) -> tuple[Array, Array]:
     """An order that puts the nonzero rows first, and their number. `vmap` lanes share both.
 
     It also interleaves the rows. Data sorted by class would have all its positive coefficients
     first, and partial sums far larger than the result. The mask `late` goes last among the nonzero.
     """
-    index, run = jnp.arange(len(matrix), dtype=jnp.int32), len(matrix) // _STRANDS
-    mixed = jnp.where(index < run * _STRANDS, index % _STRANDS * run + index // _STRANDS, index)
+    index, mixed = jnp.arange(len(matrix), dtype=jnp.int32), interleaved(len(matrix))
     nonzero = in_any_lane(jnp.any(lax.stop_gradient(matrix).astype(bool), 1))[mixed]
     seen = jnp.cumsum(nonzero, dtype=jnp.int32)
     places = jnp.where(nonzero, seen - 1, seen[-1] + index - seen)
@@ -85,6 +92,14 @@ def precise_dot(a: Array, b: Array, largest: Array) -> Array:
     return batches.map_tiles(rows, a, max(device.tuning().tile_entries // len(b), 64))
 
 
+def wide_dot(a: Any, b: Any) -> Any:
+    """`a @ b` on the host, in float64, with only a few rows of `a` widened at a time."""
+    b, rows = b.astype(np.float64, copy=False), max(2**16 // len(b), 1)
+    return np.concatenate(
+        [dot(a[first : first + rows].astype(np.float64), b) for first in range(0, len(a), rows)]
+    )
+
+
 def precise_contract(tile: Array, column: Array, largest: Array) -> Array:
     """`contract` with one column, whose sums round next to nothing. `largest` bounds |tile|."""
     terms = tile * column.T
@@ -99,18 +114,18 @@ def _on_grid(value: Array, bound: Array, kept_bits: int) -> Array:
 
 
 def matmul(table: Features, matrix: Array) -> Array:
-    return dot(table, matrix) if isinstance(table, Array) else table.matmul(matrix)
+    return dot(table, matrix) if is_array(table) else table.matmul(matrix)
 
 
 def transposed_matmul(table: Features, matrix: Array) -> Array:
-    return dot(matrix.T, table).T if isinstance(table, Array) else table.transposed_matmul(matrix)
+    return dot(matrix.T, table).T if is_array(table) else table.transposed_matmul(matrix)
 
 
 def squared_norms(table: Features) -> Array:
     if isinstance(table, ComputedRows):
         rows = batches.rows_at_once(table.shape[1])
         return batches.map_tiles(lambda tile: squared_norms(batches.densify(tile)), table, rows)
-    return table.squared_norms() if isinstance(table, SparseRows) else jnp.sum(table * table, 1)
+    return table.squared_norms() if isinstance(table, SparseRows) else xp.sum(table * table, 1)
 
 
 def weighted_squares(table: Features, weights: Array) -> Array:
@@ -119,10 +134,10 @@ def weighted_squares(table: Features, weights: Array) -> Array:
         return jnp.sum(weights) * jnp.mean(table.sample() ** 2, 0)
     if isinstance(table, SparseRows):
         return table.map_values(jnp.square).transposed_matmul(weights[:, None])[:, 0]
-    return jnp.sum(weights[:, None] * table * table, 0)
+    return xp.sum(weights[:, None] * table * table, 0)
 
 
-class Operand(eqx.Module):
+class Operand(Record):
     """Rows made ready for `inner`.
 
     On a GPU each float32 is split into two float16 halves, which keep 22 of its 24 bits. Three

@@ -2,8 +2,10 @@
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
+
+from kernax import _arrays as arrays
+from kernax._arrays import xp
 
 _MAX_STEPS = 100
 
@@ -30,42 +32,42 @@ def project(
     Its sum is piecewise linear in the shift, so Newton's method ends on the exact root once it
     reaches the right piece. Bounds may be infinite.
     """
-    eps = jnp.finfo(point.dtype).eps
+    eps = xp.finfo(point.dtype).eps
     movable = lower < upper
     # An entry lies strictly inside its bounds while enters < shift < leaves.
     enters, leaves = (point - upper) / rate, (point - lower) / rate
 
     def clipped(shift: Array) -> Array:
-        return jnp.clip(point - shift * rate, lower, upper)
+        return xp.clip(point - shift * rate, lower, upper)
 
     def step(search: _Search) -> _Search:
         shift, x = search.shift, clipped(search.shift)
-        excess = jnp.sum(x) - total
+        excess = xp.sum(x) - total
         rightward = excess > 0
         low, high = (
-            jnp.where(rightward, shift, search.low),
-            jnp.where(rightward, search.high, shift),
+            xp.where(rightward, shift, search.low),
+            xp.where(rightward, search.high, shift),
         )
-        moving = jnp.where(
+        moving = xp.where(
             rightward, (enters <= shift) & (shift < leaves), (enters < shift) & (shift <= leaves)
         )
-        slope = jnp.sum(jnp.where(moving, rate, 0).astype(point.dtype))
+        slope = xp.sum(xp.where(moving, rate, 0).astype(point.dtype))
         # On a flat piece, go to where the next entry starts to move.
-        next_kink = jnp.where(
+        next_kink = xp.where(
             rightward,
-            jnp.min(jnp.where(movable & (enters > shift), enters, jnp.inf)),
-            jnp.max(jnp.where(movable & (leaves < shift), leaves, -jnp.inf)),
+            xp.min(xp.where(movable & (enters > shift), enters, xp.inf)),
+            xp.max(xp.where(movable & (leaves < shift), leaves, -xp.inf)),
         )
-        newton = jnp.where(slope > 0, shift + excess / jnp.where(slope > 0, slope, 1), next_kink)
-        proposal = jnp.where((low < newton) & (newton < high), newton, (low + high) / 2)
+        newton = xp.where(slope > 0, shift + excess / xp.where(slope > 0, slope, 1), next_kink)
+        proposal = xp.where((low < newton) & (newton < high), newton, (low + high) / 2)
         done = (
-            ~(jnp.abs(excess) > 2 * eps * jnp.sum(jnp.abs(x)))
+            ~(xp.abs(excess) > 2 * eps * xp.sum(xp.abs(x)))
             | (newton == shift)
             | ~((low < proposal) & (proposal < high))
         )
-        return _Search(jnp.where(done, shift, proposal), low, high, search.steps + 1, done)
+        return _Search(xp.where(done, shift, proposal), low, high, search.steps + 1, done)
 
-    infinity = jnp.array(jnp.inf, point.dtype)
-    start = _Search(jnp.zeros_like(infinity), -infinity, infinity, jnp.int32(0), jnp.bool(0))
-    shift = lax.while_loop(lambda s: ~s.done & (s.steps < _MAX_STEPS), step, start).shift
+    infinity = xp.array(xp.inf, point.dtype)
+    start = _Search(xp.zeros_like(infinity), -infinity, infinity, xp.int32(0), xp.array(False))
+    shift = arrays.while_loop(lambda s: ~s.done & (s.steps < _MAX_STEPS), step, start).shift
     return clipped(shift), shift

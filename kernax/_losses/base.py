@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from kernax._arguments import as_floats
+from kernax._arrays import is_on_host
 from kernax._linalg.roots import increasing_root
 from kernax._parametric import Parametric
 
@@ -26,6 +27,8 @@ class Loss(Parametric):
     >>> print(f"{Poisson().conjugate(2.0, -1.0):.3f}", Poisson().conjugate(2.0, -3.0))
     -1.000 inf
     """
+
+    __getattribute__ = object.__getattribute__  # as in `Record`
 
     takes_labels: ClassVar[bool] = False
     """Whether y must be -1 or +1."""
@@ -120,6 +123,8 @@ class Loss(Parametric):
 
 def in_common(**values: Any) -> list[Array]:
     """The arguments as float arrays of one type and shape."""
+    if is_on_host():  # a solver's own arrays, which broadcast as they are
+        return list(values.values())
     arrays = [
         value if isinstance(value, int | float) else as_floats(value, name)
         for name, value in values.items()

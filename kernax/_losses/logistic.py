@@ -2,11 +2,10 @@
 
 from typing import Any, ClassVar
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.special import xlog1py, xlogy
 
+from kernax._arrays import logistic, xlog1py, xlogy, xp
 from kernax._losses.base import Loss, in_common
 
 # From the left a Newton step gains about 1, and no root lies past the log of the largest float.
@@ -20,20 +19,24 @@ class Logistic(Loss):
 
     def __call__(self, y: Any, f: Any) -> Array:
         y, f = in_common(y=y, f=f)
-        return jax.nn.softplus(-y * f)
+        return xp.logaddexp(-y * f, 0.0)
 
     def derivative(self, y: Any, f: Any) -> Array:
         y, f = in_common(y=y, f=f)
-        return -y * lax.logistic(-y * f)
+        return -y * logistic(-y * f)
 
     def conjugate(self, y: Any, u: Any) -> Array:
         y, u = in_common(y=y, u=u)
         p = -u * y
-        return jnp.where((p < 0) | (p > 1), jnp.inf, xlogy(p, p) + xlog1py(1 - p, -p))
+        return xp.where((p < 0) | (p > 1), xp.inf, xlogy(p, p) + xlog1py(1 - p, -p))
 
     def domain(self, y: Any) -> tuple[Array, Array]:
         (y,) = in_common(y=y)
-        return jnp.minimum(-y, 0), jnp.maximum(-y, 0)
+        return xp.minimum(-y, 0), xp.maximum(-y, 0)
+
+    def _curvature(self, y: Array, f: Array) -> Array:
+        lesser = logistic(-xp.abs(f))
+        return lesser * (1 - lesser)
 
     def _dual_step(self, y: Array, u: Array, f: Array, stiffness: Array) -> Array:
         """Solves margin = base + stiffness sigmoid(-margin) by Newton's method.

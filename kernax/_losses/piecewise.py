@@ -3,9 +3,9 @@
 import abc
 from typing import Any, ClassVar, NamedTuple
 
-import jax.numpy as jnp
 from jax import Array
 
+from kernax._arrays import xp
 from kernax._losses.base import Loss, in_common
 from kernax._parametric import leaf
 
@@ -34,10 +34,10 @@ class Piecewise(Loss):
     def derivative(self, y: Any, f: Any) -> Array:
         y, f = in_common(y=y, f=f)
         lower, upper, curvature, tube = self._conjugate(y)
-        error = f - y if tube is None else f - y - jnp.clip(f - y, -tube, tube)
+        error = f - y if tube is None else f - y - xp.clip(f - y, -tube, tube)
         if self.is_smooth:
-            return jnp.clip(error / curvature, lower, upper)
-        return jnp.where(error > 0, upper, jnp.where(error < 0, lower, 0 * error))
+            return xp.clip(error / curvature, lower, upper)
+        return xp.where(error > 0, upper, xp.where(error < 0, lower, 0 * error))
 
     def conjugate(self, y: Any, u: Any) -> Array:
         y, u = in_common(y=y, u=u)
@@ -46,39 +46,47 @@ class Piecewise(Loss):
     def domain(self, y: Any) -> tuple[Array, Array]:
         (y,) = in_common(y=y)
         lower, upper, *_ = self._conjugate(y)
-        return jnp.full_like(y, lower), jnp.full_like(y, upper)
+        return xp.full_like(y, lower), xp.full_like(y, upper)
 
     def prox(self, y: Any, v: Any, step: Any) -> Array:
         y, v, step = in_common(y=y, v=v, step=step)
-        return v - step * self._dual_step(y, jnp.zeros_like(v), v, step)
+        return v - step * self._dual_step(y, xp.zeros_like(v), v, step)
 
     def _dual_step(self, y: Array, u: Array, f: Array, stiffness: Array) -> Array:
         lower, upper, curvature, tube = self._conjugate(y)
-        pull, rate = f - y - curvature * u, 1 / jnp.maximum(stiffness + curvature, 1e-30)
+        pull, rate = f - y - curvature * u, 1 / xp.maximum(stiffness + curvature, 1e-30)
         if tube is None:
-            return jnp.clip(u + pull * rate, lower, upper)
+            return xp.clip(u + pull * rate, lower, upper)
         above, below = u + (pull - tube) * rate, u + (pull + tube) * rate
-        return jnp.clip(above, 0.0, upper) + jnp.clip(below, lower, 0.0)
+        return xp.clip(above, 0.0, upper) + xp.clip(below, lower, 0.0)
 
     def _slack(self, y: Array, f: Array, u: Array) -> Array:
         return self(y, f) + u * (y - f) + self._beyond_linear(y, u)  # no cancellation for large y
 
+    def _curvature(self, y: Array, f: Array) -> Array:
+        """Where two pieces meet, the mean of theirs."""
+        if not self.is_smooth:
+            return xp.zeros_like(f)
+        lower, upper, curvature, _ = self._conjugate(y)
+        slope = (f - y) / curvature
+        return (xp.sign(slope - lower) + xp.sign(upper - slope)) / (2 * curvature)
+
     def _kink(self, y: Array, u: Array, f: Array) -> Array:
         tube = self._conjugate(y).tube
-        return y if tube is None else y + jnp.where(jnp.where(u == 0, f > y, u > 0), tube, -tube)
+        return y if tube is None else y + xp.where(xp.where(u == 0, f > y, u > 0), tube, -tube)
 
     def _flat_range(self, y: Array, f: Array) -> tuple[Array, Array]:
         (lower, upper, curvature, tube), u = self._conjugate(y), self.derivative(y, f)
         centre, tube = y + curvature * u, 0 if tube is None else tube
         return (
-            jnp.where(u <= lower, -jnp.inf, centre + jnp.where(u > 0, tube, -tube)),
-            jnp.where(u >= upper, jnp.inf, centre + jnp.where(u < 0, -tube, tube)),
+            xp.where(u <= lower, -xp.inf, centre + xp.where(u > 0, tube, -tube)),
+            xp.where(u >= upper, xp.inf, centre + xp.where(u < 0, -tube, tube)),
         )
 
     def _beyond_linear(self, y: Array, u: Array) -> Array:
         lower, upper, curvature, tube = self._conjugate(y)
-        value = curvature * u * u / 2 + (0 if tube is None else tube * jnp.abs(u))
-        return jnp.where((u < lower) | (u > upper), jnp.inf, value)
+        value = curvature * u * u / 2 + (0 if tube is None else tube * xp.abs(u))
+        return xp.where((u < lower) | (u > upper), xp.inf, value)
 
 
 class Squared(Piecewise):
@@ -88,7 +96,7 @@ class Squared(Piecewise):
         return (f - y) ** 2 / 2
 
     def _conjugate(self, y: Array) -> Conjugate:
-        return Conjugate(-jnp.inf, jnp.inf, curvature=1.0)
+        return Conjugate(-xp.inf, xp.inf, curvature=1.0)
 
 
 class Hinge(Piecewise):
@@ -98,7 +106,7 @@ class Hinge(Piecewise):
     is_smooth: ClassVar[bool] = False
 
     def _value(self, y: Array, f: Array) -> Array:
-        return jnp.maximum(1 - y * f, 0.0)
+        return xp.maximum(1 - y * f, 0.0)
 
     def _conjugate(self, y: Array) -> Conjugate:
         return Conjugate(*_against_label(y, 1.0))
@@ -110,10 +118,10 @@ class SquaredHinge(Piecewise):
     takes_labels: ClassVar[bool] = True
 
     def _value(self, y: Array, f: Array) -> Array:
-        return jnp.maximum(1 - y * f, 0.0) ** 2
+        return xp.maximum(1 - y * f, 0.0) ** 2
 
     def _conjugate(self, y: Array) -> Conjugate:
-        return Conjugate(*_against_label(y, jnp.inf), curvature=0.5)
+        return Conjugate(*_against_label(y, xp.inf), curvature=0.5)
 
 
 class SmoothHinge(Piecewise):
@@ -130,7 +138,7 @@ class SmoothHinge(Piecewise):
 
     def _value(self, y: Array, f: Array) -> Array:
         width = self.width.astype(f.dtype)
-        return _huber(jnp.maximum(1 - y * f, 0.0), width) / width
+        return _huber(xp.maximum(1 - y * f, 0.0), width) / width
 
     def _conjugate(self, y: Array) -> Conjugate:
         return Conjugate(*_against_label(y, 1.0), curvature=self.width.astype(y.dtype))
@@ -146,7 +154,7 @@ class EpsilonInsensitive(Piecewise):
         self.epsilon = epsilon
 
     def _value(self, y: Array, f: Array) -> Array:
-        return jnp.maximum(jnp.abs(f - y) - self.epsilon.astype(f.dtype), 0.0)
+        return xp.maximum(xp.abs(f - y) - self.epsilon.astype(f.dtype), 0.0)
 
     def _conjugate(self, y: Array) -> Conjugate:
         return Conjugate(-1.0, 1.0, tube=self.epsilon.astype(y.dtype))
@@ -179,7 +187,7 @@ class Quantile(Piecewise):
 
     def _value(self, y: Array, f: Array) -> Array:
         level = self.level.astype(f.dtype)
-        return jnp.maximum(level * (y - f), (1 - level) * (f - y))
+        return xp.maximum(level * (y - f), (1 - level) * (f - y))
 
     def _conjugate(self, y: Array) -> Conjugate:
         level = self.level.astype(y.dtype)
@@ -188,10 +196,10 @@ class Quantile(Piecewise):
 
 def _against_label(y: Array, most: float) -> tuple[Array, Array]:
     """The u with 0 <= -u y <= most."""
-    zero = jnp.zeros_like(y)
-    return jnp.where(y > 0, -most, zero), jnp.where(y > 0, zero, most)
+    zero = xp.zeros_like(y)
+    return xp.where(y > 0, -most, zero), xp.where(y > 0, zero, most)
 
 
 def _huber(error: Array, delta: Array) -> Array:
-    size = jnp.abs(error)
-    return jnp.where(size <= delta, error * error / 2, delta * (size - delta / 2))
+    size = xp.abs(error)
+    return xp.where(size <= delta, error * error / 2, delta * (size - delta / 2))

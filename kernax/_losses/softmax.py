@@ -2,9 +2,9 @@
 
 from typing import Any
 
-import jax
 from jax import Array
 
+from kernax._arrays import log_softmax, softmax
 from kernax._losses.base import Loss, in_common
 
 
@@ -13,8 +13,8 @@ class Softmax(Loss):
 
     def __call__(self, y: Any, f: Any) -> Array:
         y, f = in_common(y=y, f=f)
-        return -y * jax.nn.log_softmax(f)
+        return -y * log_softmax(f)
 
     def derivative(self, y: Any, f: Any) -> Array:
         y, f = in_common(y=y, f=f)
-        return jax.nn.softmax(f) - y
+        return softmax(f) - y

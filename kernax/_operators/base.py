@@ -1,19 +1,22 @@
 """The interface of a Gram operator."""
 
 import abc
+from collections.abc import Callable
 from typing import Any
 
-import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from kernax import _device as device
 from kernax._arguments import as_floats
+from kernax._arrays import Record, is_on_host, xp
+from kernax._programs import is_local, program, run_on_host, to_device
 from kernax._tracing import is_traced
 
 
-class Gram(eqx.Module):
+class Gram(Record):
     """A matrix of kernel values, which may never be stored. `gram_operator` builds one."""
 
     __array_ufunc__ = None
@@ -37,10 +40,12 @@ class Gram(eqx.Module):
 
     def block(self, rows: Array, columns: Array) -> Array:
         """The entries in these rows and columns, as an array."""
-        return self.rows(rows).T.rows(columns).T._dense()
+        return self._evaluate(_block, self._checked(rows), self._checked(columns, 1))
 
     def _checked(self, indices: Any, axis: int = 0) -> Array:
         """JAX would clamp an index that is out of range."""
+        if is_on_host():
+            return indices
         count, known = self.shape[axis], None if is_traced(indices) else np.asarray(indices)
         if (
             known is not None
@@ -51,7 +56,7 @@ class Gram(eqx.Module):
                 f"Indices must lie from {-count} to {count - 1}, for an operator of shape "
                 f"{self.shape}, got {known.min()} to {known.max()}."
             )
-        return jnp.asarray(indices)
+        return jnp.asarray(indices) if known is None else jax.device_put(known)
 
     def diagonal(self) -> Array:
         """k(x, x) for each row of an operator on one batch."""
@@ -60,12 +65,12 @@ class Gram(eqx.Module):
                 f"Only an operator on one batch has a diagonal, and this one, of shape "
                 f"{self.shape}, is on two. Build it as gram_operator(kernel, X)."
             )
-        return _diagonal(self)
+        return self._evaluate(_diagonal)
 
     def dense(self) -> Array:
         """The whole matrix."""
         require_memory(self.shape, self.dtype)
-        return _dense(self)
+        return self._evaluate(_dense)
 
     def __matmul__(self, v: Any) -> Array:
         """The product with a vector or a matrix."""
@@ -75,7 +80,17 @@ class Gram(eqx.Module):
                 f"v has shape {v.shape} and the operator has shape {self.shape}. "
                 f"Give v the shape ({self.shape[1]},) or ({self.shape[1]}, columns)."
             )
-        return _product(self, v)
+        return self._evaluate(_product, v)
+
+    def _evaluate(self, fn: Callable[..., Array], *arguments: Array) -> Array:
+        if is_on_host() or (self._runs_on_host and is_local((self, arguments))):
+            return to_device(run_on_host(fn, self, *arguments))
+        return program(fn)(self, *arguments)
+
+    @property
+    def _runs_on_host(self) -> bool:
+        """Whether its methods also work on NumPy arrays."""
+        return False
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(shape={self.shape}, dtype={self.dtype})"
@@ -93,9 +108,12 @@ class Gram(eqx.Module):
     @abc.abstractmethod
     def _matmul(self, matrix: Array) -> Array: ...
 
+    def _block(self, rows: Array, columns: Array) -> Array:
+        return self.rows(rows).T.rows(columns).T._dense()
+
     def _slab(self, rows: slice, columns: slice) -> Array:
         """`block`, for two ranges."""
-        every_row, every_column = (jnp.arange(size, dtype=jnp.int32) for size in self.shape)
+        every_row, every_column = (xp.arange(size, dtype=xp.int32) for size in self.shape)
         return self.block(every_row[rows], every_column[columns])
 
     def _matmul_rows(self, wanted: Array, matrix: Array) -> Array:
@@ -109,7 +127,7 @@ class Gram(eqx.Module):
 
     def _sparse_product(self, wanted: Array, vector: Array) -> Array:
         """The product in the rows of a mask, and else 0. It may have no derivative."""
-        return jnp.where(wanted, self._matmul(vector[:, None])[:, 0], 0)
+        return xp.where(wanted, self._matmul(vector[:, None])[:, 0], 0)
 
     @abc.abstractmethod
     def _subset(self, indices: Array) -> "Gram":
@@ -140,17 +158,18 @@ class Gram(eqx.Module):
         return self._matmul(matrix)
 
 
-@eqx.filter_jit
 def _product(gram: Gram, v: Array) -> Array:
     return gram._matmul(v[:, None])[:, 0] if v.ndim == 1 else gram._matmul(v)
 
 
-@eqx.filter_jit
+def _block(gram: Gram, rows: Array, columns: Array) -> Array:
+    return gram._block(rows, columns)
+
+
 def _dense(gram: Gram) -> Array:
     return gram._dense()
 
 
-@eqx.filter_jit
 def _diagonal(gram: Gram) -> Array:
     return gram._diagonal()
 

@@ -4,18 +4,18 @@ import functools
 from collections.abc import Hashable
 from typing import Any
 
-import equinox as eqx
-import jax.numpy as jnp
 from jax import Array
 from jax.sharding import Mesh
 
 from kernax import _batches as batches
 from kernax import _device as device
 from kernax._arguments import require_finite
+from kernax._arrays import is_on_host, xp
 from kernax._batches import Batch
-from kernax._derivatives import constant
+from kernax._derivatives import constant, with_value
 from kernax._kernels.base import Kernel
 from kernax._kernels.functions import Unrepeatable, as_kernel, fingerprint
+from kernax._kernels.lookup import Lookup
 from kernax._mesh import adopted, as_mesh
 from kernax._operators.base import Gram, matrix_bytes, require_memory
 from kernax._operators.dense import Dense
@@ -24,9 +24,10 @@ from kernax._operators.fused.formula import can_fuse
 from kernax._operators.fused.operator import Fused
 from kernax._operators.sharded import Sharded, ShardedRows
 from kernax._operators.streamed import Streamed
+from kernax._programs import is_local, program, run_on_host, stage, to_device
 from kernax._ragged import Ragged
 from kernax._sparse import SparseRows
-from kernax._tracing import concrete
+from kernax._tracing import concrete, is_traced
 
 
 def gram(kernel: Any, X: Any, Z: Any = None) -> Array:
@@ -76,17 +77,22 @@ def require_in_domain(kernel: Kernel, X: Batch, name: str) -> Array | bool:
     """Raises if a row is known to lie outside the kernel's domain. Returns the flag otherwise."""
     if not kernel._domain:
         return True
-    is_outside = _is_outside(*constant((kernel, X)), fingerprint(kernel, batches.example_type(X)))
+    (kernel, X), version = constant((kernel, X)), fingerprint(kernel, batches.example_type(X))
+    if builds_on_host(kernel, (X,), version):
+        is_outside = run_on_host(_is_outside, kernel, X, version)
+    else:
+        is_outside = _is_outside(kernel, X, version)
     if (known := concrete(is_outside)) is not None and known.any():
         raise ValueError(
             f"Row {known.argmax()} of {name} does not suit the kernel. {kernel._domain}"
         )
-    return ~jnp.any(is_outside)
+    return ~is_outside.any()
 
 
-@eqx.filter_jit
+@stage
 def _is_outside(kernel: Kernel, X: Batch, version: Hashable) -> Array:
-    return jnp.isnan(Streamed.build(kernel, (X,), version)._diagonal())
+    build = Streamed.build_on_host if is_on_host() else Streamed.build
+    return xp.isnan(build(kernel, (X,), version)._diagonal())
 
 
 def build_operator(
@@ -101,11 +107,40 @@ def build_operator(
     """`dense_rows` is the most rows at which the caller gains from a stored matrix."""
     if mesh is not None:
         _require_shareable(sides, mode)
-    if mode == "auto":
+    if mode == "auto" and isinstance(kernel, Lookup):
+        mode = "dense"
+    elif mode == "auto":
         mode = _best_mode(kernel, sides, dense_rows, _room(mesh, needs_matrix))
     _require_possible(kernel, sides, mode)
     version = fingerprint(kernel, batches.example_type(sides[-1]))
-    return _build(kernel, adopted(sides, mesh), mode, version, mesh)
+    if mode == "fused" or mesh is not None or not builds_on_host(kernel, sides, version):
+        return _build(kernel, adopted(sides, mesh), mode, version, mesh)
+    built = to_device(run_on_host(build_on_host, *constant((kernel, sides)), mode, version))
+    if is_traced((kernel, sides)):  # under plain `grad` the values must be those without it
+        return with_value(built, _build(kernel, sides, mode, version, None))
+    return built
+
+
+def builds_on_host(kernel: Kernel, sides: tuple[Batch, ...], version: Hashable) -> bool:
+    """Whether the operator can come from tiles, and so from programs that fit any size."""
+    return (
+        kernel._splits_into_tiles
+        and batches.is_plain(sides)
+        and not isinstance(version, Unrepeatable)
+        and is_local(constant((kernel, sides)))
+    )
+
+
+def build_on_host(kernel: Kernel, sides: tuple[Batch, ...], mode: str, version: Hashable) -> Gram:
+    if mode == "factored":
+        return Factored.build_on_host(kernel, sides, version)
+    if mode == "dense" and isinstance(
+        kernel, Lookup
+    ):  # a program would depend on the size of its matrix
+        source = Streamed(sides, kernel, batches.dtype_of(sides), version)
+        return Dense(kernel.pairwise(sides[0], sides[-1]).astype(source.dtype), source)
+    streamed = Streamed.build_on_host(kernel, sides, version)
+    return Dense(streamed._dense(), streamed) if mode == "dense" else streamed
 
 
 def _room(mesh: Mesh | None, needs_matrix: bool) -> int:
@@ -162,7 +197,7 @@ def _is_fusable(kernel: Kernel, sides: tuple[Batch, ...]) -> bool:
     return can_fuse(kernel) and not any(isinstance(side, SparseRows) for side in sides)
 
 
-@eqx.filter_jit
+@program
 def _build(
     kernel: Kernel, sides: tuple[Batch, ...], mode: str, version: Hashable, mesh: Mesh | None
 ) -> Gram:

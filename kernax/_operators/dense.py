@@ -7,8 +7,9 @@ import numpy as np
 from jax import Array, lax
 
 from kernax import _device as device
+from kernax._arrays import is_on_host, xp
 from kernax._derivatives import constant
-from kernax._linalg.products import add_compensated, dot, nonzero_first, precise_dot
+from kernax._linalg.products import add_compensated, dot, nonzero_first, precise_dot, wide_dot
 from kernax._native import at
 from kernax._operators.base import Gram
 from kernax._tracing import ceil_divide
@@ -36,15 +37,21 @@ class Dense(Gram):
     def rows(self, indices: Array) -> "Dense":
         return Dense(self.matrix[self._checked(indices)])
 
-    def block(self, rows: Array, columns: Array) -> Array:
-        return self.matrix[self._checked(rows)[:, None], self._checked(columns, 1)[None]]
-
     def dense(self) -> Array:
         return self.matrix
 
     @property
     def _is_symmetric(self) -> bool:
         return self.shape[0] == self.shape[1]
+
+    @property
+    def _runs_on_host(self) -> bool:
+        return True
+
+    def _block(self, rows: Array, columns: Array) -> Array:
+        if is_on_host() and self.shape[1] <= 16 * len(columns):  # then whole rows are quicker
+            return self.matrix.take(rows, 0).take(columns, 1, mode="wrap")
+        return self.matrix[rows[:, None], columns[None]]
 
     def _subset(self, indices: Array) -> "Dense":
         source = None if self.source is None else self.source._subset(indices)
@@ -58,7 +65,7 @@ class Dense(Gram):
         return self if self.source is None else self.source
 
     def _diagonal(self) -> Array:
-        return jnp.diagonal(self.matrix)
+        return xp.diagonal(self.matrix)
 
     def _dense(self) -> Array:
         return self.matrix
@@ -70,6 +77,8 @@ class Dense(Gram):
         return dot(self.matrix, matrix)
 
     def _sum_rows(self, rows: Array, weights: Array) -> Array:
+        if is_on_host():
+            return dot(weights[weights != 0], self.matrix[rows[weights != 0]])
         if not device.tuning().native_loops:
             return super()._sum_rows(rows, weights)
         # A gather would copy the rows, and then their transpose. Slices are read in place.
@@ -88,9 +97,12 @@ class Dense(Gram):
         return total + lost
 
     def _precise_scores(self, coef: Array, is_needed: Array) -> Array:
-        if not device.tuning().native_loops:
+        if is_on_host() or not device.tuning().native_loops:
             return super()._precise_scores(coef, is_needed)
         return self._sum_rows(jnp.arange(len(coef), dtype=jnp.int32), coef)
 
     def _precise_matmul(self, matrix: Array) -> Array:
+        if is_on_host():
+            product = wide_dot(self.matrix, matrix) if matrix.any() else xp.zeros_like(matrix)
+            return product.astype(self.dtype)
         return precise_dot(self.matrix, matrix, jnp.max(jnp.abs(self._diagonal())))

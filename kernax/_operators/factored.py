@@ -1,16 +1,19 @@
 """The operator K = F F' of a kernel with features."""
 
+from collections.abc import Hashable
 from typing import Self
 
 import numpy as np
 from jax import Array
 
 from kernax import _batches as batches
+from kernax._arrays import is_array, is_on_host
 from kernax._batches import Batch
 from kernax._computed import ComputedRows
 from kernax._kernels.base import Kernel
 from kernax._kernels.dot_product import Linear
-from kernax._linalg.products import Features, matmul, squared_norms, transposed_matmul
+from kernax._linalg.products import Features, dot, matmul, squared_norms, transposed_matmul
+from kernax._operators import tiles
 from kernax._operators.streamed import Streamed
 from kernax._operators.two_sided import TwoSided
 from kernax._sparse import SparseRows
@@ -34,6 +37,12 @@ class Factored(TwoSided):
         dtype = batches.dtype_of(sides)
         return cls(tuple(kernel._feature_rows(side).astype(dtype) for side in sides))
 
+    @classmethod
+    def build_on_host(cls, kernel: Kernel, sides: tuple[Batch, ...], fingerprint: Hashable) -> Self:
+        if isinstance(kernel, Linear):
+            return cls(tuple(map(kernel._feature_rows, sides)))
+        return cls(tuple(tiles.map_rows(feature_rows, side, kernel, fingerprint) for side in sides))
+
     @property
     def features(self) -> Features:
         """The features of the rows."""
@@ -42,6 +51,10 @@ class Factored(TwoSided):
     @property
     def dtype(self) -> np.dtype:
         return self.features.dtype
+
+    @property
+    def _runs_on_host(self) -> bool:
+        return all(map(is_array, self.sides))
 
     def primal_weights(self, coef: Array) -> Array:
         """F' coef."""
@@ -57,7 +70,13 @@ class Factored(TwoSided):
         return squared_norms(self.features)
 
     def _dense(self) -> Array:
+        if is_on_host():
+            return dot(self.sides[0], self.sides[-1].T)
         return Streamed.build(Linear(), tuple(map(_stored, self.sides)))._dense()
 
     def _matmul(self, matrix: Array) -> Array:
         return self.scores(self.primal_weights(matrix))
+
+
+def feature_rows(rows: Batch, kernel: Kernel, _fingerprint: Hashable) -> Features:
+    return Factored.build(kernel, (rows,)).features

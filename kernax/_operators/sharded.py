@@ -19,6 +19,7 @@ from kernax._mesh import AXIS, SPLIT, WHOLE
 from kernax._operators.base import Gram
 from kernax._operators.factored import Factored
 from kernax._operators.streamed import Streamed
+from kernax._programs import program
 from kernax._ragged import Indexed
 from kernax._sparse import SparseRows
 
@@ -111,13 +112,13 @@ def on_mesh(gram: Gram, mesh: Mesh) -> Gram:
     source = gram._moving
     leaves = jax.tree.leaves(source, is_leaf=_is_shared)
     if isinstance(source, Factored) and isinstance(source.features, Array):
-        return Factored((eqx.filter_jit(ShardedRows.build)(source.features, mesh),))
+        return Factored((program(ShardedRows.build)(source.features, mesh),))
     if not isinstance(source, Streamed) or any(map(_is_shared, leaves)):
         raise TypeError(
             "mesh cannot share out this gram. Use mesh=None, or build it from dense rows as "
             "gram_operator(kernel, X, mesh=mesh)."
         )
-    return eqx.filter_jit(Sharded.build)(source, mesh)
+    return program(Sharded.build)(source, mesh)
 
 
 def is_sharded(gram: Gram) -> bool:

@@ -1,5 +1,6 @@
 """The operator that computes kernel values a tile at a time."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Hashable
 from typing import Any, Self
@@ -12,6 +13,7 @@ from jax import Array, lax
 
 from kernax import _batches as batches
 from kernax import _device as device
+from kernax._arrays import is_on_host
 from kernax._batches import Batch
 from kernax._kernels.base import Kernel
 from kernax._kernels.densified import for_batches
@@ -19,11 +21,13 @@ from kernax._kernels.functions import Unrepeatable
 from kernax._kernels.hoisting import without_closures
 from kernax._linalg.distances import outlying
 from kernax._linalg.products import add_compensated, contract, nonzero_first, precise_contract
+from kernax._operators import tiles
 from kernax._operators.two_sided import TwoSided
 from kernax._tracing import ceil_divide, fold_while, in_any_lane
 
 # A reverse derivative spends O(n d) on each group of rows, even one that is skipped.
 _MOST_ROW_GROUPS = 12
+_SAMPLED_ROWS = 256
 
 
 class Streamed(TwoSided):
@@ -41,6 +45,18 @@ class Streamed(TwoSided):
         kernel = for_batches(kernel, *sides)
         return cls(kernel._encode(*sides), kernel, batches.dtype_of(sides), fingerprint)
 
+    @classmethod
+    def build_on_host(cls, kernel: Kernel, sides: tuple[Batch, ...], fingerprint: Hashable) -> Self:
+        """Each tile is encoded beside one sample, which stands for the training data."""
+        spread = np.linspace(0, batches.size(sides[-1]) - 1, _SAMPLED_ROWS).round().astype(int)
+        shared = kernel, batches.take(sides[-1], spread), fingerprint  # type: ignore[arg-type]
+        encoded = tuple(tiles.map_rows(encoded_rows, side, *shared) for side in sides)
+        return cls(encoded, kernel, batches.dtype_of(sides), fingerprint)
+
+    @property
+    def _runs_on_host(self) -> bool:
+        return type(self) is Streamed and batches.is_plain(self.sides)
+
     @property
     def dtype(self) -> np.dtype:
         return self.float_type
@@ -52,16 +68,24 @@ class Streamed(TwoSided):
         return tile.astype(self.dtype)
 
     def _diagonal(self) -> Array:
-        return self.kernel._diagonal(self.sides[0]).astype(self.dtype)
+        if is_on_host():
+            return tiles.map_rows(
+                kernel_diagonal, self.sides[0], dataclasses.replace(self, sides=())
+            )
+        return kernel_diagonal(self.sides[0], self)
 
     def _dense(self) -> Array:
+        if is_on_host():
+            return tiles.dense(self)
         rows = max(device.tuning().tile_entries // self.shape[1], 512)
         return batches.map_tiles(lambda a: self._tile(a, self.sides[-1]), self.sides[0], rows)
 
     def _matmul(self, matrix: Array) -> Array:
-        return self._by_tiles(matrix, contract)
+        return tiles.product(self, matrix) if is_on_host() else self._by_tiles(matrix, contract)
 
     def _precise_scores(self, coef: Array, is_needed: Array) -> Array:
+        if is_on_host():
+            return tiles.product(self, coef[:, None], is_precise=bool(is_needed))[:, 0]
         if not device.tuning().native_loops:
             return super()._precise_scores(coef, is_needed)
 
@@ -106,6 +130,8 @@ class Streamed(TwoSided):
         return device.tuning().native_loops  # elsewhere a loop's turn costs more than a tile
 
     def _sparse_product(self, wanted: Array, vector: Array) -> Array:
+        if is_on_host():
+            return tiles.product(self, vector[:, None], wanted)[:, 0]
         (height, width), tuning = self.shape, device.tuning()
         columns = min(tuning.tile_columns, width)
         rows = min(max(tuning.tile_entries // 2 // columns, 1), height)
@@ -132,6 +158,8 @@ class Streamed(TwoSided):
         return lax.fori_loop(jnp.int32(0), ceil_divide(row_count, rows), add_rows, zeros)
 
     def _matmul_rows(self, wanted: Array, matrix: Array) -> Array:
+        if is_on_host():
+            return tiles.product(self, matrix, wanted)
         height = self.shape[0]
         rows = max(ceil_divide(height, _MOST_ROW_GROUPS), device.tuning().factor_tile)
         if rows >= height:
@@ -145,6 +173,14 @@ class Streamed(TwoSided):
 
         zeros = jnp.zeros((height, matrix.shape[1]), self.dtype)
         return fold_while(add_rows, zeros, stride=rows, stop=count, bound=height)
+
+
+def encoded_rows(rows: Batch, kernel: Kernel, training: Batch, _fingerprint: Hashable) -> Batch:
+    return kernel._encode(rows, training)[0]
+
+
+def kernel_diagonal(rows: Batch, gram: Streamed) -> Array:
+    return gram.kernel._diagonal(rows).astype(gram.dtype)
 
 
 def _window(order: Array, first: Array, size: int, stop: Any) -> tuple[Array, Array]:

@@ -14,6 +14,7 @@ from kernax import _device as device
 from kernax._derivatives import constant, push_forward
 from kernax._linalg.products import dot
 from kernax._operators.base import Gram, matrix_bytes
+from kernax._programs import program
 from kernax._tracing import ceil_divide, even_size
 
 
@@ -29,7 +30,7 @@ class Triangular(eqx.Module):
     def fits(source: Gram) -> bool:
         return matrix_bytes(source.shape, source.dtype) // 2 <= device.dense_room()
 
-    @eqx.filter_jit
+    @program
     def stored(self) -> Self:
         tiles = lax.map(lambda corner: constant(self)._tile(*corner), self._corners())
         return dataclasses.replace(self, tiles=tiles)

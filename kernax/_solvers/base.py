@@ -1,18 +1,21 @@
 """What a solver is given, what it keeps, and what it must define."""
 
 import abc
+import dataclasses
 from collections.abc import Callable
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import equinox as eqx
-import jax.numpy as jnp
+import jax
 import numpy as np
 from jax import Array
 
 from kernax._arguments import as_floats, hyperparameter, show_fields, whole_number
+from kernax._arrays import Record, is_array, xp
 from kernax._linalg.products import Features
 from kernax._losses.base import Loss
 from kernax._operators.base import Gram
+from kernax._padding import resized
 from kernax._status import Status
 
 Accuracy = Literal["exact", "violation", "rough"]
@@ -22,7 +25,7 @@ NEGATIVE_CURVATURE = 4096
 """Curvature this many eps below zero, relative to the diagonal, is more than rounding."""
 
 
-class Problem(eqx.Module):
+class Problem(Record):
     """Minimise sum(weights loss(y, f)) + (reg / 2) coef' K coef, where f = K coef + intercept."""
 
     gram: Gram
@@ -34,48 +37,55 @@ class Problem(eqx.Module):
     prepared: Any = None
     """What the solver's `prepare` returned."""
     known_norms: Array | None = None
+    may_be_hard_margin: bool = eqx.field(static=True, default=True)
+    """False if `reg` is known to be above 0, so that no code for a hard margin is compiled."""
 
     @property
     def dtype(self) -> np.dtype:
         return self.y.dtype
 
+    def filled(self) -> "Problem":
+        """With a target and a weight of 0 for each row that pads the operator."""
+        if (size := self.gram.shape[0]) == len(self.y):
+            return self
+        y, weights = resized(self.y, size, repeats=True), resized(self.weights, size)
+        return dataclasses.replace(self, y=y, weights=weights)
+
     def largest_target(self) -> Array:
-        return jnp.max(
-            jnp.where(self.weights > 0, jnp.abs(self.y).reshape(len(self.y), -1).max(1), 0)
-        )
+        return xp.max(xp.where(self.weights > 0, xp.abs(self.y).reshape(len(self.y), -1).max(1), 0))
 
     def mean_row(self, table: Features) -> Array:
         """The weighted mean of the rows if there is an intercept, else zeros, as one row."""
         if not self.fit_intercept:
-            return jnp.zeros((1, table.shape[1]), table.dtype)
-        shares = (self.weights / jnp.sum(self.weights))[:, None]
-        if not isinstance(table, Array):
+            return xp.zeros((1, table.shape[1]), table.dtype)
+        shares = (self.weights / xp.sum(self.weights))[:, None]
+        if not is_array(table):
             return table.transposed_matmul(shares).T
         # Taking off one row first makes the mean of a constant column exact.
-        row = table[jnp.argmax(self.weights)][None]
-        return row + jnp.sum(shares * (table - row), 0, keepdims=True)
+        row = table[xp.argmax(self.weights)][None]
+        return row + xp.sum(shares * (table - row), 0, keepdims=True)
 
     def weighted(self, values: Array) -> Array:
         """weights * values, and 0 where the weight is 0, whatever the value."""
         weights = self.weights.reshape(-1, *[1] * (values.ndim - 1))
-        return jnp.where(weights > 0, weights * values, 0)
+        return xp.where(weights > 0, weights * values, 0)
 
     def mean(self, values: Array) -> Array:
-        return jnp.sum(self.weighted(values)) / jnp.sum(self.weights)
+        return xp.sum(self.weighted(values)) / xp.sum(self.weights)
 
     def row_norms(self) -> Array:
         """sqrt(k(x, x)), and 0 for the rows of weight 0."""
         if self.known_norms is not None:
             return self.known_norms
-        return jnp.where(self.weights > 0, jnp.sqrt(jnp.abs(self.gram.diagonal())), 0)
+        return xp.where(self.weights > 0, xp.sqrt(xp.abs(self.gram.diagonal())), 0)
 
 
 def rounding(row_norms: Array, coef: Array) -> Array:
     """The likely size of the rounding error in each row of K coef."""
     terms = coef.reshape(len(coef), -1) * row_norms[:, None]
-    largest = jnp.max(jnp.abs(terms))  # squares of large targets would overflow
-    norm = largest * jnp.max(jnp.linalg.norm(terms / jnp.where(largest > 0, largest, 1), axis=0))
-    return jnp.finfo(coef.dtype).eps * row_norms * norm
+    largest = xp.max(xp.abs(terms))  # squares of large targets would overflow
+    norm = largest * xp.max(xp.linalg.norm(terms / xp.where(largest > 0, largest, 1), axis=0))
+    return xp.finfo(coef.dtype).eps * row_norms * norm
 
 
 class History(NamedTuple):
@@ -120,19 +130,22 @@ class Limits(NamedTuple):
     """Steps without a new best error, under the state's `floor`, that suggest a stall."""
 
 
-class Iteration(eqx.Module):
+class Iteration(Record):
     """What the driver needs of a solver, whatever its problem is. A problem has a `dtype`."""
 
     tol: Array | None
     max_steps: Array | None
 
     _patience: ClassVar[int] = 10
+    _is_written_in_xp: ClassVar[bool] = False
+    """Whether its methods also work on the host. See `_arrays`."""
 
     def __init__(self, *, tol: Any = None, max_steps: Any = None) -> None:
         self.tol = None if tol is None else hyperparameter(tol, "tol", "non-negative")
         if max_steps is not None and not isinstance(max_steps, Array):
-            max_steps = min(whole_number(max_steps, "max_steps", least=0), 2**31 - 1)
-        self.max_steps = None if max_steps is None else jnp.asarray(max_steps, jnp.int32)
+            steps = min(whole_number(max_steps, "max_steps", least=0), 2**31 - 1)
+            max_steps = jax.device_put(np.int32(steps))
+        self.max_steps = None if max_steps is None else max_steps.astype(np.int32)
 
     @abc.abstractmethod
     def step(self, problem: Any, state: SolverState) -> SolverState:
@@ -147,8 +160,8 @@ class Iteration(eqx.Module):
 
     def _limits_or(self, problem: Any, *, tol: float, max_steps: int) -> Limits:
         chosen = as_floats(tol if self.tol is None else self.tol, "tol", problem.dtype)
-        steps = jnp.int32(max_steps) if self.max_steps is None else self.max_steps
-        return Limits(chosen, chosen, chosen, steps, jnp.int32(self._patience))
+        steps = xp.int32(max_steps) if self.max_steps is None else self.max_steps
+        return Limits(chosen, chosen, chosen, steps, xp.int32(self._patience))
 
     def _for_fit(self) -> "Solver":
         raise TypeError(f"solver {self._name} cannot fit a model. Use solver=None.")
@@ -182,6 +195,8 @@ class Solver(Iteration):
     """Whether `coef` is always a feasible dual point, which spares the certificate a product."""
     _takes_hard_margin: ClassVar[bool] = True
     _accuracy: ClassVar[Accuracy] = "rough"
+    _takes_padding: ClassVar[bool] = True
+    """For a built-in solver: whether rows of weight 0 cost it no more than their share."""
     _is_serial: ClassVar[bool] = False
     """Whether it takes about one core of a CPU, and O(n) memory."""
 
@@ -198,7 +213,10 @@ class Solver(Iteration):
 
     def _coef_sizes(self, problem: Problem, state: SolverState, f: Array) -> Array:
         """Of the coefficients whose products with K the claim of success rests on."""
-        return jnp.abs(state.coef)
+        return xp.abs(state.coef)
+
+    def _cold_start(self, problem: Problem, key: Array) -> SolverState:
+        return self._start(problem, xp.zeros_like(problem.y), None, key)
 
     def _start(
         self, problem: Problem, coef: Array, primal_weights: Array | None, key: Array

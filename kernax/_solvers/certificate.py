@@ -6,9 +6,9 @@ A dual point is written as coefficients: its slopes are u = -reg coef / weights.
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 from jax import Array
 
+from kernax._arrays import xp
 from kernax._linalg.projection import project
 from kernax._operators.factored import Factored
 from kernax._solvers.base import Problem
@@ -27,21 +27,21 @@ class Candidate(NamedTuple):
 
     def squared_norm(self) -> Array:
         if self.primal_weights is None:
-            return jnp.sum(self.coef * self.scores)
-        return jnp.sum(self.primal_weights**2)
+            return xp.sum(self.coef * self.scores)
+        return xp.sum(self.primal_weights**2)
 
 
 def primal_value(problem: Problem, candidate: Candidate) -> Array:
     losses, penalty = problem.loss(problem.y, candidate.f()), candidate.squared_norm() / 2
-    return jnp.where(problem.reg == 0, penalty, _total(problem, losses) + problem.reg * penalty)
+    return xp.where(problem.reg == 0, penalty, _total(problem, losses) + problem.reg * penalty)
 
 
 def dual_value(problem: Problem, coef: Array) -> Array:
     dual = feasible(problem, coef)
     penalty = _squared_norm(problem, dual) / 2
     conjugates = _total(problem, problem.loss.conjugate(problem.y, slopes(problem, dual)))
-    hard_margin = jnp.sum(dual * problem.y) - penalty
-    return jnp.where(problem.reg == 0, hard_margin, -conjugates - problem.reg * penalty)
+    hard_margin = xp.sum(dual * problem.y) - penalty
+    return xp.where(problem.reg == 0, hard_margin, -conjugates - problem.reg * penalty)
 
 
 def objective_and_gap(
@@ -51,9 +51,9 @@ def objective_and_gap(
     point = candidate.coef if dual is None else feasible(problem, dual)
     if candidate.primal_weights is not None:
         assert isinstance(problem.gram, Factored)
-        mismatch = jnp.sum((candidate.primal_weights - problem.gram.primal_weights(point)) ** 2)
+        mismatch = xp.sum((candidate.primal_weights - problem.gram.primal_weights(point)) ** 2)
     elif dual is None:
-        mismatch = jnp.zeros_like(problem.reg)
+        mismatch = xp.zeros_like(problem.reg)
     else:
         mismatch = _squared_norm(problem, candidate.coef - point)
     return primal_value(problem, candidate), gap(problem, candidate, point, mismatch)
@@ -64,10 +64,12 @@ def gap(problem: Problem, candidate: Candidate, dual: Array, mismatch: Array) ->
 
     `dual` is feasible, and `mismatch` is its squared distance from the candidate as a function.
     """
-    slack = jnp.maximum(problem.loss._slack(problem.y, candidate.f(), slopes(problem, dual)), 0)
-    soft = _total(problem, slack) + problem.reg / 2 * jnp.abs(mismatch)
-    hard = jnp.sum(dual * (candidate.scores - problem.y)) + mismatch / 2
-    return jnp.maximum(jnp.where(problem.reg == 0, hard, soft), 0)
+    slack = xp.maximum(problem.loss._slack(problem.y, candidate.f(), slopes(problem, dual)), 0)
+    soft = _total(problem, slack) + problem.reg / 2 * xp.abs(mismatch)
+    if not problem.may_be_hard_margin:
+        return xp.maximum(soft, 0)
+    hard = xp.sum(dual * (candidate.scores - problem.y)) + mismatch / 2
+    return xp.maximum(xp.where(problem.reg == 0, hard, soft), 0)
 
 
 def feasible(problem: Problem, coef: Array) -> Array:
@@ -76,7 +78,7 @@ def feasible(problem: Problem, coef: Array) -> Array:
     weights = _row_weights(problem)
     lower, upper = (times_weight_over_reg(-u, weights, problem.reg) for u in (greatest, least))
     if not problem.fit_intercept:
-        return jnp.clip(coef, lower, upper)
+        return xp.clip(coef, lower, upper)
 
     def balance(coef: Array, lower: Array, upper: Array) -> Array:
         return project(coef, lower, upper, 0.0)[0]
@@ -87,8 +89,8 @@ def feasible(problem: Problem, coef: Array) -> Array:
 def slopes(problem: Problem, coef: Array) -> Array:
     """The u of a dual point. The clip undoes rounding."""
     weights = _row_weights(problem)
-    u = -problem.reg * coef / jnp.where(weights > 0, weights, 1)
-    return jnp.clip(u, *problem.loss.domain(problem.y))
+    u = -problem.reg * coef / xp.where(weights > 0, weights, 1)
+    return xp.clip(u, *problem.loss.domain(problem.y))
 
 
 def coefficients(problem: Problem, u: Array) -> Array:
@@ -97,13 +99,13 @@ def coefficients(problem: Problem, u: Array) -> Array:
 
 def times_weight_over_reg(bound: Array, weights: Array, reg: Array) -> Array:
     """A bound on -u as a bound on coef. It stays 0 where the bound or the weight is 0."""
-    return jnp.where((bound == 0) | (weights == 0), 0, bound * (weights / reg))
+    return xp.where((bound == 0) | (weights == 0), 0, bound * (weights / reg))
 
 
 def _squared_norm(problem: Problem, coef: Array) -> Array:
     if isinstance(problem.gram, Factored):
-        return jnp.sum(problem.gram.primal_weights(coef) ** 2)
-    return jnp.sum(coef * (problem.gram @ coef))
+        return xp.sum(problem.gram.primal_weights(coef) ** 2)
+    return xp.sum(coef * (problem.gram @ coef))
 
 
 def _row_weights(problem: Problem) -> Array:
@@ -111,4 +113,4 @@ def _row_weights(problem: Problem) -> Array:
 
 
 def _total(problem: Problem, terms: Array) -> Array:
-    return jnp.sum(problem.weighted(terms))
+    return xp.sum(problem.weighted(terms))

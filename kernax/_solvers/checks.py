@@ -1,5 +1,6 @@
 """Checks on a problem. A wrong shape always raises; a wrong value raises if it is known."""
 
+import dataclasses
 from typing import Any
 
 import equinox as eqx
@@ -9,10 +10,12 @@ import numpy as np
 from jax import Array
 
 from kernax._arguments import all_finite, as_floats, as_numbers, show
+from kernax._arrays import xp
 from kernax._losses.base import Loss
 from kernax._losses.piecewise import Hinge
 from kernax._operators.factored import Factored
 from kernax._parametric import is_built_in, require_in_range
+from kernax._programs import check, program
 from kernax._solvers.base import Iteration, Problem, Solver
 from kernax._solvers.solution import Solution
 from kernax._tracing import concrete, is_traced
@@ -93,31 +96,29 @@ def reg_from(C: Any) -> Any:
     known = concrete(C)
     if known is not None and not known > 0:
         raise ValueError(f"C must be positive, got {known}. For a hard margin, use C=float('inf').")
-    return (
-        jnp.where(C > 0, 1 / as_floats(C, "C"), jnp.nan) if isinstance(C, Array) else 1 / float(C)
-    )
+    return jnp.where(C > 0, 1 / as_floats(C, "C"), jnp.nan) if is_traced(C) else 1 / float(C)
 
 
-@eqx.filter_jit
+@check
 def _faults(problem: Problem, init: Any, takes_hard_margin: bool) -> Array:
     """One flag for each message of `_describe`."""
     y, weights, reg, loss = problem.y, problem.weights, problem.reg, problem.loss
     labels = loss.takes_labels
-    one_class = labels and ~(jnp.any((y > 0) & (weights > 0)) & jnp.any((y < 0) & (weights > 0)))
-    return jnp.array(
+    one_class = labels and ~(xp.any((y > 0) & (weights > 0)) & xp.any((y < 0) & (weights > 0)))
+    return xp.array(
         [
-            ~(jnp.isfinite(reg) & ((reg >= 0) if isinstance(loss, Hinge) else (reg > 0))),
+            ~(xp.isfinite(reg) & ((reg >= 0) if isinstance(loss, Hinge) else (reg > 0))),
             not takes_hard_margin and reg == 0,
-            ~jnp.all(jnp.isfinite(y)),
-            labels and jnp.any(jnp.abs(y) != 1),
-            ~jnp.all(jnp.isfinite(weights) & (weights >= 0)) | ~jnp.any(weights > 0),
+            ~xp.all(xp.isfinite(y)),
+            labels and xp.any(xp.abs(y) != 1),
+            ~xp.all(xp.isfinite(weights) & (weights >= 0)) | ~xp.any(weights > 0),
             problem.fit_intercept and one_class,
             init is not None and ~all_finite(init),
-            not is_built_in(type(loss)) and _bends_down(loss, y),
         ]
     )
 
 
+@program
 def _bends_down(loss: Loss, y: Array) -> Array:
     """Whether a few probes around each target prove that the loss is not convex."""
     shape = jax.eval_shape(lambda y: loss(y, y), y).shape
@@ -146,8 +147,6 @@ def _describe(problem: Problem, fault: int, init_name: str) -> str:
         f"{weights.min():g} to {weights.max():g}. Use 0 to leave a row out.",
         "y has only one class among the rows of positive weight. Give rows of both -1 and +1.",
         f"{init_name} holds NaN or infinity. Take it from a fit that succeeded.",
-        f"loss {problem.loss!r} is not convex in the score, so no gap could certify a fit. "
-        "Use a convex one: for outliers, kx.Huber().",
     ][fault]
 
 
@@ -155,13 +154,22 @@ def require_valid(
     problem: Problem, init: Any, *, takes_hard_margin: bool = True, init_name: str = "init"
 ) -> tuple[Array, ...]:
     """Raises for a wrong value that is known. Returns verdicts for traced callers."""
-    in_range = require_in_range(problem.loss, "loss") if jax.tree.leaves(problem.loss) else True
-    faults = _faults(problem, init, takes_hard_margin)
-    known = concrete(faults)
-    if known is not None and known.any():
+    loss, in_range = problem.loss, require_in_range(problem.loss, "loss")
+    values = dataclasses.replace(problem, gram=None)  # type: ignore[arg-type]
+    faults = _faults(values, init, takes_hard_margin)
+    if (known := concrete(faults)) is not None and known.any():
         raise ValueError(_describe(problem, int(known.argmax()), init_name))
-    return jnp.asarray(in_range), ~faults
+    if is_built_in(type(loss)):
+        return in_range, ~faults
+    if concrete(bends_down := _bends_down(loss, problem.y)):
+        raise ValueError(
+            f"loss {loss!r} is not convex in the score, so no gap could certify a fit. "
+            "Use a convex one: for outliers, kx.Huber()."
+        )
+    return in_range, ~faults, ~bends_down
 
 
+@check
 def all_hold(verdicts: tuple[Array, ...]) -> Array:
-    return jnp.all(jnp.hstack(verdicts))
+    unknown = [verdict for verdict in verdicts if verdict is not True]
+    return xp.all(xp.hstack(unknown)) if unknown else xp.array(True)

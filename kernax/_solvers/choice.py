@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -17,6 +16,7 @@ from kernax._operators.factored import Factored
 from kernax._operators.sharded import is_sharded
 from kernax._operators.streamed import Streamed
 from kernax._parametric import is_built_in
+from kernax._programs import is_local, program
 from kernax._solvers import checks
 from kernax._solvers.base import Problem, Solver
 from kernax._solvers.cholesky import Cholesky, IterationOrCholesky, bytes_to_factor
@@ -32,6 +32,7 @@ from kernax._tracing import concrete
 _MANY_ROWS = 4096
 _MANY_FEATURES = 256
 _MANY_TARGETS = 16
+_MANY_ENTRIES = 2**19
 
 
 def choose_solver(problem: Problem, solver: Solver | None, reg: Any) -> Solver:
@@ -64,6 +65,28 @@ def needs_matrix(solver: Solver | None, loss: Loss) -> bool:
     return solver is None and isinstance(loss, Squared)
 
 
+def suits_host(solver: Solver | None, loss: Any, features: tuple[int, ...] | None) -> bool:
+    """Whether NumPy runs this solver about as fast as XLA. `features` is their shape, if any.
+
+    With kernel values it does, since compiled tiles are most of the work. On a large table of
+    features it does not: the work is then passes over vectors, which XLA fuses.
+    """
+    is_written_in_xp = solver is None or (is_built_in(type(solver)) and solver._is_written_in_xp)
+    if not (is_written_in_xp and is_built_in(type(loss))):
+        return False
+    if features is None:
+        return True
+    rows, width = features
+    return rows * width <= _MANY_ENTRIES and (rows < _MANY_ROWS or isinstance(loss, Squared))
+
+
+def runs_on_host(solver: Solver, problem: Problem, *others: Any) -> bool:
+    gram = problem.gram
+    features = gram.features.shape if isinstance(gram, Factored) else None
+    is_able = gram._runs_on_host and suits_host(solver, problem.loss, features)
+    return is_able and is_local((solver, problem, others))
+
+
 def _for_ridge(problem: Problem) -> Solver:
     gram, size = problem.gram, order(problem)
     features = gram.features if isinstance(gram, Factored) else None
@@ -91,7 +114,7 @@ def _for_features(problem: Problem, width: int, reg: np.ndarray | None) -> Solve
     if loss.is_smooth:
         # SDCA needs a handful of passes if no row is stiff, and far more than Newton if one is.
         if is_tall and width >= _MANY_FEATURES and is_built_in(type(loss)):
-            stiffness = concrete(_largest_stiffness(problem))
+            stiffness = concrete(_largest_stiffness(problem.filled()))
             if stiffness is not None and stiffness <= 0.5:
                 return SDCA(tol=1e-6 if problem.y.dtype == np.float32 else 1e-12)
         return Newton()
@@ -101,7 +124,7 @@ def _for_features(problem: Problem, width: int, reg: np.ndarray | None) -> Solve
     return _for_kernel(loss)
 
 
-@eqx.filter_jit
+@program
 def _largest_stiffness(problem: Problem) -> Array:
     sizes = problem.weighted(problem.row_norms() ** 2)
     return jnp.max(sizes) * secant_curvature(problem) / problem.reg

@@ -3,11 +3,11 @@
 from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
-import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import Partial
 
 from kernax._arguments import whole_number
+from kernax._arrays import xp
 from kernax._losses.piecewise import Squared
 from kernax._operators.base import require_memory
 from kernax._solvers.base import Accuracy, Limits, Problem, Solver, SolverState
@@ -49,6 +49,7 @@ class ConjugateGradient(Solver):
 
     _keeps_dual_feasible: ClassVar[bool] = True
     _accuracy: ClassVar[Accuracy] = "exact"
+    _is_written_in_xp: ClassVar[bool] = True
 
     def __init__(self, *, tol: Any = None, max_steps: Any = None, rank: int | None = None) -> None:
         super().__init__(tol=tol, max_steps=max_steps)
@@ -65,20 +66,20 @@ class ConjugateGradient(Solver):
             require_memory((count, 2 * min(self.rank, count)), problem.dtype, "Use a lower rank.")
 
     def _limits(self, problem: Problem, max_steps: int = 10_000) -> Limits:
-        tol = 1e-3 if problem.y.dtype == jnp.float32 else 1e-7
+        tol = 1e-3 if problem.y.dtype == xp.float32 else 1e-7
         limits = self._limits_or(problem, tol=tol, max_steps=max_steps)
         if self.tol is None:
             return limits._replace(first_tol=limits.tol / 10, aim=limits.tol / 100)
-        return limits._replace(aim=jnp.maximum(limits.tol, jnp.finfo(problem.y.dtype).eps))
+        return limits._replace(aim=xp.maximum(limits.tol, xp.finfo(problem.y.dtype).eps))
 
     def prepare(self, problem: Problem) -> Prepared:
         system = build_system(problem)
         right_side = system.right_side(problem)
-        largest = jnp.max(jnp.abs(right_side), 0, keepdims=True)
-        norm = largest * _norms(right_side / jnp.where(largest == 0, 1, largest))
+        largest = xp.max(xp.abs(right_side), 0, keepdims=True)
+        norm = largest * _norms(right_side / xp.where(largest == 0, 1, largest))
         inverse, normal = self._invert(problem, system), system.normal
         solved_normal = None if inverse is None or normal is None else inverse(normal)
-        return Prepared(system, jnp.where(largest == 0, 1, norm), inverse, solved_normal)
+        return Prepared(system, xp.where(largest == 0, 1, norm), inverse, solved_normal)
 
     def _invert(self, problem: Problem, system: System) -> Inverse | None:
         """A pytree that multiplies a matrix by the inverse of `system.matrix`, or nearly."""
@@ -93,12 +94,12 @@ class ConjugateGradient(Solver):
 
     def start(self, problem: Problem, coef: Array, key: Array) -> SolverState:
         unknown = problem.prepared.system.unknown(problem, coef.reshape(len(coef), -1))
-        zeros = jnp.zeros_like(unknown)
+        zeros = xp.zeros_like(unknown)
         return SolverState(
             coef,
-            error=jnp.array(jnp.inf),
+            error=xp.array(xp.inf),
             memory=_Memory(unknown, zeros, zeros, zeros, zeros[:1]),
-            scores=jnp.zeros_like(coef),
+            scores=xp.zeros_like(coef),
             primal_weights=(zeros.reshape(-1, *coef.shape[1:]) if is_primal(problem) else None),
         )
 
@@ -106,7 +107,7 @@ class ConjugateGradient(Solver):
         system = problem.prepared.system
         unknown, correction, residual, direction, last_energy = state.memory
         # A target that is solved stays put while the others go on.
-        unsolved = ~(_norms(residual) <= jnp.finfo(residual.dtype).eps / 4)
+        unsolved = ~(_norms(residual) <= xp.finfo(residual.dtype).eps / 4)
         preconditioned = _precondition(problem.prepared, residual)
         energy = _dots(residual, preconditioned)
         direction = preconditioned + _ratio(energy, last_energy, last_energy > 0) * direction
@@ -114,17 +115,17 @@ class ConjugateGradient(Solver):
         curvature = _dots(direction, image)
         length = _ratio(energy, curvature, unsolved)
         residual = system.confine(residual - length * image)
-        broken = jnp.any(unsolved & ~(curvature > 0))
+        broken = xp.any(unsolved & ~(curvature > 0))
         return state._replace(
-            error=jnp.max(_norms(residual)),
+            error=xp.max(_norms(residual)),
             memory=_Memory(unknown, correction + length * direction, residual, direction, energy),
-            status=jnp.where(broken, Status.BREAKDOWN.value, 0),
+            status=xp.where(broken, Status.BREAKDOWN.value, 0),
         )
 
     def refresh(self, problem: Problem, state: SolverState) -> SolverState:
         (system, unit, *_), memory = problem.prepared, state.memory
         unknown = memory.unknown + unit * memory.correction
-        fit, zeros = system.fit(problem, unknown), jnp.zeros_like(unknown)
+        fit, zeros = system.fit(problem, unknown), xp.zeros_like(unknown)
         residual, targets = fit.residual / unit, problem.y.shape[1:]
         return state._replace(
             coef=fit.coef.reshape(-1, *targets),
@@ -133,7 +134,7 @@ class ConjugateGradient(Solver):
             primal_weights=(
                 None if fit.primal_weights is None else fit.primal_weights.reshape(-1, *targets)
             ),
-            error=jnp.max(_norms(residual)),
+            error=xp.max(_norms(residual)),
             memory=_Memory(unknown, zeros, residual, zeros, zeros[:1]),
         )
 
@@ -152,7 +153,7 @@ def _precondition(prepared: Prepared, residual: Array) -> Array:
     solved = residual if inverse is None else inverse(residual)
     if system.normal is None or solved_normal is None:
         return solved
-    along = _dots(system.normal, solved) / jnp.sum(system.normal * solved_normal)
+    along = _dots(system.normal, solved) / xp.sum(system.normal * solved_normal)
     return system.confine(solved - along * solved_normal)
 
 
@@ -161,12 +162,12 @@ def _unscaled(inverse: Inverse, scale: Array, vector: Array) -> Array:
 
 
 def _dots(a: Array, b: Array) -> Array:
-    return jnp.sum(a * b, 0, keepdims=True)
+    return xp.sum(a * b, 0, keepdims=True)
 
 
 def _norms(a: Array) -> Array:
-    return jnp.sqrt(_dots(a, a))
+    return xp.sqrt(_dots(a, a))
 
 
 def _ratio(numerator: Array, denominator: Array, wanted: Array) -> Array:
-    return jnp.where(wanted, numerator / jnp.where(wanted, denominator, 1), 0)
+    return xp.where(wanted, numerator / xp.where(wanted, denominator, 1), 0)

@@ -4,11 +4,12 @@ import abc
 from typing import Any, ClassVar, NamedTuple, Self
 
 import equinox as eqx
-import jax.numpy as jnp
 from jax import Array
 
+from kernax._arrays import Record, xp
 from kernax._linalg.projection import project
 from kernax._losses.piecewise import Piecewise
+from kernax._parametric import is_built_in
 from kernax._solvers.base import Accuracy, Limits, Problem, Solver, SolverState, rounding
 from kernax._solvers.certificate import times_weight_over_reg
 from kernax._status import Status
@@ -19,7 +20,7 @@ _UNEVEN_AIM = 2e-5
 _UNEVEN_PATIENCE = 100
 
 
-class Dual(eqx.Module):
+class Dual(Record):
     """Minimise coef' K coef / 2 + sum(curvature beta^2) / 2 - target . beta over beta.
 
     The constraints are lower <= beta <= upper and, for each g, sum(beta[group == g]) = totals[g].
@@ -37,6 +38,11 @@ class Dual(eqx.Module):
     """sqrt(k(x, x))."""
     unit: Array
     """The unit of the violation: 1 as in LIBSVM, unless the targets are too small or large."""
+    largest_target: Array
+    has_uneven_rows: Array
+    """Whether k(x, x) varies, as it does for a linear or a polynomial kernel."""
+    may_be_cone: bool = eqx.field(static=True)
+    """False if no hard margin can be meant."""
 
     @classmethod
     def of(cls, problem: Problem) -> Self:
@@ -46,29 +52,26 @@ class Dual(eqx.Module):
         *_, curvature, tube = problem.loss._conjugate(y)
         target, lower, upper = y[None], -greatest[None], -least[None]
         if tube is not None:
-            target = jnp.stack([y - tube, y + tube])
-            lower, upper = jnp.vstack([0 * lower, lower]), jnp.vstack([upper, 0 * upper])
-        curvature = jnp.full_like(target, curvature)
+            target = xp.stack([y - tube, y + tube])
+            lower, upper = xp.vstack([0 * lower, lower]), xp.vstack([upper, 0 * upper])
+        curvature = xp.full_like(target, curvature)
         largest = problem.largest_target()
-        unit = jnp.clip(1, 1e5 * jnp.finfo(y.dtype).eps * largest, largest)
+        unit = xp.clip(1.0, 1e5 * xp.finfo(y.dtype).eps * largest, largest)
+        lower, upper = (times_weight_over_reg(bound, weights, reg) for bound in (lower, upper))
+        norms = problem.row_norms()
         return cls(
             target=target,
-            lower=times_weight_over_reg(lower, weights, reg),
-            upper=times_weight_over_reg(upper, weights, reg),
-            curvature=jnp.where(
-                weights > 0, curvature * reg / jnp.where(weights > 0, weights, 1), 0
-            ),
-            group=jnp.zeros(target.shape, jnp.int32),
-            totals=jnp.zeros(int(problem.fit_intercept), y.dtype),
-            row_norms=problem.row_norms(),
-            unit=jnp.where(largest > 0, unit, 1),
+            lower=lower,
+            upper=upper,
+            curvature=xp.where(weights > 0, curvature * reg / xp.where(weights > 0, weights, 1), 0),
+            group=xp.zeros(target.shape, xp.int32),
+            totals=xp.zeros(int(problem.fit_intercept), y.dtype),
+            row_norms=norms,
+            unit=xp.where(largest > 0, unit, 1),
+            largest_target=xp.max(xp.where(lower < upper, xp.abs(target), 0)),
+            has_uneven_rows=xp.max(norms) > 1.01 * xp.min(xp.where(weights[0] > 0, norms, xp.inf)),
+            may_be_cone=problem.may_be_hard_margin,
         )
-
-    def has_uneven_rows(self) -> Array:
-        """Whether k(x, x) varies, as it does for a linear or a polynomial kernel."""
-        used = jnp.any(self.lower < self.upper, 0)
-        least = jnp.min(jnp.where(used, self.row_norms, jnp.inf))
-        return jnp.max(jnp.where(used, self.row_norms, 0)) > 1.01 * least
 
     def members(self) -> list[Any]:
         """A mask for each group that has a total."""
@@ -83,44 +86,56 @@ class Dual(eqx.Module):
         """Minus the gradient."""
         return self.target - scores[None] - self.curvature * beta
 
+    def movable(self, beta: Array, awake: Array | None = None) -> tuple[Array, Array]:
+        """The variables that can rise and those that can fall, in the rows of a mask."""
+        can_rise, can_fall = beta < self.upper, beta > self.lower
+        return (
+            (can_rise, can_fall)
+            if awake is None
+            else (awake[None] & can_rise, awake[None] & can_fall)
+        )
+
     def extremes(self, slope: Array, can_rise: Array, can_fall: Array) -> tuple[Array, Array]:
         """For each group, the steepest way up and the steepest way down."""
-        members = self.members() or [True]
-        top = jnp.stack([jnp.max(jnp.where(m & can_rise, slope, -jnp.inf)) for m in members])
-        bottom = jnp.stack([jnp.min(jnp.where(m & can_fall, slope, jnp.inf)) for m in members])
+        rising, falling = xp.where(can_rise, slope, -xp.inf), xp.where(can_fall, slope, xp.inf)
+        if len(self.totals) > 1:
+            top = xp.array([xp.max(xp.where(m, rising, -xp.inf)) for m in self.members()])
+            return top, xp.array([xp.min(xp.where(m, falling, xp.inf)) for m in self.members()])
+        top, bottom = xp.max(rising)[None], xp.min(falling)[None]
         if len(self.totals) == 0:  # as if a free variable of slope 0 took up the sum
-            return jnp.maximum(top, 0), jnp.minimum(bottom, 0)
+            return xp.maximum(top, 0), xp.minimum(bottom, 0)
         return top, bottom
 
     def levels(self, beta: Array, slope: Array) -> Array:
         """Each total's multiplier: its free variables' mean slope, or its interval's midpoint."""
-        size = jnp.minimum(self.upper - self.lower, jnp.max(jnp.abs(beta)))
-        margin = 16 * jnp.finfo(beta.dtype).eps * size
+        size = xp.minimum(self.upper - self.lower, xp.max(xp.abs(beta)))
+        margin = 16 * xp.finfo(beta.dtype).eps * size
         can_rise, can_fall = beta < self.upper - margin, beta > self.lower + margin
-        levels = midpoint(*self.extremes(slope, can_rise, can_fall))
+        middles, levels = midpoint(*self.extremes(slope, can_rise, can_fall)), []
         for g, member in enumerate(self.members()):
             free = (member & can_rise & can_fall).astype(beta.dtype)
-            excess = jnp.sum(free * (slope - levels[g])) / jnp.maximum(jnp.sum(free), 1)
-            levels = levels.at[g].add(excess)
-        return levels
+            excess = xp.sum(free * (slope - middles[g])) / xp.maximum(xp.sum(free), 1)
+            levels.append(middles[g] + excess)
+        return xp.array(levels) if levels else middles
 
     def project(
         self, point: Array, lower: Array, upper: Array, totals: Array, rate: Any = 1.0
     ) -> tuple[Array, Array]:
         """The projection onto these bounds and this problem's groups, and a shift for each."""
-        result, shifts = jnp.clip(point, lower, upper), jnp.zeros_like(totals)
+        result, shifts = xp.clip(point, lower, upper), []
         for g, member in enumerate(self.members()):
-            own, least, most = (jnp.where(member, part, 0) for part in (point, lower, upper))
+            own, least, most = (xp.where(member, part, 0) for part in (point, lower, upper))
             projected, shift = project(own, least, most, totals[g], rate=rate)
-            result, shifts = jnp.where(member, projected, result), shifts.at[g].set(shift)
-        return result, shifts
+            result = xp.where(member, projected, result)
+            shifts.append(shift)
+        return result, xp.array(shifts, totals.dtype)
 
     def feasible(self, coef: Array) -> Array:
         """A feasible point near `coef`, which keeps its zeros if the totals allow."""
-        shares = jnp.clip(coef[None], self.lower, self.upper)
-        allows_zero = jnp.all(self.totals == 0) & jnp.all((self.lower <= 0) & (self.upper >= 0))
+        shares = xp.clip(coef[None], self.lower, self.upper)
+        allows_zero = xp.all(self.totals == 0) & xp.all((self.lower <= 0) & (self.upper >= 0))
         pinned = allows_zero & (shares == 0)
-        lower, upper = jnp.where(pinned, 0, self.lower), jnp.where(pinned, 0, self.upper)
+        lower, upper = xp.where(pinned, 0, self.lower), xp.where(pinned, 0, self.upper)
         return self.project(shares, lower, upper, self.totals)[0]
 
     def ray(self, beta: Array, scores: Array) -> tuple[Array, Array]:
@@ -129,35 +144,33 @@ class Dual(eqx.Module):
         The bound is squared, and relative to the size of the rows that carry beta. For any other
         problem this returns 1 and infinity.
         """
-        is_cone = jnp.all(self.totals == 0) & jnp.all(
-            ((self.lower == 0) | jnp.isinf(self.lower))
-            & ((self.upper == 0) | jnp.isinf(self.upper))
+        is_cone = xp.all(self.totals == 0) & xp.all(
+            ((self.lower == 0) | xp.isinf(self.lower))
+            & ((self.upper == 0) | xp.isinf(self.upper))
             & (self.curvature == 0)
         )
-        gain, limits = jnp.sum(self.target * beta), jnp.finfo(beta.dtype)
+        gain, limits = xp.sum(self.target * beta), xp.finfo(beta.dtype)
         applies = is_cone & (gain > 0)
-        gain = jnp.where(applies, gain, 1)
-        cost = jnp.sum(beta / gain * scores[None])
-        radius = jnp.sum(jnp.abs(beta) / gain * self.row_norms[None])
+        gain = xp.where(applies, gain, 1)
+        cost = xp.sum(beta / gain * scores[None])
+        radius = xp.sum(xp.abs(beta) / gain * self.row_norms[None])
         # A row at the origin can carry all of beta and has no size.
-        squared = jnp.maximum(radius**2, limits.eps * jnp.max(self.row_norms) ** 2 + limits.tiny)
-        factor = 1 / jnp.where(applies & (cost > 0), cost, 1)
-        return factor, jnp.where(applies, cost / gain / squared, jnp.inf)
+        squared = xp.maximum(radius**2, limits.eps * xp.max(self.row_norms) ** 2 + limits.tiny)
+        factor = 1 / xp.where(applies & (cost > 0), cost, 1)
+        return factor, xp.where(applies, cost / gain / squared, xp.inf)
 
 
 def midpoint(top: Array, bottom: Array) -> Array:
     """Halfway between the ends of an interval. An infinite end yields to the other."""
-    ends = jnp.stack([top, bottom])
-    finite = jnp.isfinite(ends)
-    return jnp.sum(jnp.where(finite, ends, 0), 0) / jnp.maximum(jnp.sum(finite, 0, ends.dtype), 1)
+    has_top, has_bottom = xp.isfinite(top), xp.isfinite(bottom)
+    total = xp.where(has_top, top, 0) + xp.where(has_bottom, bottom, 0)
+    return xp.where(has_top & has_bottom, total / 2, total)
 
 
 def moved(beta: Array, change: Array, lower: Array, upper: Array) -> Array:
     """beta + change, exactly on a bound where the change reaches it."""
-    inside = jnp.clip(beta + change, lower, upper)
-    return jnp.where(
-        change >= upper - beta, upper, jnp.where(change <= lower - beta, lower, inside)
-    )
+    inside = xp.clip(beta + change, lower, upper)
+    return xp.where(change >= upper - beta, upper, xp.where(change <= lower - beta, lower, inside))
 
 
 class Memory(NamedTuple):
@@ -186,10 +199,10 @@ class DualSolver(Solver):
         limits = self._limits_or(problem, tol=1e-3, max_steps=max_steps)
         if self.tol is not None:
             return limits
-        is_uneven = problem.prepared.has_uneven_rows()
+        is_uneven = problem.prepared.has_uneven_rows
         return limits._replace(
-            aim=jnp.where(is_uneven, _UNEVEN_AIM, limits.aim),
-            patience=jnp.maximum(limits.patience, jnp.where(is_uneven, _UNEVEN_PATIENCE, 0)),
+            aim=xp.where(is_uneven, _UNEVEN_AIM, limits.aim),
+            patience=xp.maximum(limits.patience, xp.where(is_uneven, _UNEVEN_PATIENCE, 0)),
         )
 
     @abc.abstractmethod
@@ -198,12 +211,17 @@ class DualSolver(Solver):
     def start(self, problem: Problem, coef: Array, key: Array) -> SolverState:
         return self._state_at(problem, problem.prepared.feasible(coef))
 
+    def _cold_start(self, problem: Problem, key: Array) -> SolverState:
+        if not is_built_in(type(self)):
+            return super()._cold_start(problem, key)
+        return self._state_at(problem, xp.zeros_like(problem.prepared.target))  # it is feasible
+
     def _state_at(self, problem: Problem, beta: Array) -> SolverState:
-        memory, coef = Memory(beta, self._first_memory(problem, beta)), jnp.sum(beta, 0)
-        return SolverState(coef, jnp.array(jnp.inf), memory=memory, scores=jnp.zeros_like(coef))
+        memory, coef = Memory(beta, self._first_memory(problem, beta)), xp.sum(beta, 0)
+        return SolverState(coef, xp.array(xp.inf), memory=memory, scores=xp.zeros_like(coef))
 
     def _fresh_scores(self, problem: Problem, state: SolverState) -> Array:
-        return problem.gram._precise_matmul(jnp.sum(state.memory.beta, 0)[:, None])[:, 0]
+        return problem.gram._precise_matmul(xp.sum(state.memory.beta, 0)[:, None])[:, 0]
 
     def refresh(self, problem: Problem, state: SolverState) -> SolverState:
         dual, beta, scores = problem.prepared, state.memory.beta, self._fresh_scores(problem, state)
@@ -219,31 +237,36 @@ class DualSolver(Solver):
         memory: Memory,
         scores: Array,
         leeway: float = 1,
-        awake: Any = True,
+        awake: Array | None = None,
     ) -> SolverState:
-        beta, eps = memory.beta, float(jnp.finfo(scores.dtype).eps)
-        coef, slope = jnp.sum(beta, 0), dual.slope(beta, scores)
-        top, bottom = dual.extremes(slope, awake & (beta < dual.upper), awake & (beta > dual.lower))
-        violation = jnp.maximum(jnp.max(top - bottom), 0)
-        finite = jnp.all(jnp.isfinite(slope) & jnp.isfinite(dual.row_norms)[None])
-        largest_target = jnp.max(jnp.where(dual.lower < dual.upper, jnp.abs(dual.target), 0))
-        # Under a violation of 1 the classes are apart, however thin the margin.
-        inseparable = (violation >= 1) & (dual.ray(beta, scores)[1] <= leeway * max(eps, 1e-12))
-        failure = jnp.where(state.indefinite, Status.UNBOUNDED.value, Status.INFEASIBLE.value)
-        return state._replace(
+        beta, eps = memory.beta, float(xp.finfo(scores.dtype).eps)
+        coef, slope = xp.sum(beta, 0), dual.slope(beta, scores)
+        top, bottom = dual.extremes(slope, *dual.movable(beta, awake))
+        violation = xp.maximum(xp.max(top - bottom), 0)
+        finite = xp.all(xp.isfinite(slope) & xp.isfinite(dual.row_norms)[None])
+        noise = xp.max(rounding(dual.row_norms, coef)) + eps * dual.largest_target
+        state = state._replace(
             coef=coef,
             scores=scores,
             memory=memory,
-            error=jnp.where(finite, violation / dual.unit, jnp.nan),
-            floor=8 * (jnp.max(rounding(dual.row_norms, coef)) + eps * largest_target) / dual.unit,
-            status=jnp.where(finite & inseparable, failure, 0),
+            error=xp.where(finite, violation / dual.unit, xp.nan),
+            floor=8 * noise / dual.unit,
+            status=0,
         )
+        if not dual.may_be_cone:
+            return state
+        # Under a violation of 1 the classes are apart, however thin the margin.
+        inseparable = (violation >= 1) & (dual.ray(beta, scores)[1] <= leeway * max(eps, 1e-12))
+        failure = xp.where(state.indefinite, Status.UNBOUNDED.value, Status.INFEASIBLE.value)
+        return state._replace(status=xp.where(finite & inseparable, failure, 0))
 
 
-def growth(dual: Dual, beta: Array, scores: Array) -> Array:
+def growth(dual: Dual, beta: Array, scores: Array) -> Array | float:
     """The factor for a line search along beta itself, or 1 where that would gain little.
 
     On inseparable data it makes beta grow geometrically, so that the proof comes quickly.
     """
+    if not dual.may_be_cone:
+        return 1.0
     factor = dual.ray(beta, scores)[0]
-    return jnp.where(factor > 1.5, jnp.minimum(factor, 100), 1)
+    return xp.where(factor > 1.5, xp.minimum(factor, 100), 1)

@@ -6,9 +6,10 @@ from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 from jax import Array
 
+from kernax import _arrays as arrays
+from kernax._arrays import xp
 from kernax._operators.factored import Factored
 from kernax._solvers import points
 from kernax._solvers.base import (
@@ -45,6 +46,8 @@ class GapSolver(Solver):
 
     _takes_hard_margin: ClassVar[bool] = False
     _patience: ClassVar[int] = 30
+    _is_random: ClassVar[bool] = True
+    """If not, it never reads its key, which on the host is None."""
     _default_tol: ClassVar[float] = 1e-4
 
     def __init__(self, *, tol: Any = None, max_steps: Any = None, history: bool = False) -> None:
@@ -86,7 +89,7 @@ class GapSolver(Solver):
 
     def _coef_sizes(self, problem: Problem, state: SolverState, f: Array) -> Array:
         # Where K rounds to a constant, coef = 0 looks optimal, and only its dual point is large.
-        return jnp.maximum(jnp.abs(state.coef), jnp.abs(self._dual(problem, state.memory, f)))
+        return xp.maximum(xp.abs(state.coef), xp.abs(self._dual(problem, state.memory, f)))
 
     def start(self, problem: Problem, coef: Array, key: Array) -> SolverState:
         return self._start(problem, coef, None, key)
@@ -94,24 +97,28 @@ class GapSolver(Solver):
     def _start(
         self, problem: Problem, coef: Array, primal_weights: Array | None, key: Array
     ) -> SolverState:
-        gram, coef = problem.gram, jnp.where(problem.weights > 0, coef, 0)
+        gram, coef = problem.gram, xp.where(problem.weights > 0, coef, 0)
         has_features = isinstance(gram, Factored)
         if primal_weights is not None:
             point = primal_weights
         else:  # the first `refresh` fills in a kernel's scores
-            point = points.from_coef(gram, coef) if has_features else jnp.pad(coef, (0, len(coef)))
-        key, own_key = jax.random.split(key)
+            point = (
+                points.from_coef(gram, coef)
+                if has_features
+                else xp.concatenate([coef, xp.zeros_like(coef)])
+            )
+        key, own_key = jax.random.split(key) if self._is_random else (key, key)
         unknown, blank = (
-            jnp.full_like(problem.reg, jnp.inf),
-            jnp.full(self._entries, jnp.inf if self._avoids_nan else jnp.nan, coef.dtype),
+            xp.full_like(problem.reg, xp.inf),
+            xp.full(self._entries, xp.inf if self._avoids_nan else xp.nan, coef.dtype),
         )
         return SolverState(
             coef,
             error=unknown,
             memory=Memory(
-                point, key, jnp.int32(0), self._first_memory(problem, point, coef, own_key)
+                point, key, xp.int32(0), self._first_memory(problem, point, coef, own_key)
             ),
-            scores=jnp.zeros_like(coef),
+            scores=xp.zeros_like(coef),
             primal_weights=point if has_features else None,
             indefinite=False if has_features else _has_a_negative_distance(problem),
             certificate=(unknown, unknown),
@@ -120,7 +127,8 @@ class GapSolver(Solver):
 
     def step(self, problem: Problem, state: SolverState) -> SolverState:
         memory = state.memory
-        point, own = self._pass(problem, state, jax.random.fold_in(memory.key, memory.passes))
+        key = jax.random.fold_in(memory.key, memory.passes) if self._is_random else memory.key
+        point, own = self._pass(problem, state, key)
         memory = Memory(point, memory.key, memory.passes + 1, own)
         return self._after_pass(problem, state, memory)
 
@@ -149,13 +157,13 @@ class GapSolver(Solver):
         certificate: tuple[Array, Array],
     ) -> SolverState:
         (objective, gap), norms = certificate, problem.row_norms()
-        eps = jnp.finfo(gap.dtype).eps
-        size = jnp.maximum(jnp.abs(objective), jnp.finfo(gap.dtype).tiny)
-        reach = jnp.sum(jnp.abs(candidate.coef) * norms)
+        eps = xp.finfo(gap.dtype).eps
+        size = xp.maximum(xp.abs(objective), xp.finfo(gap.dtype).tiny)
+        reach = xp.sum(xp.abs(candidate.coef) * norms)
         return state._replace(
             **candidate._asdict(),
             memory=memory,
-            error=jnp.where(jnp.all(jnp.isfinite(norms)), gap / size, jnp.nan),
+            error=xp.where(xp.all(xp.isfinite(norms)), gap / size, xp.nan),
             floor=16 * eps + _rounding_in_gap(problem, candidate, norms) / size,
             indefinite=state.indefinite
             | (candidate.squared_norm() < -NEGATIVE_CURVATURE * eps * reach**2),
@@ -175,29 +183,32 @@ def as_candidate(
 def recorded(history: History | None, step: Array, entry: tuple[Array, Array]) -> History | None:
     if history is None:
         return None
-    return History(*(a.at[step].set(v, mode="drop") for a, v in zip(history, entry, strict=True)))
+    return History(
+        *(
+            arrays.set_at(a, xp.minimum(step, len(a)), v)
+            for a, v in zip(history, entry, strict=True)
+        )
+    )
 
 
 def _rounding_in_gap(problem: Problem, candidate: Candidate, norms: Array) -> Array:
     """How much of the gap the rounding of the scores could explain."""
-    f, eps = candidate.f(), jnp.finfo(norms.dtype).eps
+    f, eps = candidate.f(), xp.finfo(norms.dtype).eps
     if candidate.primal_weights is None:
-        noise = eps * jnp.abs(f) + rounding(norms, candidate.coef)
+        noise = eps * xp.abs(f) + rounding(norms, candidate.coef)
     else:
-        noise = eps * (jnp.abs(f) + norms * jnp.sqrt(jnp.mean(candidate.primal_weights**2)))
+        noise = eps * (xp.abs(f) + norms * xp.sqrt(xp.mean(candidate.primal_weights**2)))
     y, loss = problem.y, problem.loss
     wobble = problem.weighted(loss.derivative(y, f + noise) - loss.derivative(y, f - noise))
-    through_dual = jnp.sum(wobble * norms) ** 2 / (400 * problem.reg) if loss.is_smooth else 0
-    return 4 * jnp.sum(wobble * noise) + through_dual
+    through_dual = xp.sum(wobble * norms) ** 2 / (400 * problem.reg) if loss.is_smooth else 0
+    return 4 * xp.sum(wobble * noise) + through_dual
 
 
 def _has_a_negative_distance(problem: Problem) -> Array:
     """Whether a sample of the rows shows that the kernel is indefinite."""
     count = len(problem.y)
-    rows = jnp.arange(0, count, max(count // _PROBED_ROWS, 1))
+    rows = xp.arange(0, count, max(count // _PROBED_ROWS, 1), dtype=xp.int32)
     used, block = problem.weights[rows] > 0, problem.gram.block(rows, rows)
-    own = jnp.diagonal(block)
-    limit = NEGATIVE_CURVATURE * jnp.finfo(block.dtype).eps
-    scale = jnp.abs(own)[:, None] + jnp.abs(own)[None]
-    negative = own[:, None] + own[None] - 2 * jnp.abs(block) < -limit * scale
-    return jnp.any(negative & used[:, None] & used[None])
+    own = xp.where(used, xp.diagonal(block), xp.inf)
+    own = own + NEGATIVE_CURVATURE * xp.finfo(block.dtype).eps * xp.abs(own)
+    return xp.any(own[:, None] + own[None] < 2 * xp.abs(block))

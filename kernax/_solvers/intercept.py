@@ -1,10 +1,9 @@
 """The unpenalised intercept, for solvers that cannot keep sum(coef) = 0 at every step."""
 
-import jax
-import jax.numpy as jnp
 from jax import Array
 
-from kernax._linalg.roots import increasing_root
+from kernax._arrays import xp
+from kernax._linalg.roots import root_by_slopes
 from kernax._losses.piecewise import Huber, SmoothHinge
 from kernax._solvers.base import Problem
 
@@ -15,20 +14,24 @@ _LIFT = 0.25
 def best_intercept(problem: Problem, scores: Array, guess: Array) -> Array:
     """The intercept of least loss for these scores. Of an interval, as in LIBSVM, the midpoint."""
     if not problem.fit_intercept:
-        return jnp.zeros_like(guess)
+        return xp.zeros_like(guess)
 
-    def slope(intercept: Array, allowance: Array | float) -> Array:
-        terms = problem.weighted(problem.loss.derivative(problem.y, scores + intercept))
-        return jnp.sum(terms) + allowance * jnp.sum(jnp.abs(terms))
+    y, loss = problem.y[None], problem.loss
+    # The slope on a flat piece is 0 only up to rounding, so both its ends are searched for.
+    has_flat_pieces = not loss.is_smooth or isinstance(loss, Huber | SmoothHinge)
+    allowances = xp.finfo(guess.dtype).eps * xp.array([2, -2], guess.dtype)
 
-    if problem.loss.is_smooth and not isinstance(problem.loss, Huber | SmoothHinge):
-        return increasing_root(lambda b: slope(b, 0.0), guess, target_spread(problem))
-    # The slope on a flat piece is 0 only up to rounding.
-    allowances = jnp.finfo(guess.dtype).eps * jnp.array([2, -2], guess.dtype)
-    ends = increasing_root(
-        lambda b: jax.vmap(slope)(b, allowances), jnp.stack([guess, guess]), target_spread(problem)
-    )
-    return jnp.mean(ends)
+    def weighted(terms: Array) -> Array:
+        return xp.where(problem.weights[None] > 0, problem.weights[None] * terms, 0)
+
+    def slopes(intercepts: Array) -> tuple[Array, Array]:
+        f = scores[None] + intercepts[:, None]
+        terms = weighted(loss.derivative(y, f))
+        allowed = allowances * xp.sum(xp.abs(terms), 1) if has_flat_pieces else 0
+        return xp.sum(terms, 1) + allowed, xp.sum(weighted(loss._curvature(y, f)), 1)
+
+    start = xp.full(1 + has_flat_pieces, guess)
+    return xp.mean(root_by_slopes(slopes, start, target_spread(problem)))
 
 
 def lift(problem: Problem) -> Array:
@@ -37,16 +40,18 @@ def lift(problem: Problem) -> Array:
     Its second term keeps the intercept mobile when `reg` is so large that the rows cannot move.
     """
     if not problem.fit_intercept:
-        return jnp.zeros_like(problem.reg)
-    loss_curvature = jnp.sum(problem.weights) * secant_curvature(problem)
+        return xp.zeros_like(problem.reg)
+    loss_curvature = xp.sum(problem.weights) * secant_curvature(problem)
     return _LIFT * problem.mean(problem.row_norms() ** 2) + 8 * problem.reg / loss_curvature
 
 
 def target_spread(problem: Problem) -> Array:
     """How far the scores have to travel, roughly."""
+    if problem.loss.takes_labels:
+        return xp.ones_like(problem.reg)
     y = problem.y
-    spread = problem.mean(jnp.abs(y - problem.mean(y) if problem.fit_intercept else y))
-    return jnp.where((spread > 0) & (not problem.loss.takes_labels), spread, 1)
+    spread = problem.mean(xp.abs(y - problem.mean(y) if problem.fit_intercept else y))
+    return xp.where(spread > 0, spread, 1)
 
 
 def secant_curvature(problem: Problem) -> Array:
@@ -55,4 +60,4 @@ def secant_curvature(problem: Problem) -> Array:
     rise = problem.mean(
         problem.loss.derivative(y, y + spread) - problem.loss.derivative(y, y - spread)
     )
-    return jnp.where((rise > 0) & (rise < jnp.inf), rise, 1) / (2 * spread)
+    return xp.where((rise > 0) & (rise < xp.inf), rise, 1) / (2 * spread)

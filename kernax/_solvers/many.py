@@ -5,44 +5,64 @@ import functools
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from operator import itemgetter
 from typing import Any
 
-import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from tqdm import tqdm
 
+from kernax import _arrays as arrays
 from kernax import _device as device
 from kernax._derivatives import constant
+from kernax._programs import program, run_on_host, to_device, to_host
 from kernax._solvers.base import Problem, Solver
 from kernax._solvers.report import report
 from kernax._solvers.solution import Solution
 from kernax._tracing import is_traced
 
+_FEW_ROWS = 512
+_MOST_HOST_THREADS = 4
+
 
 def map_problems(
-    fn: Callable[..., Any], solver: Solver, shared: Any, arguments: Any, bar: tqdm | None = None
+    fn: Callable[..., Any],
+    solver: Solver,
+    shared: Any,
+    arguments: Any,
+    bar: tqdm | None = None,
+    *,
+    on_host: bool = False,
 ) -> Any:
-    """`fn(solver, shared, row)` for each row of `arguments`, stacked. It compiles once."""
-    count, lanes = _count(arguments), device.tuning().lanes
+    """`fn(solver, shared, row)` for each row of `arguments`, stacked. It compiles once at most.
+
+    `on_host` is for a function in `xp`, whose solves can run there.
+    """
+    count, lanes = _count(arguments), 1 if on_host else device.tuning().lanes
     has_threads, is_watched = lanes == 1 and solver._is_serial, bar is not None and not bar.disable
-    if is_traced((solver, shared, arguments)) or not (has_threads or is_watched):
+    if on_host and is_traced((solver, shared, arguments)):  # plain `grad`, with the same values
+        rows = (jax.tree.map(itemgetter(k), arguments) for k in range(count))
+        return jax.tree.map(lambda *parts: jnp.stack(parts), *(fn(solver, shared, r) for r in rows))
+    if is_traced((solver, shared, arguments)) or not (on_host or has_threads or is_watched):
         return _in_one_loop(fn, solver, shared, arguments)
     # Settings are per thread.
     is_double, chosen = jax.config.jax_enable_x64, device.default_device()  # type: ignore[attr-defined]
+    solver, shared = to_host((solver, shared)) if on_host else (solver, shared)
 
     def run(first: int) -> Any:
         def rows(leaf: Any) -> Any:
             return np.take(leaf, first + np.arange(min(lanes, count)), 0, mode="clip")
 
+        own = jax.tree.map(rows, known)
         with jax.enable_x64(is_double), jax.default_device(chosen):
-            return jax.device_get(_in_one_loop(fn, solver, shared, jax.tree.map(rows, on_host)))
+            if on_host:
+                return run_on_host(arrays.map_rows, functools.partial(fn, solver, shared), own)
+            return jax.device_get(_in_one_loop(fn, solver, shared, own))
 
-    # XLA keeps a serial solver on one core, so threads fill the others. There are more than
-    # cores, so that none idles while the last problems finish.
-    pool = ThreadPoolExecutor(3 * (os.cpu_count() or 1) if has_threads else 1)
-    on_host, results = jax.device_get(arguments), []
+    known, results = jax.device_get(arguments), []
+    pool = ThreadPoolExecutor(_threads(on_host, known) if has_threads else 1)
     try:
         for k, result in enumerate(pool.map(run, range(0, count, lanes))):
             results.append(result)
@@ -50,10 +70,19 @@ def map_problems(
                 bar.update(min(lanes, count - k * lanes))
     finally:
         pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C must not wait for the others
-    return jax.tree.map(lambda *parts: jax.device_put(np.concatenate(parts)[:count]), *results)
+    return to_device(jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *results))
 
 
-@eqx.filter_jit
+def _threads(on_host: bool, arguments: Any) -> int:
+    """XLA keeps a serial solver on one core, so threads fill the others."""
+    if not on_host:
+        return 3 * (os.cpu_count() or 1)  # so that none idles while the last problems finish
+    # Small problems are mostly Python, and would only wait for each other.
+    rows = max(leaf[0].size for leaf in jax.tree.leaves(arguments))
+    return 1 if rows < _FEW_ROWS else min(os.cpu_count() or 1, _MOST_HOST_THREADS)
+
+
+@program
 def _in_one_loop(fn: Any, solver: Solver, shared: Any, arguments: Any) -> Any:
     """On a CPU one after another, since a lane of a `vmap` would only wait for the others."""
     lanes = min(device.tuning().lanes, _count(arguments))

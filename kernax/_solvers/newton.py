@@ -2,13 +2,13 @@
 
 from typing import Any, ClassVar
 
-import jax.numpy as jnp
 from jax import Array
 
-from kernax._linalg.roots import increasing_root
+from kernax._arrays import xp
+from kernax._linalg.roots import root_by_slopes
 from kernax._operators.factored import Factored
 from kernax._solvers import points
-from kernax._solvers.base import Accuracy, Limits, Problem, SolverState
+from kernax._solvers.base import Accuracy, Limits, Problem, Solver, SolverState
 from kernax._solvers.gap_solver import GapSolver
 from kernax._solvers.newton_systems import FeatureSystem, KernelSystem
 from kernax._solvers.primal import require_smooth
@@ -33,6 +33,8 @@ class Newton(GapSolver):
 
     _patience: ClassVar[int] = 3
     _accuracy: ClassVar[Accuracy] = "exact"
+    _is_random: ClassVar[bool] = False
+    _is_written_in_xp: ClassVar[bool] = True
 
     def __init__(self, *, tol: Any = None, max_steps: Any = None, history: bool = False) -> None:
         super().__init__(tol=tol, max_steps=max_steps, history=history)
@@ -42,31 +44,38 @@ class Newton(GapSolver):
         require_smooth(self, problem.loss)
 
     def _limits(self, problem: Problem) -> Limits:
-        aim, tol = (1e-6, 1e-4) if problem.y.dtype == jnp.float32 else (1e-12, 1e-8)
-        limits = self._limits_or(problem, tol=tol, max_steps=200)
-        first_tol = limits.tol * (aim / tol if self.tol is None else 1)
-        return limits._replace(first_tol=first_tol, aim=first_tol)
+        return newton_limits(self, problem)
 
     def _first_memory(self, problem: Problem, point: Array, coef: Array, key: Array) -> Any:
         system = FeatureSystem if isinstance(problem.gram, Factored) else KernelSystem
-        return system.build(problem, key)
+        return system.build(problem)
 
     def _pass(self, problem: Problem, state: SolverState, key: Array) -> tuple[Array, Any]:
         assert state.scores is not None
         point, system = state.memory.point, state.memory.own
         y, loss, gram, f = problem.y, problem.loss, problem.gram, state.scores + state.intercept
-        curvature = jnp.where(problem.weights > 0, loss._curvature(y, f), 0)
-        least = _LEAST_CURVATURE * jnp.where(jnp.any(curvature > 0), jnp.max(curvature), 1)
+        curvature = xp.where(problem.weights > 0, loss._curvature(y, f), 0)
+        least = _LEAST_CURVATURE * xp.where(xp.any(curvature > 0), xp.max(curvature), 1)
         slopes = problem.weighted(loss.derivative(y, f))
+        curvatures = problem.weighted(xp.maximum(curvature, least))
         direction, f_direction = system.solve(
-            problem, point, slopes, problem.weighted(jnp.maximum(curvature, least)), key
+            problem, point, slopes, curvatures, state.memory.passes
         )
 
         along, length = (points.inner(gram, a, direction) for a in (point, direction))
 
-        def slope(t: Array) -> Array:
-            terms = problem.weighted(loss.derivative(y, f + t * f_direction) * f_direction)
-            return jnp.sum(terms) + problem.reg * (along + t * length)
+        def slope(t: Array) -> tuple[Array, Array]:
+            moved = f + t * f_direction
+            first = xp.sum(problem.weighted(loss.derivative(y, moved) * f_direction))
+            second = xp.sum(problem.weighted(loss._curvature(y, moved) * f_direction**2))
+            return first + problem.reg * (along + t * length), second + problem.reg * length
 
-        t = increasing_root(slope, jnp.ones_like(along), 1.0)
-        return point + jnp.clip(t, 0, LONGEST_STEP) * direction, system
+        t = root_by_slopes(slope, xp.ones_like(along), 1.0)
+        return point + xp.clip(t, 0, LONGEST_STEP) * direction, system
+
+
+def newton_limits(solver: Solver, problem: Problem) -> Limits:
+    aim, tol = (1e-6, 1e-4) if problem.y.dtype == xp.float32 else (1e-12, 1e-8)
+    limits = solver._limits_or(problem, tol=tol, max_steps=200)
+    first_tol = limits.tol * (aim / tol if solver.tol is None else 1)
+    return limits._replace(first_tol=first_tol, aim=first_tol)

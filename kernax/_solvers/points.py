@@ -4,9 +4,9 @@ On features a point is the primal weights. Otherwise it is coef followed by K co
 scores and its norm need no product. Several points are the columns of a matrix.
 """
 
-import jax.numpy as jnp
 from jax import Array
 
+from kernax._arrays import xp
 from kernax._operators.base import Gram
 from kernax._operators.factored import Factored
 
@@ -14,7 +14,7 @@ from kernax._operators.factored import Factored
 def from_coef(gram: Gram, coef: Array) -> Array:
     if isinstance(gram, Factored):
         return gram.primal_weights(coef)
-    return jnp.concatenate([coef, gram._precise_matmul(coef[:, None])[:, 0]])
+    return xp.concatenate([coef, gram._precise_matmul(coef[:, None])[:, 0]])
 
 
 def renewed(gram: Gram, point: Array) -> Array:
@@ -28,5 +28,5 @@ def scores(gram: Gram, point: Array) -> Array:
 
 def inner(gram: Gram, a: Array, b: Array) -> Array:
     if isinstance(gram, Factored):
-        return jnp.sum(a * b)
-    return jnp.sum(a[: gram.shape[0]] * b[gram.shape[0] :])
+        return xp.sum(a * b)
+    return xp.sum(a[: gram.shape[0]] * b[gram.shape[0] :])

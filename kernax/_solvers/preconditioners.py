@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -41,7 +40,7 @@ def _default_rank(count: int) -> int:
 
 def _of_low_rank(problem: Problem, rank: int) -> Inverse:
     gram, sizes = problem.gram, problem.row_norms() ** 2
-    found = pivoted_cholesky(lambda rows: gram.rows(rows)._dense(), sizes, rank, jax.random.key(0))
+    found = pivoted_cholesky(lambda rows: gram.rows(rows)._dense(), sizes, rank)
     return found.inverse(problem.weights, problem.reg)
 
 

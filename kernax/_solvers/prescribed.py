@@ -6,8 +6,10 @@ import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
+from kernax._arrays import is_on_host, xp
 from kernax._derivatives import constant, push_forward, with_value
 from kernax._linalg.krylov import solve_or_nan
+from kernax._programs import program, stage
 from kernax._solvers import driver
 from kernax._solvers.base import Problem, SolverState
 from kernax._solvers.dual import Dual, DualSolver
@@ -26,13 +28,11 @@ class Optimum(NamedTuple):
 def filled(dual: Dual) -> Array:
     """A feasible point with few nonzeros: each total fills the first variables of its group."""
     totals = dual.by_group(dual.totals)
-    room = jnp.where(totals > 0, dual.upper, -dual.lower)
-    before = sum(
-        jnp.where(m, jnp.cumsum(jnp.where(m, room, 0), 1) - room, 0) for m in dual.members()
-    )
-    beta = jnp.sign(totals) * jnp.clip(jnp.abs(totals) - before, 0, room)
-    is_pinned = before > 1.001 * jnp.abs(totals)  # the rest take up the rounding in the sums
-    lower, upper = (jnp.where(is_pinned, 0, bound) for bound in (dual.lower, dual.upper))
+    room = xp.where(totals > 0, dual.upper, -dual.lower)
+    before = sum(xp.where(m, xp.cumsum(xp.where(m, room, 0), 1) - room, 0) for m in dual.members())
+    beta = xp.sign(totals) * xp.clip(xp.abs(totals) - before, 0, room)
+    is_pinned = before > 1.001 * xp.abs(totals)  # the rest take up the rounding in the sums
+    lower, upper = (xp.where(is_pinned, 0, bound) for bound in (dual.lower, dual.upper))
     return dual.project(beta, lower, upper, dual.totals)[0]
 
 
@@ -43,14 +43,14 @@ def run_from(
     return driver.drive(solver, problem, _begin(solver, problem, beta, valid), progress=progress)
 
 
-@eqx.filter_jit
+@stage
 def _begin(solver: DualSolver, problem: Problem, beta: Array | None, valid: Array) -> driver.Run:
     beta = filled(problem.prepared) if beta is None else beta
     return driver.begin(solver, problem, solver._state_at(problem, beta), valid)
 
 
 def optimum_at(dual: Dual, beta: Array, scores: Array) -> Optimum:
-    value = jnp.sum(beta * (dual.target - scores[None] / 2))
+    value = xp.sum(beta * (dual.target - scores[None] / 2))
     return Optimum(beta, dual.levels(beta, dual.slope(beta, scores)), value)
 
 
@@ -60,16 +60,23 @@ def gap_at(dual: Dual, state: SolverState) -> Array:
     assert scores is not None
     slope = dual.slope(beta, scores)
     pull = slope - dual.by_group(dual.levels(beta, slope))
-    return jnp.sum(jnp.maximum(pull * (dual.upper - beta), pull * (dual.lower - beta)))
+    return xp.sum(xp.maximum(pull * (dual.upper - beta), pull * (dual.lower - beta)))
+
+
+def optimum(problem: Problem, beta: Array, scores: Array) -> Optimum:
+    """With derivatives in the problem, unless on the host."""
+    if is_on_host():
+        return optimum_at(problem.prepared, beta, scores)
+    return _differentiable(problem, beta, scores)
 
 
 @eqx.filter_custom_jvp
-def differentiable(problem: Problem, beta: Array, scores: Array) -> Optimum:
+def _differentiable(problem: Problem, beta: Array, scores: Array) -> Optimum:
     return optimum_at(problem.prepared, beta, scores)
 
 
-@differentiable.def_jvp
-@eqx.filter_jit
+@_differentiable.def_jvp
+@program
 def _differentiable_jvp(primals: Any, tangents: Any) -> tuple[Optimum, Optimum]:
     """Variables on a bound move with it. The free ones keep their slopes level within a group."""
     problem, given, scores = primals
@@ -94,7 +101,7 @@ def _differentiable_jvp(primals: Any, tangents: Any) -> tuple[Optimum, Optimum]:
         means = jnp.stack([jnp.sum(share * values) for share in shares])
         return jnp.where(is_free, values - held.by_group(means), 0)
 
-    def optimum(problem: Problem) -> Optimum:
+    def moving(problem: Problem) -> Optimum:
         dual: Dual = problem.prepared
 
         def scores_of(beta: Array) -> Array:
@@ -111,4 +118,4 @@ def _differentiable_jvp(primals: Any, tangents: Any) -> tuple[Optimum, Optimum]:
         found = optimum_at(dual, moved, scores_of(moved))
         return with_value(optimum_at(held, *constant((given, scores))), found)
 
-    return push_forward(optimum, problem, tangents[0])
+    return push_forward(moving, problem, tangents[0])

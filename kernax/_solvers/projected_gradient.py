@@ -5,9 +5,9 @@ from typing import Any, ClassVar, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from kernax._arrays import where_tree
 from kernax._solvers.base import NEGATIVE_CURVATURE, Limits, Problem, SolverState
 from kernax._solvers.dual import Dual, DualSolver, Memory, growth, moved
-from kernax._tracing import where_tree
 
 
 class _Momentum(NamedTuple):

@@ -3,13 +3,12 @@
 Unknowns and right-hand sides are matrices with a column for each target.
 """
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
-import equinox as eqx
-import jax.numpy as jnp
 from jax import Array
 
 from kernax import _batches as batches
+from kernax._arrays import Record, is_on_host, xp
 from kernax._linalg.panel_cholesky import Slabs
 from kernax._linalg.products import Features, dot, matmul, transposed_matmul, weighted_squares
 from kernax._operators.factored import Factored
@@ -50,7 +49,7 @@ def _targets(problem: Problem) -> tuple[Array, Array]:
     return y - mean, mean
 
 
-class DualSystem(eqx.Module):
+class DualSystem(Record):
     """(S K S + reg I) a = S y, with S = diag(sqrt(weights)) and coef = S a.
 
     An intercept confines a to the vectors orthogonal to `normal`, where sum(coef) = 0.
@@ -61,13 +60,13 @@ class DualSystem(eqx.Module):
 
     @classmethod
     def build(cls, problem: Problem) -> Self:
-        roots = jnp.sqrt(problem.weights)[:, None]
-        return cls(roots, roots / jnp.linalg.norm(roots) if problem.fit_intercept else None)
+        roots = xp.sqrt(problem.weights)[:, None]
+        return cls(roots, roots / xp.linalg.norm(roots) if problem.fit_intercept else None)
 
     def confine(self, a: Array) -> Array:
         if self.normal is None:
             return a
-        return a - self.normal * jnp.sum(self.normal * a, 0, keepdims=True)
+        return a - self.normal * xp.sum(self.normal * a, 0, keepdims=True)
 
     def right_side(self, problem: Problem) -> Array:
         return self.confine(self.scale * _targets(problem)[0])
@@ -79,8 +78,13 @@ class DualSystem(eqx.Module):
         return lambda *at: self._regularised(problem, problem.gram._slab(*at), *at)
 
     def _regularised(self, problem: Problem, values: Array, rows: slice, columns: slice) -> Array:
-        index = jnp.arange(len(self.scale))
-        ridge = jnp.where(index[rows, None] == index[None, columns], problem.reg, 0)
+        if is_on_host():  # the whole matrix, with no temporary of its size
+            matrix: Any = values * self.scale
+            matrix *= self.scale.T
+            matrix.flat[:: len(matrix) + 1] += problem.reg
+            return matrix
+        index = xp.arange(len(self.scale))
+        ridge = xp.where(index[rows, None] == index[None, columns], problem.reg, 0)
         return values * (self.scale[rows] * self.scale[columns].T) + ridge
 
     def apply(self, problem: Problem, a: Array) -> Array:
@@ -88,7 +92,7 @@ class DualSystem(eqx.Module):
 
     def unknown(self, problem: Problem, coef: Array) -> Array:
         used = self.scale > 0
-        return self.confine(jnp.where(used, coef / jnp.where(used, self.scale, 1), 0))
+        return self.confine(xp.where(used, coef / xp.where(used, self.scale, 1), 0))
 
     def fit(self, problem: Problem, a: Array) -> Fit:
         (y, y_mean), coef = _targets(problem), self.scale * a
@@ -98,7 +102,7 @@ class DualSystem(eqx.Module):
         return Fit(coef, scores, y_mean + shift, residual)
 
 
-class PrimalSystem(eqx.Module):
+class PrimalSystem(Record):
     """(F' W F + reg I) primal_weights = F' W y, on centred features if there is an intercept.
 
     It is scaled to a unit diagonal, or the residual would not see the features of small size.
@@ -114,8 +118,8 @@ class PrimalSystem(eqx.Module):
         features, weights = _features(problem), problem.weights[:, None]
         mean = problem.mean_row(features)
         squares = weighted_squares(features, problem.weights)[:, None]
-        spread = jnp.maximum(squares - jnp.sum(weights) * mean.T**2, 1e-6 * squares)
-        return cls(mean, 1 / jnp.sqrt(spread + problem.reg))
+        spread = xp.maximum(squares - xp.sum(weights) * mean.T**2, 1e-6 * squares)
+        return cls(mean, 1 / xp.sqrt(spread + problem.reg))
 
     def confine(self, a: Array) -> Array:
         return a
@@ -125,7 +129,7 @@ class PrimalSystem(eqx.Module):
 
     def _backward(self, problem: Problem, values: Array) -> Array:
         values = problem.weights[:, None] * values
-        centring = self.mean.T * jnp.sum(values, 0, keepdims=True)
+        centring = self.mean.T * xp.sum(values, 0, keepdims=True)
         return transposed_matmul(_features(problem), values) - centring
 
     def right_side(self, problem: Problem) -> Array:
@@ -136,14 +140,14 @@ class PrimalSystem(eqx.Module):
         rows = min(count, batches.rows_at_once(width))
 
         def add_rows(total: Array, first: Array) -> Array:
-            places = first + jnp.arange(rows, dtype=jnp.int32)
-            chosen = jnp.minimum(places, count - 1)
+            places = first + xp.arange(rows, dtype=xp.int32)
+            chosen = xp.minimum(places, count - 1)
             tile = batches.densify(batches.take(_features(problem), chosen)) - self.mean
-            weights = jnp.where(places < count, problem.weights[chosen], 0)
+            weights = xp.where(places < count, problem.weights[chosen], 0)
             return total + dot(tile.T, weights[:, None] * tile)
 
-        ridge = problem.reg * jnp.eye(width, dtype=self.scale.dtype)
-        moments = fold_while(add_rows, ridge, stride=rows, stop=jnp.int32(count), bound=count)
+        ridge = problem.reg * xp.eye(width, dtype=self.scale.dtype)
+        moments = fold_while(add_rows, ridge, stride=rows, stop=xp.int32(count), bound=count)
         return moments * (self.scale * self.scale.T)
 
     def slabs(self, problem: Problem) -> Slabs:

@@ -3,11 +3,11 @@
 import dataclasses
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
-import jax.numpy as jnp
 from jax import Array
 
+from kernax._arrays import is_on_host
+from kernax._programs import stage
 from kernax._solvers import checks, driver
 from kernax._solvers.base import Problem, Solver
 from kernax._solvers.solution import Solution, conclude
@@ -36,8 +36,8 @@ def run_solver(
     if shortcut is not None and not is_traced((problem, shortcut, init, verdicts, key)):
         solved = run_solver(problem, shortcut, init, verdicts, key=key, progress=progress)
         solution = solved.solution
-        has_converged = solution.status == Status.CONVERGED.value
-        if concrete(has_converged & (solution.steps != shortcut.max_steps)):
+        status, steps = concrete(solution.status), concrete(solution.steps)
+        if status == Status.CONVERGED and steps != concrete(shortcut.max_steps):
             return solved
         del solved  # frees its preconditioner
     prepared, norms, run = _begin(solver, problem, init, key, verdicts)
@@ -46,16 +46,20 @@ def run_solver(
     return Solved(*_conclude(solver, problem, run), solver._lend_inverse(prepared))
 
 
-@eqx.filter_jit
+@stage
 def _begin(
     solver: Solver, problem: Problem, init: Any, key: Any, verdicts: Any
 ) -> tuple[Any, Array | None, driver.Run]:
     norms = problem.row_norms() if solver._reads_norms(problem) else None
     problem = dataclasses.replace(problem, known_norms=norms)
     problem = dataclasses.replace(problem, prepared=solver.prepare(problem))
-    coef, primal_weights = (jnp.zeros_like(problem.y), None) if init is None else init
-    state = solver._start(problem, coef, primal_weights, jax.random.key(0) if key is None else key)
+    key = jax.random.key(0) if key is None and not is_on_host() else key
+    state = (
+        solver._cold_start(problem, key)
+        if init is None
+        else solver._start(problem, init[0], init[1], key)
+    )
     return problem.prepared, norms, driver.begin(solver, problem, state, checks.all_hold(verdicts))
 
 
-_conclude = eqx.filter_jit(conclude)
+_conclude = stage(conclude)

@@ -5,12 +5,12 @@ A free coefficient moves in many blocks. A resting row then needs its kernel val
 
 from typing import NamedTuple, Self
 
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
+from kernax import _arrays as arrays
+from kernax._arrays import xp
 from kernax._operators.base import Gram
 from kernax._solvers.dual import Dual, midpoint
-from kernax._tracing import where_tree
 
 # A row rests if it is this share of the violation away from wanting to move.
 _MARGIN = 0.1
@@ -31,10 +31,10 @@ class Rest(NamedTuple):
     def begin(cls, dual: Dual, beta: Array, scores: Array) -> Self:
         slope, can_rise, can_fall = dual.slope(beta, scores), beta < dual.upper, beta > dual.lower
         top, bottom = dual.extremes(slope, can_rise, can_fall)
-        pull, violation = slope - dual.by_group(midpoint(top, bottom)), jnp.max(top - bottom)
+        pull, violation = slope - dual.by_group(midpoint(top, bottom)), xp.max(top - bottom)
         reach = _MARGIN * violation
-        awake = jnp.any((can_rise & (pull >= -reach)) | (can_fall & (pull <= reach)), 0)
-        return cls(awake, jnp.zeros_like(scores), violation, jnp.int32(0))
+        awake = xp.any((can_rise & (pull >= -reach)) | (can_fall & (pull <= reach)), 0)
+        return cls(awake, xp.zeros_like(scores), violation, xp.int32(0))
 
     def after(
         self, change: Array, gram: Gram, dual: Dual, beta: Array, scores: Array, tol: Array
@@ -45,21 +45,21 @@ class Rest(NamedTuple):
         # A loop of one or two turns, so that the product compiles once.
         def turn(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             scores, is_second, _ = carry
-            rows, vector = rest.awake ^ is_second, jnp.where(is_second, rest.owed, change)
+            rows, vector = rest.awake ^ is_second, xp.where(is_second, rest.owed, change)
             scores = scores + gram._sparse_product(rows, vector)
-            goes_on = ~is_second & rest._is_over(dual, beta, scores, tol)
+            goes_on = arrays.when(
+                ~is_second, lambda: rest._is_over(dual, beta, scores, tol), ~is_second
+            )
             return scores, is_second | goes_on, goes_on
 
-        start = scores, jnp.bool(False), jnp.bool(True)
-        scores, is_over, _ = lax.while_loop(lambda carry: carry[2], turn, start)
-        anew = Rest.begin(dual, beta, scores)
-        return scores, where_tree(is_over, anew, rest)
+        start = scores, xp.array(False), xp.array(True)
+        scores, is_over, _ = arrays.while_loop(lambda carry: carry[2], turn, start)
+        return scores, arrays.when(is_over, lambda: Rest.begin(dual, beta, scores), rest)
 
     def caught_up(self, gram: Gram, scores: Array) -> Array:
         return scores + gram._sparse_product(~self.awake, self.owed)
 
     def _is_over(self, dual: Dual, beta: Array, scores: Array, tol: Array) -> Array:
-        can_rise, can_fall = (self.awake[None] & m for m in (beta < dual.upper, beta > dual.lower))
-        top, bottom = dual.extremes(dual.slope(beta, scores), can_rise, can_fall)
-        enough = jnp.maximum(self.violation / _FALL, tol)
-        return ~(jnp.max(top - bottom) > enough) | (self.steps >= _LONGEST_REST)
+        top, bottom = dual.extremes(dual.slope(beta, scores), *dual.movable(beta, self.awake))
+        enough = xp.maximum(self.violation / _FALL, tol)
+        return ~(xp.max(top - bottom) > enough) | (self.steps >= _LONGEST_REST)

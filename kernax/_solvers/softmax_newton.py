@@ -2,14 +2,14 @@
 
 from typing import ClassVar, NamedTuple
 
-import jax
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
+from kernax import _arrays as arrays
+from kernax._arrays import xp
 from kernax._linalg.products import dot
-from kernax._linalg.roots import increasing_root
+from kernax._linalg.roots import root_by_slopes
 from kernax._solvers.base import Accuracy, Limits, Problem, Solver, SolverState
-from kernax._solvers.newton import LONGEST_STEP, Newton
+from kernax._solvers.newton import LONGEST_STEP, newton_limits
 from kernax._solvers.newton_systems import KernelSystem
 from kernax._solvers.softmax_system import SoftmaxSystem, intercept_inverse
 
@@ -29,13 +29,14 @@ class SoftmaxNewton(Solver):
     _patience: ClassVar[int] = 3
     _accuracy: ClassVar[Accuracy] = "exact"
     _takes_hard_margin: ClassVar[bool] = False
+    _is_written_in_xp: ClassVar[bool] = True
 
     def _limits(self, problem: Problem) -> Limits:
-        return Newton(tol=self.tol, max_steps=self.max_steps)._limits(problem)
+        return newton_limits(self, problem)
 
     def start(self, problem: Problem, coef: Array, key: Array) -> SolverState:
-        unknown = jnp.full_like(problem.reg, jnp.inf)
-        memory = _Memory(KernelSystem.build(problem, key), jnp.sum(problem.weights))
+        unknown = xp.full_like(problem.reg, xp.inf)
+        memory = _Memory(KernelSystem.build(problem), xp.sum(problem.weights))
         return SolverState(coef, unknown, 0.0, memory, coef, certificate=(unknown, unknown))
 
     def step(self, problem: Problem, state: SolverState) -> SolverState:
@@ -47,18 +48,19 @@ class SoftmaxNewton(Solver):
         x, level, _ = system.solve(
             problem,
             -system.gather(problem.gram @ known),
-            -jnp.sum(coef + known, 0, keepdims=True),
-            jnp.sqrt(_FORCING * decrease),
+            -xp.sum(coef + known, 0, keepdims=True),
+            xp.sqrt(_FORCING * decrease),
         )
         direction = known + system.spread(x)
         scores = problem.gram @ direction
-        along, length = jnp.sum(coef * scores), jnp.sum(direction * scores)
+        along, length = xp.sum(coef * scores), xp.sum(direction * scores)
 
-        def slope(t: Array) -> Array:
-            return _slope(problem, f, scores + level, t) + reg * (along + t * length)
+        def slope(t: Array) -> tuple[Array, Array]:
+            first, second = _slopes(problem, f, scores + level, t)
+            return first + reg * (along + t * length), second + reg * length
 
-        t = jnp.clip(increasing_root(slope, jnp.ones_like(reg), 1.0), 0, LONGEST_STEP)
-        decrease = jnp.minimum(jnp.abs(slope(jnp.zeros_like(t))), decrease)
+        t = xp.clip(root_by_slopes(slope, xp.ones_like(reg), 1.0), 0, LONGEST_STEP)
+        decrease = xp.minimum(xp.abs(slope(xp.zeros_like(t))[0]), decrease)
         state = state._replace(
             intercept=state.intercept + t * level[0], memory=_Memory(low_rank, decrease)
         )
@@ -68,16 +70,19 @@ class SoftmaxNewton(Solver):
         return _certified(problem, state, state.coef, problem.gram._precise_matmul(state.coef))
 
     def _coef_sizes(self, problem: Problem, state: SolverState, f: Array) -> Array:
-        return jnp.maximum(jnp.abs(state.coef), jnp.abs(_dual(problem, f)))
+        return xp.maximum(xp.abs(state.coef), xp.abs(_dual(problem, f)))
 
 
 def _dual(problem: Problem, f: Array) -> Array:
     return -problem.weighted(problem.loss.derivative(problem.y, f)) / problem.reg
 
 
-def _slope(problem: Problem, f: Array, direction: Array, t: Array) -> Array:
-    slopes = problem.loss.derivative(problem.y, f + t * direction)
-    return jnp.sum(problem.weighted(slopes * direction))
+def _slopes(problem: Problem, f: Array, direction: Array, t: Array) -> tuple[Array, Array]:
+    """The loss's first two derivatives along a line."""
+    p = arrays.softmax(f + t * direction)
+    spread = direction - xp.sum(p * direction, 1, keepdims=True)
+    first = xp.sum(problem.weighted((p - problem.y) * direction))
+    return first, xp.sum(problem.weighted(p * spread**2))
 
 
 def _certified(problem: Problem, state: SolverState, coef: Array, scores: Array) -> SolverState:
@@ -85,16 +90,16 @@ def _certified(problem: Problem, state: SolverState, coef: Array, scores: Array)
     intercept = _best_intercept(problem, scores, state.intercept)
     f = scores + intercept[None]
     mismatch = coef - _dual(problem, f)
-    gap = problem.reg / 2 * jnp.abs(jnp.sum(mismatch * (problem.gram @ mismatch)))
-    losses = jnp.sum(problem.weighted(problem.loss(problem.y, f)))
-    objective = losses + problem.reg / 2 * jnp.sum(coef * scores)
+    gap = problem.reg / 2 * xp.abs(xp.sum(mismatch * (problem.gram @ mismatch)))
+    losses = xp.sum(problem.weighted(problem.loss(problem.y, f)))
+    objective = losses + problem.reg / 2 * xp.sum(coef * scores)
     return state._replace(
         coef=coef,
         scores=scores,
         intercept=intercept,
-        error=gap / jnp.abs(objective),
-        floor=jnp.finfo(gap.dtype).eps ** 0.5,
-        indefinite=jnp.sum(coef * scores) < -losses,
+        error=gap / xp.abs(objective),
+        floor=xp.finfo(gap.dtype).eps ** 0.5,
+        indefinite=xp.sum(coef * scores) < -losses,
         certificate=(objective, gap),
     )
 
@@ -106,16 +111,16 @@ def _best_intercept(problem: Problem, scores: Array, intercept: Array) -> Array:
     def improve(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         intercept, _, steps = carry
         f = scores + intercept[None]
-        gradient = jnp.sum(problem.weighted(problem.loss.derivative(problem.y, f)), 0)
-        direction = -dot(gradient, intercept_inverse(problem, jax.nn.softmax(f)))
-        direction = direction - jnp.mean(direction)
-        t = increasing_root(lambda t: _slope(problem, f, direction[None], t), one, 1.0)
-        change = jnp.clip(t, 0, LONGEST_STEP) * direction
-        return intercept + change, jnp.max(jnp.abs(change)), steps + 1
+        gradient = xp.sum(problem.weighted(problem.loss.derivative(problem.y, f)), 0)
+        direction = -dot(gradient, intercept_inverse(problem, arrays.softmax(f)))
+        direction = direction - xp.mean(direction)
+        t = root_by_slopes(lambda t: _slopes(problem, f, direction[None], t), one, 1.0)
+        change = xp.clip(t, 0, LONGEST_STEP) * direction
+        return intercept + change, xp.max(xp.abs(change)), steps + 1
 
-    one, close = jnp.ones_like(problem.reg), jnp.finfo(scores.dtype).eps ** 0.5
-    return lax.while_loop(
+    one, close = xp.ones_like(problem.reg), xp.finfo(scores.dtype).eps ** 0.5
+    return arrays.while_loop(
         lambda carry: (carry[1] > close) & (carry[2] < _MAX_INTERCEPT_STEPS),
         improve,
-        (intercept, one, jnp.int32(0)),
+        (intercept, one, xp.int32(0)),
     )[0]

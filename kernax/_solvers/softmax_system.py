@@ -6,10 +6,11 @@ A row's Hessian w (diag(p) - p p') is L L'. With dcoef = known + L x, the system
 
 from typing import NamedTuple, Self
 
-import jax
-import jax.numpy as jnp
 from jax import Array
 
+from kernax import _arrays as arrays
+from kernax._arrays import xp
+from kernax._linalg import blas
 from kernax._linalg.krylov import norm, solve_definite
 from kernax._linalg.products import dot
 from kernax._solvers.base import Problem
@@ -24,16 +25,16 @@ class SoftmaxSystem(NamedTuple):
 
     @classmethod
     def at(cls, problem: Problem, f: Array, system: KernelSystem) -> Self:
-        p = jax.nn.softmax(f)
-        return cls(p, jnp.sqrt(problem.weighted(p)), system)
+        p = arrays.softmax(f)
+        return cls(p, xp.sqrt(problem.weighted(p)), system)
 
     def spread(self, x: Array) -> Array:
         """L x."""
-        return self.roots * x - self.p * jnp.sum(self.roots * x, 1, keepdims=True)
+        return self.roots * x - self.p * xp.sum(self.roots * x, 1, keepdims=True)
 
     def gather(self, v: Array) -> Array:
         """L' v."""
-        return self.roots * (v - jnp.sum(self.p * v, 1, keepdims=True))
+        return self.roots * (v - xp.sum(self.p * v, 1, keepdims=True))
 
     def solve(
         self, problem: Problem, right_side: Array, totals: Array, aim: Array
@@ -42,7 +43,7 @@ class SoftmaxSystem(NamedTuple):
         inverse = intercept_inverse(problem, self.p) * float(problem.fit_intercept)
 
         def level_of(x: Array) -> Array:
-            return dot(jnp.sum(self.spread(x), 0, keepdims=True), inverse)
+            return dot(xp.sum(self.spread(x), 0, keepdims=True), inverse)
 
         def confine(x: Array) -> Array:
             return x - self.gather(level_of(x))
@@ -52,15 +53,15 @@ class SoftmaxSystem(NamedTuple):
 
         # Each class has the preconditioner of a binary fit, but sees none of x along sqrt(p).
         curvatures = problem.weighted(self.p * (1 - self.p))
-        by_class = jax.lax.map(
+        inverses = arrays.map_rows(
             lambda column: self.system.low_rank.inverse(column, problem.reg), curvatures.T
         )
 
         def tangential(x: Array) -> Array:
-            return x - jnp.sqrt(self.p) * jnp.sum(jnp.sqrt(self.p) * x, 1, keepdims=True)
+            return x - xp.sqrt(self.p) * xp.sum(xp.sqrt(self.p) * x, 1, keepdims=True)
 
         def precondition(residual: Array) -> Array:
-            solved = jax.vmap(lambda one, column: one(column), (0, 1), 1)(by_class, residual)
+            solved = arrays.vmap(lambda one, column: one(column))(inverses, residual.T).T
             return confine(tangential(solved))
 
         start = self.gather(dot(totals, inverse))
@@ -73,6 +74,6 @@ class SoftmaxSystem(NamedTuple):
 def intercept_inverse(problem: Problem, p: Array) -> Array:
     """The inverse of the Hessian in the intercept, on vectors of mean 0."""
     weighted = problem.weighted(p)
-    coupling = dot(weighted.T, p) * (1 - jnp.eye(p.shape[1], dtype=p.dtype))
-    own = jnp.sum(coupling, 1)  # p (1 - p) would cancel on a confident row
-    return jnp.linalg.inv(jnp.diag(own) - coupling + jnp.mean(own) / len(own))
+    coupling = dot(weighted.T, p) * (1 - xp.eye(p.shape[1], dtype=p.dtype))
+    own = xp.sum(coupling, 1)  # p (1 - p) would cancel on a confident row
+    return blas.inverse(xp.diag(own) - coupling + xp.mean(own) / len(own))

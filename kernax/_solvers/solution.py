@@ -1,14 +1,17 @@
 """The result of every solver."""
 
+import dataclasses
+
 import equinox as eqx
-import jax.numpy as jnp
 from jax import Array
 
 from kernax._arguments import show, show_status
+from kernax._arrays import xp
 from kernax._derivatives import with_value
 from kernax._losses.piecewise import Squared
 from kernax._operators.base import Gram
 from kernax._operators.factored import Factored
+from kernax._padding import resized
 from kernax._solvers.base import History, Problem, Solver, rounding
 from kernax._solvers.certificate import Candidate, objective_and_gap
 from kernax._solvers.driver import Run
@@ -52,6 +55,12 @@ class Solution(eqx.Module):
         )
 
 
+def unpadded(solution: Solution, rows: int) -> Solution:
+    if len(solution.coef) == rows:
+        return solution
+    return dataclasses.replace(solution, coef=resized(solution.coef, rows))
+
+
 def fitted_scores(gram: Gram, solution: Solution, wanted: Array) -> Array:
     """f on the training rows of a mask."""
     if isinstance(gram, Factored) and solution.primal_weights is not None:
@@ -73,21 +82,21 @@ def conclude(solver: Solver, problem: Problem, run: Run) -> tuple[Solution, Arra
     if primal_weights is None:
         f = scores + state.intercept[None]
         drowned = _is_drowned(problem, solver._coef_sizes(problem, state, f), f, run.limits.tol)
-        status = jnp.where(
+        status = xp.where(
             (status == Status.CONVERGED.value) & drowned, Status.STALLED.value, status
         )
         primal_weights = gram.primal_weights(state.coef) if isinstance(gram, Factored) else None
     answered = status < Status.INVALID_INPUT.value
-    status = jnp.where(answered & ~jnp.all(jnp.isfinite(scores)), Status.BREAKDOWN.value, status)
+    status = xp.where(answered & ~xp.all(xp.isfinite(scores)), Status.BREAKDOWN.value, status)
 
     solution = Solution(
         coef=or_nan(status, state.coef),
         intercept=or_nan(status, state.intercept),
         objective=or_nan(status, objective),
-        gap=or_nan(status, jnp.where(state.indefinite, jnp.inf, gap)),
+        gap=or_nan(status, xp.where(state.indefinite, xp.inf, gap)),
         error=or_nan(status, state.error),
         steps=run.steps,
-        status=status,
+        status=status.astype(xp.int32),
         primal_weights=None if primal_weights is None else or_nan(status, primal_weights),
         history=state.history,
     )
@@ -100,9 +109,9 @@ def _is_drowned(problem: Problem, coef: Array, f: Array, tol: Array) -> Array:
     The worst error in a prediction is about three times the estimate. So these limits hold it
     to 5e-3 of the largest target for ridge, and to 2e-2 for the other losses.
     """
-    limit = jnp.maximum(tol, 1.5e-3 if isinstance(problem.loss, Squared) else 7e-3)
+    limit = xp.maximum(tol, 1.5e-3 if isinstance(problem.loss, Squared) else 7e-3)
     # A link may put the scores on another scale, and a hard margin asks only that they pass 1.
     is_relative = (problem.reg == 0) | (not problem.loss.takes_labels)
-    own = jnp.where(is_relative, jnp.max(jnp.abs(f).reshape(len(f), -1), 1), 0)
-    size = jnp.maximum(problem.largest_target(), own)
-    return jnp.any(rounding(problem.row_norms(), coef) > limit * size)
+    own = xp.where(is_relative, xp.max(xp.abs(f).reshape(len(f), -1), 1), 0)
+    size = xp.maximum(problem.largest_target(), own)
+    return xp.any(rounding(problem.row_norms(), coef) > limit * size)

@@ -2,29 +2,35 @@
 
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 from jax import Array
 from jax.sharding import Mesh
 
-from kernax._arguments import as_floats, require_finite
+from kernax._arguments import as_floats, as_numbers, require_finite
+from kernax._arrays import xp
 from kernax._derivatives import constant
+from kernax._linalg.products import dot
 from kernax._losses.base import Loss
+from kernax._losses.piecewise import Hinge
 from kernax._mesh import as_mesh
 from kernax._operators.base import Gram
 from kernax._operators.dense import Dense
 from kernax._operators.sharded import on_mesh
+from kernax._padding import resized
+from kernax._programs import check, run_on_host, to_device
 from kernax._solvers import checks
 from kernax._solvers.base import Problem, Solver
-from kernax._solvers.centring import centre, uncentre
-from kernax._solvers.choice import choose_solver
+from kernax._solvers.centring import centre, shifted, uncentre
+from kernax._solvers.choice import choose_solver, runs_on_host
 from kernax._solvers.implicit.rule import differentiable
 from kernax._solvers.report import report
-from kernax._solvers.run import run_solver
-from kernax._solvers.solution import Solution
-from kernax._tracing import is_traced, known_false
+from kernax._solvers.run import Solved, run_solver
+from kernax._solvers.solution import Solution, unpadded
+from kernax._tracing import concrete, is_traced, known_false
+
+# Below this, a bound of weight / reg may overflow, which makes the margin hard.
+_LEAST_SOFT_REG = 1e-20
 
 
 def solve(
@@ -77,21 +83,29 @@ def as_operator(gram: Any, name: str = "gram") -> tuple[Gram, tuple[Array, ...]]
     return Dense(matrix), (finite, symmetric)
 
 
-@jax.jit
+@check
 def _is_symmetric(matrix: Array) -> Array:
     """Compares K v with K' v for one fixed v, since a transposed copy would be large and slow."""
-    operator = Dense(matrix)
-    v = jnp.sin(jnp.arange(1, len(matrix) + 1, dtype=matrix.dtype) ** 1.5)
-    size = jnp.max(jnp.abs(matrix)) * jnp.linalg.norm(v)
-    return jnp.max(jnp.abs(operator @ v - operator.T @ v)) <= 1e-3 * size
+    v = xp.sin(xp.arange(1, len(matrix) + 1, dtype=matrix.dtype) ** 1.5)
+    size = xp.maximum(xp.max(matrix), -xp.min(matrix)) * xp.linalg.norm(v)
+    return xp.max(xp.abs(dot(matrix, v) - dot(v, matrix))) <= 1e-3 * size
 
 
 def make_problem(
-    gram: Gram, y: Any, loss: Loss, reg: Any, weights: Any, fit_intercept: bool
+    gram: Gram,
+    y: Any,
+    loss: Loss,
+    reg: Any,
+    weights: Any,
+    fit_intercept: bool,
+    rows: int | None = None,
 ) -> Problem:
-    rows, dtype = gram.shape[0], gram.dtype
+    """`rows` is the number of real ones, if others pad the operator."""
+    rows, dtype = rows or gram.shape[0], gram.dtype
     if not isinstance(fit_intercept, bool | np.bool_):
         raise TypeError(f"fit_intercept must be True or False, got {fit_intercept!r}.")
+    known = concrete(as_numbers(reg, "reg"))
+    is_soft = known is not None and bool(np.all(known > _LEAST_SOFT_REG))
     return Problem(
         gram=gram,
         y=checks.as_targets(y, loss, rows, dtype),
@@ -101,6 +115,7 @@ def make_problem(
             np.ones(rows, dtype) if weights is None else weights, "weights", (rows,), dtype
         ),
         fit_intercept=bool(fit_intercept),
+        may_be_hard_margin=isinstance(loss, Hinge) and not is_soft,
     )
 
 
@@ -111,16 +126,31 @@ def solve_problem(
     init: Any,
     progress: bool,
     verdicts: tuple[Array, ...],
+    *,
+    reports: bool = True,
 ) -> Solution:
     """A verdict is False if the caller found a wrong value under `jit`, where it cannot raise."""
     solver.check(problem)
     init = None if init is None else checks.as_start(init, problem)
+    rows, problem = len(problem.y), problem.filled()
+    init = init and (resized(init[0], len(problem.y)), init[1])
     verdicts += checks.require_valid(problem, init, takes_hard_margin=solver._takes_hard_margin)
+    solver, init, key, fixed = constant((solver, init, key, problem))
+    if runs_on_host(solver, fixed, init, verdicts):
+        solved, mean = run_on_host(_centre_and_run, fixed, solver, init, verdicts, None, progress)
+        solved = solved._replace(solution=to_device(solved.solution))
+    else:
+        solved, mean = _centre_and_run(fixed, solver, init, verdicts, key, progress)
+    solution = solved.solution
+    if reports:
+        report(solver, fixed, solution)
+    if is_traced(problem):
+        solution = differentiable(shifted(problem, mean), solved, solver._accuracy)
+    return unpadded(uncentre(solution, mean), rows)
+
+
+def _centre_and_run(
+    problem: Problem, solver: Solver, init: Any, verdicts: Any, key: Array | None, progress: bool
+) -> tuple[Solved, Array | None]:
     problem, mean = centre(problem)
-    solver, init, key = constant((solver, init, key))
-    fixed = constant(problem)
-    solved = run_solver(fixed, solver, init, verdicts, key=key, progress=progress)
-    report(solver, fixed, solved.solution)
-    if not is_traced(problem):
-        return uncentre(solved.solution, mean)
-    return uncentre(differentiable(problem, solved, solver._accuracy), mean)
+    return run_solver(problem, solver, init, verdicts, key=key, progress=progress), mean

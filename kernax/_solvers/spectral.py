@@ -1,6 +1,7 @@
 """Ridge for many values of `reg`, from one eigendecomposition."""
 
 import dataclasses
+from typing import ClassVar
 
 import jax.numpy as jnp
 from jax import Array
@@ -18,6 +19,8 @@ class Spectral(Direct):
 
     values: Array
     vectors: Array
+
+    _is_written_in_xp: ClassVar[bool] = False
 
     def __init__(self, problem: Problem) -> None:
         super().__init__(tol=None, max_steps=None, rank=None)

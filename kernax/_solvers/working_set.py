@@ -3,11 +3,13 @@
 from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
+from kernax import _arrays as arrays
 from kernax._arguments import whole_number
-from kernax._solvers.base import NEGATIVE_CURVATURE, Limits, Problem, SolverState
+from kernax._arrays import xp
+from kernax._solvers.base import Limits, Problem, SolverState
+from kernax._solvers.block import solve_block
 from kernax._solvers.dual import (
     Dual,
     DualSolver,
@@ -16,10 +18,11 @@ from kernax._solvers.dual import (
     midpoint,
     moved,
 )
-from kernax._solvers.pair_route import run_pair_steps
 from kernax._solvers.pair_steps import Block
 from kernax._solvers.shrinking import Rest
-from kernax._tracing import ceil_divide
+from kernax._tracing import ceil_divide, next_power_of_two
+
+_LEAST_SLOTS = 256
 
 
 class _Own(NamedTuple):
@@ -31,7 +34,7 @@ class WorkingSet(DualSolver):
     """The dual in blocks, without storing K. The fastest way to one large SVM or SVR.
 
     A step keeps half of the last block, adds the worst violators, and makes pair steps on the
-    block until its violation has fallen tenfold. On a Hopper GPU those run inside one kernel.
+    block until its violation has fallen tenfold. On a GPU those run inside one kernel.
 
     Args:
         tol: LIBSVM's optimality violation. The default is 1e-3. Where k(x, x) varies, it aims
@@ -43,6 +46,7 @@ class WorkingSet(DualSolver):
     block_size: int = eqx.field(static=True)
 
     _is_serial: ClassVar[bool] = True
+    _is_written_in_xp: ClassVar[bool] = True
 
     def __init__(self, *, tol: Any = None, max_steps: Any = None, block_size: int = 1024) -> None:
         super().__init__(tol=tol, max_steps=max_steps)
@@ -60,14 +64,14 @@ class WorkingSet(DualSolver):
     # A block lists places in the flattened beta. The place `beta.size` marks an empty slot.
 
     def _first_memory(self, problem: Problem, beta: Array) -> _Own:
-        kept, count = jnp.full(self.block_size // 2, beta.size, jnp.int32), len(problem.y)
+        kept, count = xp.full(self.block_size // 2, beta.size, xp.int32), len(problem.y)
         if not problem.gram._skips_rows or count < 4 * self.block_size:
             return _Own(kept, None)
-        return _Own(kept, Rest.begin(problem.prepared, beta, jnp.zeros_like(problem.y)))
+        return _Own(kept, Rest.begin(problem.prepared, beta, xp.zeros_like(problem.y)))
 
     def _fresh_scores(self, problem: Problem, state: SolverState) -> Array:
         may_stall = state.floor > self._limits(problem).tol
-        return problem.gram._precise_scores(jnp.sum(state.memory.beta, 0), may_stall)
+        return problem.gram._precise_scores(xp.sum(state.memory.beta, 0), may_stall)
 
     def refresh(self, problem: Problem, state: SolverState) -> SolverState:
         state = super().refresh(problem, state)
@@ -84,106 +88,84 @@ class WorkingSet(DualSolver):
         assert scores is not None
         slope, tol = dual.slope(beta, scores), self._limits(problem).aim * dual.unit
         is_whole = beta.size < self.block_size
+        awake = None if rest is None else rest.awake
         if is_whole:
-            places = jnp.minimum(jnp.arange(beta.size + 1, dtype=jnp.int32), beta.size)[::-1]
+            places = xp.arange(
+                beta.size, beta.size - self._slots(beta.size + 1), -1, dtype=xp.int32
+            )
+            places = xp.where(places < 0, beta.size, places)
         else:
-            kept = kept.at[0].set(beta.size)  # `_solve_block` wants an empty first slot
-            if rest is not None:
-                kept = jnp.where(rest.awake[kept % len(scores)], kept, beta.size)
-            fresh = _worst_violators(dual, beta, slope, kept, _awake(rest))
-            places = jnp.concatenate([kept, fresh])
+            is_kept = xp.arange(len(kept)) > 0  # `solve_block` wants an empty first slot
+            is_kept = is_kept if awake is None else is_kept & awake[kept % len(scores)]
+            kept = xp.where(is_kept, kept, beta.size)
+            places = xp.concatenate([kept, _worst_violators(dual, beta, slope, kept, awake)])
 
-        def at(array: Array) -> Array:
-            return array.ravel().at[places].get(mode="fill", fill_value=0)
-
-        rows, real = places % len(scores), places < beta.size
-        kernel = jnp.where(real[:, None] & real[None], problem.gram.block(rows, rows), 0)
-        old, lower, upper = at(beta), at(dual.lower), at(dual.upper)
-        block = Block(at(slope), lower - old, upper - old, places, at(dual.group))
-        change, indefinite = _solve_block(kernel, at(dual.curvature), block, tol, len(dual.totals))
+        rows, real, inside = places % len(scores), places < beta.size, places % beta.size
+        old, lower, upper, own_slope, curvature, group = (
+            xp.where(real, array.ravel()[inside], 0)
+            for array in (beta, dual.lower, dual.upper, slope, dual.curvature, dual.group)
+        )
+        block = Block(own_slope, lower - old, upper - old, places, group)
+        kernel = problem.gram.block(rows, rows)
+        # A block that holds everything gains nothing by ending early, unless steps are counted.
+        gain = 10_000 if is_whole and self.max_steps is None else 10
+        change, indefinite = solve_block(
+            kernel, real, curvature, block, len(dual.totals), tol, gain
+        )
         new = moved(old, change, lower, upper)
-        beta = beta.ravel().at[places].set(new, mode="drop").reshape(beta.shape)
+        beta = arrays.set_at(beta.ravel(), places, new).reshape(beta.shape)
         if not is_whole:
             kept = _worth_keeping(places, real, (lower < new) & (new < upper), new != old)
         if rest is None:
             scores = scores + problem.gram._sum_rows(rows, new - old)
         else:
-            change = jnp.zeros_like(scores).at[rows].add(new - old)
+            change = arrays.add_at(xp.zeros_like(scores), rows, new - old)
             scores, rest = rest.after(change, problem.gram, dual, beta, scores, tol)
-        factor = growth(dual, beta, scores)
-        rest = rest and rest._replace(owed=factor * rest.owed)
+        if dual.may_be_cone:
+            factor = growth(dual, beta, scores)
+            beta, scores = factor * beta, factor * scores
+            rest = rest and rest._replace(owed=factor * rest.owed)
         state = state._replace(indefinite=state.indefinite | indefinite)
-        memory = Memory(factor * beta, _Own(kept, rest))
-        return self._measured(dual, state, memory, factor * scores, awake=_awake(rest))
+        memory = Memory(beta, _Own(kept, rest))
+        return self._measured(dual, state, memory, scores, awake=rest.awake if rest else None)
 
-
-def _awake(rest: Rest | None) -> Any:
-    return True if rest is None else rest.awake[None]
+    def _slots(self, needed: int) -> int:
+        """The host adds empty slots, so that one program solves the blocks of many sizes."""
+        if not arrays.is_on_host():
+            return needed
+        return min(max(next_power_of_two(needed), _LEAST_SLOTS), self.block_size)
 
 
 def _worth_keeping(places: Array, real: Array, is_free: Array, has_moved: Array) -> Array:
     """The half of a block that is likeliest to move again, the least likely first."""
-    newness = jnp.linspace(0, 0.5, len(places), dtype=jnp.float32)
-    rank = jnp.where(is_free, 2 + newness, newness)
-    rank = jnp.where(real, jnp.where(has_moved, rank + 1, rank), -1)
-    return places[lax.top_k(rank, len(places) // 2)[1]][::-1]
+    newness = xp.arange(len(places), dtype=xp.float32) / (2 * len(places))
+    rank = xp.where(is_free, 2 + newness, newness)
+    rank = xp.where(real, xp.where(has_moved, rank + 1, rank), -1)
+    return places[arrays.top_k(rank, len(places) // 2)[1]][::-1]
 
 
-def _worst_violators(dual: Dual, beta: Array, slope: Array, kept: Array, awake: Any) -> Array:
+def _worst_violators(
+    dual: Dual, beta: Array, slope: Array, kept: Array, awake: Array | None
+) -> Array:
     """As many new places as `kept` has: half that want to rise, half that want to fall."""
-    can_rise, can_fall = awake & (beta < dual.upper), awake & (beta > dual.lower)
+    can_rise, can_fall = dual.movable(beta, awake)
     pull = slope - dual.by_group(midpoint(*dual.extremes(slope, can_rise, can_fall)))
     rising = can_rise & (~can_fall | (pull > 0))  # a free variable joins one side only
-    urge = jnp.stack(
-        [jnp.where(rising, pull, -jnp.inf), jnp.where(can_fall & ~rising, -pull, -jnp.inf)]
-    )
-    urge = urge.reshape(2, -1).at[:, kept].set(-jnp.inf, mode="drop")
+    is_new = arrays.set_at(xp.ones(beta.size, bool), kept, False).reshape(beta.shape)
+    wishes = (is_new & rising, pull), (is_new & can_fall & ~rising, -pull)
+    urge = xp.stack([xp.where(wants, size, -xp.inf).ravel() for wants, size in wishes])
     values, places = _nearly_top(urge, len(kept) // 2)
-    return jnp.where(values > -jnp.inf, places, beta.size).T.ravel()
+    return xp.where(values > -xp.inf, places, beta.size).T.ravel()
 
 
 def _nearly_top(values: Array, count: int) -> tuple[Array, Array]:
     """`top_k` of each row among the maxima of strided bins, which spares a long sort."""
     bins, width = 8 * count, values.shape[1]
     if width <= 2 * bins:
-        return lax.top_k(values, count)
+        return arrays.top_k(values, count)
     depth = ceil_divide(width, bins)
-    padded = jnp.pad(values, ((0, 0), (0, depth * bins - width)), constant_values=-jnp.inf)
-    binned = padded.reshape(-1, depth, bins)
-    top, chosen = lax.top_k(jnp.max(binned, 1), count)
-    levels = jnp.take_along_axis(jnp.argmax(binned, 1).astype(jnp.int32), chosen, 1)
+    filler = xp.full((len(values), depth * bins - width), -xp.inf, values.dtype)
+    binned = xp.concatenate([values, filler], 1).reshape(-1, depth, bins)
+    top, chosen = arrays.top_k(xp.max(binned, 1), count)
+    levels = xp.argmax(xp.take_along_axis(binned, chosen[:, None], 2), 1).astype(xp.int32)
     return top, levels * bins + chosen
-
-
-def _solve_block(
-    kernel: Array, curvature: Array, block: Block, tol: Array, groups: int
-) -> tuple[Array, Array]:
-    """The change in the block, and whether a pair in it has negative curvature."""
-    size, dtype = len(kernel), kernel.dtype
-    eps, diagonal = jnp.finfo(dtype).eps, jnp.diagonal(kernel)
-    scale = jnp.abs(diagonal)[:, None] + jnp.abs(diagonal)[None]
-    distances = diagonal[:, None] + diagonal[None] - 2 * kernel
-    movable = block.fall < block.rise
-    if groups == 0:
-        # Without a prescribed sum, the empty first slot takes up the difference. A pair step
-        # with it is then a step in one coordinate.
-        block = block._replace(
-            fall=block.fall.at[0].set(-jnp.inf), rise=block.rise.at[0].set(jnp.inf)
-        )
-        movable = movable.at[0].set(True)
-    negative = distances < -NEGATIVE_CURVATURE * eps * scale
-    indefinite = jnp.any(negative & movable[:, None] & movable[None])
-    index = jnp.arange(size, dtype=f"int{8 * dtype.itemsize}")
-    distances = jnp.maximum(distances + curvature[:, None] + curvature[None], eps * scale + 1e-18)
-    distances = jnp.where(index[:, None] == index[None], eps * scale + 1e-18, distances)
-
-    slope, violation = block.slope, jnp.zeros((), dtype)
-    for g in range(max(groups, 1)):
-        member = block.group == g
-        top = jnp.max(jnp.where(member & (block.rise > 0), block.slope, -jnp.inf))
-        bottom = jnp.min(jnp.where(member & (block.fall < 0), block.slope, jnp.inf))
-        slope = jnp.where(member, slope - midpoint(top, bottom), slope)
-        violation = jnp.maximum(violation, top - bottom)
-    target = jnp.maximum(violation / 10, jnp.minimum(tol, violation) / 2)
-    block = block._replace(slope=slope, position=index)
-    return run_pair_steps(distances, block, target, groups), indefinite

@@ -2,7 +2,6 @@
 
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -10,6 +9,7 @@ from kernax._arguments import hyperparameter, whole_number
 from kernax._derivatives import constant
 from kernax._geometry.metric import Metric
 from kernax._geometry.outcome import OVERFLOW
+from kernax._programs import program
 from kernax._tracing import known_false
 
 
@@ -38,7 +38,7 @@ def dbscan(kernel: Any, X: Any, *, radius: Any, min_samples: int = 5) -> Density
     return found
 
 
-@eqx.filter_jit
+@program
 def _dbscan(metric: Metric, radius: Array, least: int) -> Density:
     count = metric.shape[0]
     rows, none = jnp.arange(count, dtype=jnp.int32), jnp.int32(count)

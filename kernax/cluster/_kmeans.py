@@ -16,6 +16,7 @@ from kernax._geometry.outcome import Outcome
 from kernax._geometry.space import Space
 from kernax._model import Model
 from kernax._operators.base import require_memory
+from kernax._programs import program
 from kernax._solvers import driver
 from kernax._solvers.base import Iteration, Limits, SolverState
 from kernax._status import Status, or_nan, warn_unconverged
@@ -137,7 +138,7 @@ def _centres(space: Space, labels: Array, clusters: int) -> tuple[Array, Array, 
     return members, shares, products, jnp.sum(shares * products, 0)
 
 
-@eqx.filter_jit
+@program
 def _begin(
     solver: _Lloyd, space: Space, metric: Metric, keys: Array, init: Array | None, is_valid: Array
 ) -> driver.Run:
@@ -175,7 +176,7 @@ def _first_labels(metric: Metric, clusters: int, keys: Array, init: Array | None
     return lax.fori_loop(jnp.int32(0), jnp.int32(clusters), add_centre, start)[0]
 
 
-@eqx.filter_jit
+@program
 def _conclude(space: Space, run: driver.Run, clusters: int) -> tuple[Array, ...]:
     labels, rows = run.state.memory[:, jnp.argmin(run.state.coef)], jnp.arange(space.size)
     first_rows = jnp.full(clusters, space.size).at[labels].min(rows)

@@ -16,6 +16,7 @@ from kernax._linalg.krylov import solve_or_nan
 from kernax._linalg.products import dot
 from kernax._model import Model
 from kernax._operators.triangular import Triangular
+from kernax._programs import program
 from kernax._solvers.cholesky import bytes_to_factor
 from kernax.embed._pca import roots
 
@@ -56,7 +57,7 @@ class _Ridge(eqx.Module):
     lower: Array | None
 
     @classmethod
-    @eqx.filter_jit
+    @program
     def of(cls, space: Space, reg: Array, may_factor: bool) -> Self:
         gram, features, matrix = space.gram, None, None
         if (
@@ -174,7 +175,7 @@ def cca(
     return found
 
 
-@eqx.filter_jit
+@program
 def _variates(operator: _RoundTrip, pairs: Eigenpairs) -> tuple[Array, Any, Any]:
     def fitted(view: _Ridge, targets: Array) -> Any:
         scores, coef, weights = view.fit(targets)

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
@@ -12,6 +11,7 @@ from kernax._geometry.outcome import Outcome
 from kernax._geometry.space import Space, centre
 from kernax._linalg.products import dot
 from kernax._model import Model
+from kernax._programs import program
 from kernax._solvers.checks import all_hold
 from kernax._solvers.solve import as_operator
 from kernax._tracing import known_false
@@ -97,7 +97,7 @@ def roots(values: Array) -> tuple[Array, Array]:
     return jnp.where(values == 0, 0, root)[None], jnp.where(values == 0, 0, 1 / root)[None]
 
 
-@eqx.filter_jit
+@program
 def _axes(space: Space, pairs: Eigenpairs) -> tuple[Array, Array, Array]:
     root, inverse = roots(pairs.values)
     coef = centre(pairs.vectors) * inverse

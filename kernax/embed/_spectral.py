@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
@@ -11,6 +10,7 @@ from kernax._geometry.eigen import Eigenpairs, Operator, leading_signs, top_eige
 from kernax._geometry.graph import NOT_A_GRAPH, Graph
 from kernax._linalg.krylov import norm
 from kernax._linalg.products import dot
+from kernax._programs import program
 from kernax.embed._pca import Embedding
 
 
@@ -66,7 +66,7 @@ def spectral(
     return found
 
 
-@eqx.filter_jit
+@program
 def _coordinates(graph: Graph, pairs: Eigenpairs) -> Array:
     # Dividing by a tiny degree would magnify rounding. Such a row takes its neighbours' mean.
     decay = pairs.values[None] - 2

@@ -17,6 +17,7 @@ from kernax._kernels.functions import as_kernel, fingerprint
 from kernax._linalg.pivoted_cholesky import pivoted_cholesky
 from kernax._operators.base import require_memory
 from kernax._operators.streamed import Streamed
+from kernax._programs import program
 from kernax.features._expansion import Builder, CrossRows, Expansion, in_type_of
 
 _JITTER_IN_EPS = 8
@@ -97,14 +98,13 @@ def _checked(X: Any, count: Any, key: Array | None) -> tuple[Batch, int, Array]:
     return X, count, jax.random.key(0) if key is None else key
 
 
-@eqx.filter_jit
+@program
 def _pivots(
     kernel: Kernel, X: Batch, count: int, size: int, key: Array, version: Hashable
 ) -> Array:
     sample_key, pivot_key = jax.random.split(key)
     sample = jax.random.choice(sample_key, batches.size(X), (size,), replace=False)
     gram = constant(Streamed.build(kernel, (batches.take(X, sample),), version))
-    found = pivoted_cholesky(
-        lambda rows: gram.rows(rows)._dense(), gram._diagonal(), count, pivot_key
-    )
+    seed = jax.random.randint(pivot_key, (), 0, 2**30, jnp.int32)
+    found = pivoted_cholesky(lambda rows: gram.rows(rows)._dense(), gram._diagonal(), count, seed)
     return sample[found.pivots[:count]]

@@ -4,25 +4,29 @@ import dataclasses
 from typing import Any
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from tqdm import tqdm
 
 from kernax import _batches as batches
+from kernax._arguments import as_floats
+from kernax._arrays import set_at, xp
+from kernax._derivatives import constant
 from kernax._labels import Labels, as_labels
 from kernax._losses.base import Loss
 from kernax._losses.piecewise import Hinge, Squared
+from kernax._model import Model
 from kernax._operators.base import require_memory
 from kernax._operators.build import build_operator
-from kernax._setup import Inputs, as_model, checked_inputs
+from kernax._programs import is_local, run_on_host, stage
+from kernax._setup import Inputs, as_model, checked_inputs, padded_rows
 from kernax._solvers import checks
 from kernax._solvers.base import Problem, Solver
-from kernax._solvers.choice import choose_solver
+from kernax._solvers.choice import choose_solver, runs_on_host
 from kernax._solvers.conjugate_gradient import ConjugateGradient
 from kernax._solvers.many import map_problems, report_worst
-from kernax._solvers.solution import Solution
+from kernax._solvers.solution import Solution, unpadded
 from kernax._solvers.solve import make_problem, solve_problem
 from kernax._tracing import is_traced, size_class
 from kernax.multiclass._classifier import Classifier, side_by_side
@@ -40,6 +44,13 @@ class _Shared(eqx.Module):
     solver: Solver | None
     key: Array | None
     verdicts: tuple[Array, ...]
+
+    def runs_on_host(self, solver: Solver, problem: Problem) -> bool:
+        return runs_on_host(*constant((solver, problem, self.verdicts)))
+
+    def model(self, solution: Solution) -> Model:
+        kernel, X, _ = self.inputs
+        return as_model(kernel, X, unpadded(solution, batches.size(X)))
 
 
 def _shared(
@@ -61,10 +72,12 @@ def _shared(
     labels = as_labels(y, batches.size(inputs.X), weights, classes)
     name, value = ("C", 1.0) if reg is None and C is None else checks.one_of(reg=reg, C=C)
     reg = checks.reg_from(value) if name == "C" else value
-    gram, signs = build_operator(inputs.kernel, (inputs.X,), mode), 2 * (labels.codes == 0) - 1
-    problem = make_problem(
-        gram, signs, Hinge() if loss is None else loss, reg, weights, fit_intercept
-    )
+    loss, count = Hinge() if loss is None else loss, batches.size(inputs.X)
+    rows = padded_rows(inputs, loss, solver, mode, labels.codes, reg, weights, key)
+    gram, signs = build_operator(inputs.kernel, (rows,), mode), 2 * (labels.codes == 0) - 1
+    problem = make_problem(gram, signs, loss, reg, weights, fit_intercept, count).filled()
+    if (size := len(problem.y)) > count:
+        labels = labels._replace(codes=np.pad(labels.codes, (0, size - count), constant_values=-1))
     takes_hard_margin = solver is None or checks.as_solver(solver)._takes_hard_margin
     verdicts = checks.require_valid(problem, None, takes_hard_margin=takes_hard_margin)
     verdicts += (*inputs.verdicts, labels.verdict(problem.weights))
@@ -79,24 +92,28 @@ def one_vs_rest(
     The arguments are those of `one_vs_one`. Ridge solves all classes with one factorisation.
     """
     shared, labels = _shared(kernel, X, y, loss, **options)
-    problem, signs = shared.problem, jnp.where(labels.one_hot(), 1, -1)
-    signs = signs.astype(problem.y.dtype)
+    problem, signs = shared.problem, 2 * labels.one_hot() - 1
     solver = choose_solver(problem, shared.solver, shared.given_reg)
     if isinstance(problem.loss, Squared) and isinstance(solver, ConjugateGradient):
-        together = dataclasses.replace(problem, y=signs)
+        together = dataclasses.replace(problem, y=as_floats(signs, "y", problem.dtype))
         solution = solve_problem(together, solver, shared.key, None, progress, shared.verdicts)
     else:
-        common = problem, shared.key, shared.verdicts
-        with tqdm(desc="one_vs_rest", total=len(signs.T), unit="fit", disable=not progress) as bar:
-            solutions = map_problems(_against_rest, solver, common, signs.T, bar)
+        on_host, targets = (
+            shared.runs_on_host(solver, problem),
+            as_floats(signs.T, "y", problem.dtype),
+        )
+        common = problem, None if on_host else shared.key, shared.verdicts
+        with tqdm(desc="one_vs_rest", total=len(targets), unit="fit", disable=not progress) as bar:
+            solutions = map_problems(_against_rest, solver, common, targets, bar, on_host=on_host)
         report_worst(solver, problem, problem.reg, solutions)
-        solution = side_by_side(solutions)
-    return Classifier(as_model(*shared.inputs[:2], solution), "one_vs_rest", labels.classes)
+        solution = side_by_side([solutions], np.arange(len(targets)))
+    return Classifier(shared.model(solution), "one_vs_rest", labels.classes)
 
 
 def _against_rest(solver: Solver, shared: Any, y: Array) -> Solution:
     problem, key, verdicts = shared
-    return solve_problem(dataclasses.replace(problem, y=y), solver, key, None, False, verdicts)
+    problem = dataclasses.replace(problem, y=y)
+    return solve_problem(problem, solver, key, None, False, verdicts, reports=False)
 
 
 def one_vs_one(
@@ -121,21 +138,20 @@ def one_vs_one(
     require_memory((len(problem.y), len(pairs)), problem.y.dtype, remedy)
 
     parts, groups = [], _groups(labels, pairs, problem.weights)
-    common = problem, jnp.asarray(labels.codes), shared.key, shared.verdicts
     with tqdm(desc="one_vs_one", total=len(pairs), unit="fit", disable=not progress) as bar:
         for members, rows in groups:
-            sample = _on_rows(problem, rows[0], problem.y)
+            sample = _sample(problem, rows[0])
             solver = choose_solver(sample, shared.solver, shared.given_reg)
-            own = rows, jnp.asarray(pairs[members], jnp.int32)
-            parts.append(map_problems(_one_pair, solver, common, own, bar))
+            on_host = shared.runs_on_host(solver, sample) and not is_traced(labels.codes)
+            common = problem, labels.codes, None if on_host else shared.key, shared.verdicts
+            own = rows, pairs[members].astype(np.int32)
+            parts.append(map_problems(_one_pair, solver, common, own, bar, on_host=on_host))
             report_worst(solver, problem, problem.reg, parts[-1])
     order = np.argsort(np.concatenate([members for members, _ in groups]))
-    solutions = jax.tree.map(lambda *leaves: jnp.concatenate(leaves)[order], *parts)
-    model = as_model(*shared.inputs[:2], side_by_side(solutions))
-    return Classifier(model, "one_vs_one", labels.classes)
+    return Classifier(shared.model(side_by_side(parts, order)), "one_vs_one", labels.classes)
 
 
-def _groups(labels: Labels, pairs: np.ndarray, weights: Array) -> list[tuple[np.ndarray, Array]]:
+def _groups(labels: Labels, pairs: np.ndarray, weights: Array) -> list[tuple[np.ndarray, Any]]:
     """Pairs of like size, and the rows of each. The number of rows stands for padding."""
     codes, count = labels.codes, len(labels.codes)
     if is_traced(codes):
@@ -153,22 +169,28 @@ def _groups(labels: Labels, pairs: np.ndarray, weights: Array) -> list[tuple[np.
         padded = np.full((len(members), width), count, np.int32)
         for own, member in zip(padded, members, strict=True):
             own[: sizes[member]] = rows[member]
-        groups.append((members, jnp.asarray(padded)))
+        groups.append((members, padded))
     return groups
 
 
-@eqx.filter_jit
+def _sample(problem: Problem, rows: Array) -> Problem:
+    """A problem like that of a pair, from which to choose a solver."""
+    if problem.gram._runs_on_host and is_local(problem):
+        return run_on_host(_on_rows, problem, rows, problem.y)
+    return _on_rows(problem, rows, problem.y)
+
+
+@stage
 def _on_rows(problem: Problem, rows: Array, y: Array) -> Problem:
-    real = jnp.minimum(rows, len(y) - 1)
-    weights = jnp.where(rows < len(y), problem.weights[real], 0)
+    real = xp.minimum(rows, len(y) - 1)
+    weights = xp.where(rows < len(y), problem.weights[real], 0)
     return dataclasses.replace(problem, gram=problem.gram._subset(real), y=y[real], weights=weights)
 
 
 def _one_pair(solver: Solver, shared: Any, own: Any) -> Solution:
     (problem, codes, key, verdicts), (rows, (first, second)) = shared, own
-    weights = jnp.where((codes == first) | (codes == second), problem.weights, 0)
-    y = jnp.where(codes == first, 1, -1).astype(problem.y.dtype)
+    weights = xp.where((codes == first) | (codes == second), problem.weights, 0)
+    y = xp.where(codes == first, 1, -1).astype(problem.y.dtype)
     problem = _on_rows(dataclasses.replace(problem, weights=weights), rows, y)
-    solution = solve_problem(problem, solver, key, None, False, verdicts)
-    coef = jnp.zeros_like(y).at[rows].set(solution.coef, mode="drop")
-    return dataclasses.replace(solution, coef=coef)
+    solution = solve_problem(problem, solver, key, None, False, verdicts, reports=False)
+    return dataclasses.replace(solution, coef=set_at(xp.zeros_like(y), rows, solution.coef))

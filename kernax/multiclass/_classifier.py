@@ -5,11 +5,12 @@ from typing import Any, Literal, Self
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from kernax._arrays import add_at, softmax, xp
 from kernax._model import Model
+from kernax._programs import check, to_device
 from kernax._solvers.solution import Solution
 from kernax._tracing import concrete
 
@@ -54,10 +55,7 @@ class Classifier(eqx.Module):
         scores, count = self(X), len(self._classes)
         if self._scheme != "one_vs_one":
             return scores
-        first, second = np.triu_indices(count, 1)
-        wins = jnp.where(jnp.isnan(scores), jnp.nan, (scores > 0).astype(scores.dtype))
-        votes = jnp.zeros((len(scores), count), scores.dtype)
-        return votes.at[:, first].add(wins).at[:, second].add(1 - wins)
+        return to_device(_votes(scores, count))
 
     def predict(self, X: Any) -> np.ndarray:
         """Labels, on the host. A tie goes to the first class, as in LIBSVM."""
@@ -77,7 +75,7 @@ class Classifier(eqx.Module):
             raise TypeError(
                 f"A {self._scheme} classifier has no probabilities. Use kx.multiclass.multinomial."
             )
-        return jax.nn.softmax(self(X))
+        return to_device(_softmax(self(X)))
 
     def compact(self, size: int | None = None) -> Self:
         """The same classifier on its support vectors alone, as `Model.compact`."""
@@ -90,12 +88,29 @@ class Classifier(eqx.Module):
         return f"Classifier({self._scheme}, {len(self._classes)} classes, {self.model.kernel!r})"
 
 
-def side_by_side(solutions: Solution) -> Solution:
-    """A batch of solutions as one with a column for each."""
+_softmax = check(softmax)
+
+
+@check
+def _votes(scores: Array, count: int) -> Array:
+    first, second = np.triu_indices(count, 1)
+    wins = xp.where(xp.isnan(scores), xp.nan, (scores > 0).astype(scores.dtype)).T
+    votes = add_at(xp.zeros((count, len(scores)), scores.dtype), first, wins)
+    return add_at(votes, second, 1 - wins).T
+
+
+def side_by_side(batches: list[Solution], order: np.ndarray) -> Solution:
+    """Batches of solutions, in this order, as one with a column for each."""
+    return to_device(_joined(batches, order))
+
+
+@check
+def _joined(batches: list[Solution], order: np.ndarray) -> Solution:
+    solutions = jax.tree.map(lambda *leaves: xp.concatenate(leaves)[order], *batches)
     weights = solutions.primal_weights
     return dataclasses.replace(
         solutions,
         coef=solutions.coef.T,
         primal_weights=None if weights is None else weights.T,
-        status=jnp.max(solutions.status),
+        status=xp.max(solutions.status),
     )

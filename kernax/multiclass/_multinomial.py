@@ -9,9 +9,10 @@ from kernax import _batches as batches
 from kernax._labels import as_labels
 from kernax._losses.softmax import Softmax
 from kernax._operators.build import build_operator
-from kernax._setup import as_model, checked_inputs
+from kernax._setup import as_model, checked_inputs, padded_rows
 from kernax._solvers.softmax_newton import SoftmaxNewton
 from kernax._solvers.solve import make_problem, solve_problem
+from kernax._tracing import is_traced
 from kernax.multiclass._classifier import Classifier
 
 
@@ -37,13 +38,20 @@ def multinomial(
     >>> kx.multiclass.multinomial(kx.RBF(2.0), X, y, reg=0.1).predict([[4.2], [10]]).tolist()
     [8, 9]
     """
-    kernel, X, verdicts = checked_inputs(kernel, X)
-    labels = as_labels(y, batches.size(X), weights, classes)
-    gram = build_operator(kernel, (X,), mode)
-    problem = make_problem(gram, labels.one_hot(), Softmax(), reg, weights, fit_intercept)
-    # Rows of a class that is left out have no derivative in their weight either.
-    problem = dataclasses.replace(problem, weights=jnp.where(labels.codes >= 0, problem.weights, 0))
+    kernel, X, verdicts = inputs = checked_inputs(kernel, X)
+    labels, solver = (
+        as_labels(y, batches.size(X), weights, classes),
+        SoftmaxNewton(tol=tol, max_steps=max_steps),
+    )
+    rows = padded_rows(inputs, Softmax(), solver, mode, labels.codes, reg, weights)
+    gram = build_operator(kernel, (rows,), mode)
+    problem = make_problem(
+        gram, labels.one_hot(), Softmax(), reg, weights, fit_intercept, batches.size(X)
+    )
+    if is_traced(problem.weights):  # rows of a class that is left out have no derivative in it
+        problem = dataclasses.replace(
+            problem, weights=jnp.where(labels.codes >= 0, problem.weights, 0)
+        )
     verdicts += (labels.verdict(problem.weights),)
-    solver = SoftmaxNewton(tol=tol, max_steps=max_steps)
     solution = solve_problem(problem, solver, None, None, progress, verdicts)
     return Classifier(as_model(kernel, X, solution), "multinomial", labels.classes)

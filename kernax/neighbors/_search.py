@@ -2,7 +2,6 @@
 
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
@@ -11,6 +10,7 @@ from kernax._geometry.metric import Metric, neighbour_count, smallest
 from kernax._geometry.outcome import require_numbers
 from kernax._geometry.votes import Votes
 from kernax._labels import as_labels
+from kernax._programs import program
 
 
 class Neighbors(NamedTuple):
@@ -35,7 +35,7 @@ def nearest(metric: Metric, k: Any) -> Neighbors:
     return found
 
 
-@eqx.filter_jit
+@program
 def _nearest(metric: Metric, k: int) -> Neighbors:
     separations, indices = smallest(metric.separations, k)
     return Neighbors(metric.distances(separations), jnp.where(metric.is_valid, indices, -1))
@@ -89,7 +89,7 @@ def as_responses(y: Any, metric: Metric) -> Array:
     return y
 
 
-@eqx.filter_jit
+@program
 def _shares(distances: Array, by_distance: bool) -> Array:
     weights, least = 1 + 0 * distances, distances[:, :1]
     if by_distance:

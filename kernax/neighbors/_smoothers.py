@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -14,6 +13,7 @@ from kernax._arguments import as_floats, hyperparameter, whole_number
 from kernax._geometry.metric import Metric, neighbour_count, smallest
 from kernax._geometry.outcome import require_numbers
 from kernax._linalg.products import dot
+from kernax._programs import program
 from kernax.neighbors._search import as_responses
 
 
@@ -30,7 +30,7 @@ def nadaraya_watson(kernel: Any, X: Any, y: Any, queries: Any = None, *, bandwid
     return require_numbers(means).reshape(-1, *y.shape[1:])
 
 
-@eqx.filter_jit
+@program
 def _means(metric: Metric, y: Array, bandwidth: Array) -> Array:
     def add(state: tuple[Array, Array], tile: Array, columns: Array) -> tuple[Array, Array]:
         """Sums are relative to the heaviest row so far, so that they cannot all underflow."""
@@ -72,7 +72,7 @@ def local_linear(
     return values.reshape(-1, *y.shape[1:])
 
 
-@eqx.filter_jit
+@program
 def _planes(metric: Metric, y: Array, bandwidth: Array, reg: Array, k: int) -> Array:
     def fit(separations: Array, rows: Array) -> Array:
         own = metric.squared(separations)

@@ -2,7 +2,6 @@
 
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
@@ -12,6 +11,7 @@ from kernax._linalg.products import Table
 from kernax._operators.base import Gram
 from kernax._operators.dense import Dense
 from kernax._operators.sparse import Sparse
+from kernax._programs import program
 from kernax._sparse import SparseRows
 from kernax._tracing import concrete
 
@@ -69,7 +69,7 @@ def _as_rows(matrix: Any, bounds: Any, names: tuple[str, str], c: Array) -> tupl
     return matrix, bounds
 
 
-@eqx.filter_jit
+@program
 def _in_one_type(Q: Any, *others: Any) -> tuple[Given, Array]:
     dtype = Q.dtype if isinstance(Q, Gram) else batches.dtype_of((Q, others))
     c, A, b, A_eq, b_eq = (part.astype(dtype) for part in others)

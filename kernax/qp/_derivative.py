@@ -9,10 +9,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve
 
+from kernax._arrays import where_tree
 from kernax._derivatives import constant, push_forward, with_value
 from kernax._linalg.krylov import aim_for, norm, solve_definite, solve_flexibly, worst_accepted
 from kernax._operators.dense import Dense
-from kernax._tracing import where_tree
+from kernax._programs import program
 from kernax.qp._optimality import optimality_error
 from kernax.qp._program import Point, Program, largest
 from kernax.qp._saddle import shifted_cholesky
@@ -28,7 +29,7 @@ def differentiable(_program: Program, point: Point) -> Point:
 
 
 @differentiable.def_jvp
-@eqx.filter_jit
+@program
 def _differentiable_jvp(primals: Any, tangents: Any) -> tuple[Point, Point]:
     program, point = primals
     fixed = constant(program)

@@ -36,6 +36,7 @@ class InFit(DualSolver):
     inner: Any
 
     _patience: ClassVar[int] = 30
+    _takes_padding: ClassVar[bool] = False
 
     def __init__(self, inner: Any) -> None:
         super().__init__(tol=inner.tol, max_steps=inner.max_steps)
@@ -60,8 +61,8 @@ class InFit(DualSolver):
         program = Program.balanced(Dense(Q), c, blocks, jnp.hstack([b, b_eq]))
         return program, typed(self.inner.start(program), problem.dtype)
 
-    def start(self, problem: Problem, coef: Array, key: Array) -> SolverState:
-        state = super().start(problem, coef, key)
+    def _state_at(self, problem: Problem, beta: Array) -> SolverState:
+        state = super()._state_at(problem, beta)
         return state._replace(indefinite=~is_convex(state.memory.own[0]))
 
     def refresh(self, problem: Problem, state: SolverState) -> SolverState:

@@ -8,6 +8,7 @@ from jax import Array
 
 from kernax._arguments import show, show_status
 from kernax._derivatives import constant
+from kernax._programs import program
 from kernax._solvers import driver
 from kernax._status import SolveError, Status, or_nan, warn_unconverged
 from kernax._tracing import concrete
@@ -91,17 +92,17 @@ def solve(
     return _conclude(solver, program, run)
 
 
-_balanced = eqx.filter_jit(Program.balanced)
+_balanced = program(Program.balanced)
 
 
-@eqx.filter_jit
+@program
 def _begin(solver: ProgramSolver, program: Program, valid: Array) -> driver.Run:
     state = solver.start(program)
     status = jnp.where(is_convex(program), state.status, Status.NON_CONVEX.value)
     return driver.begin(solver, program, state._replace(status=status), valid)
 
 
-@eqx.filter_jit
+@program
 def _conclude(solver: ProgramSolver, program: Program, run: driver.Run) -> Solution:
     answer = solver.answer(constant(program), run.state)
     x, y = differentiable(program, Point(*(or_nan(run.status, v) for v in answer)))

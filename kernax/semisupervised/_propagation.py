@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -13,6 +12,7 @@ from kernax._geometry.outcome import Outcome
 from kernax._geometry.votes import Votes
 from kernax._labels import as_labels
 from kernax._linalg.krylov import Map, solve_at_any_scale
+from kernax._programs import program
 from kernax._status import Status, or_nan, warn_unconverged
 from kernax._tracing import concrete, known_false
 
@@ -102,7 +102,7 @@ def _labelling(graph: Graph, rows: Any, y: Any, alpha: Array | None, classes: An
     return found
 
 
-@eqx.filter_jit
+@program
 def _solve(graph: Graph, seeds: Array, alpha: Array | None, is_valid: Array) -> tuple[Array, ...]:
     """Both are (I - alpha M) scores = seeds, for the normalised weights M."""
     totals = jnp.sum(seeds, 1, keepdims=True)

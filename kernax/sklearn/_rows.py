@@ -17,17 +17,11 @@ from kernax._ragged import Ragged
 from kernax._solvers.solution import Solution
 from kernax._solvers.solve import as_operator
 from kernax._sparse import SparseRows
-from kernax._tracing import next_power_of_two, size_class
 from kernax.sklearn._kernels import OnHost, is_stationary
 from kernax.sklearn._precision import in_float64
 
 # Sparse rows that are this narrow, and this small when dense, are faster so.
 _DENSE_WIDTH, _DENSE_ENTRIES = 512, 2**26
-
-
-def padded(values: Any, size: int) -> np.ndarray:
-    """With rows of zeros."""
-    return np.pad(values, [(0, size - len(values))] + [(0, 0)] * (values.ndim - 1))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,13 +41,13 @@ class View:
         high = mean.astype(np.float32)
         return cls(kernel, np.stack([high, (mean - high).astype(np.float32)]))
 
-    def batch(self, X: Any, dtype: Any = None, *, roomy: bool = False) -> Any:
+    def batch(self, X: Any, dtype: Any = None) -> Any:
         if isinstance(X, Ragged):
             return X
         if scipy.sparse.issparse(X):
             is_small = X.shape[1] <= _DENSE_WIDTH and X.shape[0] * X.shape[1] <= _DENSE_ENTRIES
             if self.shift is None and not is_small:
-                return SparseRows.from_scipy(X.astype(dtype or X.dtype), "X", roomy=roomy)
+                return SparseRows.from_scipy(X.astype(dtype or X.dtype), "X")
             X = X.toarray()
         X = X if self.shift is None else X - self.shift.sum(0, np.float64)
         return X.astype(dtype or X.dtype, copy=False)
@@ -61,7 +55,7 @@ class View:
     def inputs(self, X: Any, rows: np.ndarray | None = None) -> tuple[Kernel, Any]:
         """The kernel and the batch for a fit, on all rows or on these."""
         if isinstance(self.kernel, Kernel):
-            return self.kernel, self.batch(X if rows is None else X[rows], roomy=True)
+            return self.kernel, self.batch(X if rows is None else X[rows])
         matrix = self.values(X, X)
         if matrix.shape[0] != matrix.shape[1]:
             raise ValueError(
@@ -85,19 +79,13 @@ class View:
     def solve(
         self, fit: Callable[..., Any], X: Any, y: np.ndarray, weights: np.ndarray, rows: Any = None
     ) -> Solution:
-        """`fit(kernel, X, y, weights=)` on rows that weights of 0 pad to a size class."""
-        rows = np.arange(X.shape[0]) if rows is None else rows
-        filled = np.resize(rows, _size(X, len(rows), size_class))
-        result = fit(*self.inputs(X, filled), y[filled], weights=padded(weights[rows], len(filled)))
+        """`fit(kernel, X, y, weights=)`, on all rows or on these."""
+        chosen = slice(None) if rows is None else rows
+        result = fit(*self.inputs(X, rows), y[chosen], weights=weights[chosen])
         solution = jax.device_get(result.solution)
         coef = np.zeros((X.shape[0], *solution.coef.shape[1:]), solution.coef.dtype)
-        coef[rows] = solution.coef[: len(rows)]
+        coef[chosen] = solution.coef
         return dataclasses.replace(solution, coef=coef)
-
-
-def _size(X: Any, count: int, rounded: Callable[[int], int]) -> int:
-    """The shapes of strings and graphs follow their lengths, so padding would save nothing."""
-    return count if isinstance(X, Ragged) else rounded(count)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -127,23 +115,20 @@ class Scorer:
             solution = dataclasses.replace(solution, primal_weights=solution.coef)
             parts: Any = np.zeros((1, len(solution.coef)), dtype), 0 * solution.coef[:1]
             return Model(Linear(), parts[0], parts[1], solution)
-        rows = self.centres[np.resize(np.arange(len(self.kept)), size)]
-        centres: Any = self.view.batch(rows, dtype, roomy=True)
-        coef: Any = padded(solution.coef[self.kept[:size]], size)
+        rows = self.centres[:size]
+        centres: Any = self.view.batch(rows, dtype)
+        coef: Any = solution.coef[self.kept[:size]]
         return Model(kernel, centres, coef, solution, _shift=self.view.shift)  # type: ignore[arg-type]
 
     def __call__(self, X: Any) -> np.ndarray:
         """Scores, in float64 unless the rows are float32."""
-        count, dtype = X.shape[0], getattr(X, "dtype", np.float64)
+        dtype = getattr(X, "dtype", np.float64)
         if isinstance(self.view.kernel, OnHost):
             X = self.view.values(X, self.centres)
-        else:
-            X = X[np.resize(np.arange(count), _size(X, count, size_class))]
         is_wide = np.float64 in (getattr(X, "dtype", None), self.solution.coef.dtype)
         with in_float64(is_wide):
-            # A product skips the centres that pad, and primal weights need none.
-            size = _size(self.centres, len(self.kept), next_power_of_two)
-            model = self._model(size if self.solution.primal_weights is None else 1)
+            needs_centres = self.solution.primal_weights is None
+            model = self._model(len(self.kept) if needs_centres else 1)
             model = on_device(dataclasses.replace(model, _shift=None), "model_")
-            scores = model(self.view.batch(X, roomy=True))
-        return np.array(np.asarray(scores)[:count], dtype)
+            scores = model(self.view.batch(X))
+        return np.array(scores, dtype)

@@ -2,7 +2,6 @@
 
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -18,6 +17,7 @@ from kernax._kernels.functions import fingerprint
 from kernax._kernels.separation import SquaredDistance, separation
 from kernax._operators.base import Gram, matrix_bytes
 from kernax._operators.dense import Dense
+from kernax._programs import program
 from kernax._setup import checked_inputs
 from kernax._solvers.checks import all_hold
 
@@ -55,7 +55,7 @@ def mmd_test(
     return _as_test(*_mmds(_keys(key, permutations), *grams), x_verdicts + z_verdicts)
 
 
-@eqx.filter_jit
+@program
 def _mmds(keys: Array, within_x: Gram, across: Gram, within_z: Gram) -> tuple[Array, Array]:
     (m, n), dtype = across.shape, across.dtype
 
@@ -114,7 +114,7 @@ def hsic_test(
     return _as_test(*_hsics(_keys(key, permutations), *grams), x.verdicts + y.verdicts)
 
 
-@eqx.filter_jit
+@program
 def _hsics(keys: Array, x: Gram, y: Gram) -> tuple[Array, Array]:
     count = x.shape[0]
     rows = jnp.arange(count, dtype=jnp.int32)

@@ -4,7 +4,6 @@ import abc
 import math
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -14,6 +13,7 @@ from kernax import _batches as batches
 from kernax._linalg.products import dot
 from kernax._operators.base import require_memory
 from kernax._operators.factored import Factored
+from kernax._programs import program
 from kernax._solvers import checks
 from kernax._solvers.base import Problem
 from kernax._solvers.ridge_systems import DualSystem, is_primal, order
@@ -92,7 +92,7 @@ class MarginalLikelihood(_ClosedForm):
         return (jnp.mean(fit) + volume + constant) / (2 * count)
 
 
-@eqx.filter_jit
+@program
 def _checked_value(value_of: Any, problem: Problem, verdicts: Any) -> tuple[Array, Array]:
     y, roots = problem.y.reshape(len(problem.y), -1), jnp.sqrt(problem.weights)[:, None]
     sides = jnp.hstack([roots * (y - problem.mean_row(y)), roots])

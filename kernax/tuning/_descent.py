@@ -4,7 +4,6 @@ import functools
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -13,6 +12,7 @@ from tqdm import trange
 from kernax._arguments import all_finite, hyperparameter, show, whole_number
 from kernax._kernels.base import Kernel
 from kernax._kernels.functions import as_kernel, fingerprint
+from kernax._programs import program
 from kernax._status import SolveError, Status, warn_unconverged
 from kernax._tracing import concrete, is_traced
 from kernax.tuning._criteria import Criterion, Own
@@ -122,7 +122,7 @@ def _default_optimizer() -> Any:
     return optax.adam(0.1)
 
 
-@eqx.filter_jit
+@program
 def _step(
     criterion: Criterion, coordinates: Coordinates, optimizer: Any, _version: Any, state: _State
 ) -> tuple[_State, History]:

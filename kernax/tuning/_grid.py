@@ -99,7 +99,7 @@ def cross_validate(
         metric = _is_wrong if training.loss.takes_labels else training.loss
 
     def with_kernel(kernel: Any) -> tuple[Kernel, tuple[Array, Array, Array]]:
-        inputs, problem = training.problem(kernel, given[0])
+        inputs, problem = training.problem(kernel, given.min())
         solver = path_solver(problem, training.solver, given)
         require_valid_folds(problem, solver, masks)
         shared = problem, regs, training, metric, inputs.verdicts

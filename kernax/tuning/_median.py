@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -13,6 +12,7 @@ from kernax._kernels.base import as_table
 from kernax._kernels.stationary import RBF
 from kernax._linalg.distances import coordinate_sums
 from kernax._linalg.products import Table
+from kernax._programs import program
 
 _SAMPLE = 512
 
@@ -35,7 +35,7 @@ def median_lengthscale(X: Any, *, per_feature: bool = False) -> Array:
     return jnp.where(is_finite, _median(table, jnp.asarray(rows), per_feature), jnp.nan)
 
 
-@eqx.filter_jit
+@program
 def _median(table: Table, rows: Array, per_feature: bool) -> Array:
     sample, unit = batches.take(table, rows), jnp.ones((), table.dtype)
     if per_feature:

@@ -18,6 +18,7 @@ from kernax._derivatives import constant
 from kernax._kernels.base import Kernel
 from kernax._losses.base import Loss
 from kernax._model import Model
+from kernax._programs import program
 from kernax._setup import as_model
 from kernax._solvers import checks
 from kernax._solvers.base import Problem, Solver
@@ -87,7 +88,7 @@ def path(
     [[2.0], [1.0]]
     """
     training, regs = Training(X, y, loss, **options), as_regs(reg, C)
-    inputs, problem = training.problem(kernel, regs[0])
+    inputs, problem = training.problem(kernel, regs.min())
     solver = path_solver(problem, training.solver, regs)
     regs = as_floats(regs, "reg", problem.y.dtype)
     arguments = problem, regs, solver, training, inputs.verdicts
@@ -136,7 +137,7 @@ def _solved_by(
     return jax.tree.map(lambda leaf: leaf[jnp.argsort(order)], solutions)
 
 
-@eqx.filter_jit
+@program
 def solve_path(*arguments: Any) -> Solution:
     return _solved_by(lax.scan, *arguments)
 
@@ -149,7 +150,7 @@ def _scan_with_bar(step: Any, last: Any, regs: Array) -> tuple[Any, Solution]:
     return last, jax.tree.map(lambda *leaves: jnp.stack(leaves), *solutions)
 
 
-@eqx.filter_jit
+@program
 def _solve_next(
     problem: Problem, solver: Solver, key: Any, verdicts: Any, is_cold: bool, last: Any, reg: Array
 ) -> tuple[Any, Solution]:

@@ -6,7 +6,6 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import jax
 import numpy as np
@@ -15,7 +14,7 @@ import pytest
 import scipy.sparse
 
 import kernax as kx
-from kernax import _device, _host_memory, _programs
+from kernax import _device, _host_memory
 from tests.reference import compilations, labels, table
 
 X = table()
@@ -146,38 +145,3 @@ def test_many_fits_leave_memory_and_compilations_flat():
         later_arrays, later_resident = used(range(200))
     assert (seen, later_arrays) == ([], arrays)
     assert later_resident - resident < 10e6
-
-
-WITH_FEW_MAPPINGS_LEFT = """
-import mmap, sys, numpy as np, kernax as kx
-from kernax import _programs
-_programs._SECONDS_BETWEEN_COUNTS = 0  # the room here is a sixteenth of the usual
-def fit(rows):
-    X = np.linspace(-1, 1, rows)[:, None]
-    assert kx.svm(kx.RBF(), X, np.where(X[:, 0] > 0, 1, -1), C=1.0)([[1.0]])[0] > 0
-fit(10)
-taken = [mmap.mmap(-1, 1) for _ in range(int(sys.argv[1]) - 4000 - _programs._mappings())]
-for rows in range(11, 29):
-    fit(rows)
-"""
-
-
-@pytest.mark.full
-@pytest.mark.skipif(sys.platform != "linux", reason="the limit is Linux's")
-def test_fits_of_many_shapes_do_not_use_up_the_memory_mappings():
-    limit = Path("/proc/sys/vm/max_map_count").read_text()
-    if int(limit) > 100_000:
-        pytest.skip("this system has no limit within reach")
-    subprocess.run([sys.executable, "-c", WITH_FEW_MAPPINGS_LEFT, limit], check=True)
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="the limit is Linux's")
-def test_programs_are_released_once_if_the_mappings_are_not_theirs(monkeypatch):
-    limit, releases = int(Path("/proc/sys/vm/max_map_count").read_text()), []
-    monkeypatch.setattr(jax, "clear_caches", lambda: releases.append(1))
-    for name in ("_SECONDS_BETWEEN_COUNTS", "_next_count", "_kept"):
-        monkeypatch.setattr(_programs, name, 0)
-    for share, expected in [(0.7, 0), (0.8, 1), (0.8, 1), (0.96, 2)]:
-        monkeypatch.setattr(_programs, "_mappings", lambda share=share: int(share * limit))
-        svm_scores(0)
-        assert len(releases) == expected

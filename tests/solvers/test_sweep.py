@@ -80,14 +80,15 @@ def test_sag_makes_the_textbook_steps(solver, boldness, monkeypatch, x64):
     X /= np.linalg.norm(X, axis=1, keepdims=True)
     for name in ("among", "with_replacement"):
         monkeypatch.setattr(sag.sampling, name, lambda *_: draws)
+    gram, ten_passes = kx.gram_operator(kx.Linear(), X), solver(tol=0, max_steps=10)
     with pytest.warns(kx.ConvergenceWarning):
-        model = kx.ridge(kx.Linear(), X, labels(X), reg=0.3, solver=solver(tol=0, max_steps=10))
+        solution = kx.solve(gram, labels(X), kx.Squared(), reg=0.3, solver=ten_passes)
     x, memory, rate = np.zeros(3), np.zeros(20), boldness / (20 * (1 + 0.3))
     for i in np.tile(draws, 10):
         change = X[i] @ x - labels(X)[i] - memory[i]
         estimate = memory @ X + (20 if solver is kx.SAGA else 1) * change * X[i]
         x, memory[i] = (x - rate * estimate) / (1 + rate * 0.3), memory[i] + change
-    assert_allclose(model.primal_weights, x, rtol=1e-9)
+    assert_allclose(solution.primal_weights, x, rtol=1e-9)
 
 
 @pytest.mark.parametrize("count", [1, 2, 5, 1000])

@@ -7,12 +7,12 @@ scale gives B a unit diagonal. With an intercept, scale . x is prescribed, and e
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from kernax import _device as device
 from kernax._linalg.krylov import aim_for, norm, solve_definite
+from kernax._linalg.noise import gumbel_noise
 from kernax._linalg.tiled_cholesky import Factor, Layout, Tiles
 from kernax._operators.base import Gram
 from kernax._solvers.base import Problem
@@ -36,7 +36,7 @@ class _Gathered(NamedTuple):
         slots = min(most * (most + 1) // 2, max(most**2 // 10, 6), tuning.factor_floats // size**2)
 
         # If the factor is partial, it takes a random sample that favours the stiff rows.
-        noise = jax.random.gumbel(jax.random.key(0), (count,), scale.dtype)
+        noise = gumbel_noise(0, count, scale.dtype)
         urge = jnp.where(scale > 0, jnp.log1p(1e-6 - own_share) + noise, -jnp.inf)
         rows = jnp.argsort(-urge).astype(jnp.int32)
         rows = jnp.pad(rows, (0, most * size - count), constant_values=count).reshape(most, size)

@@ -37,13 +37,13 @@ class OnFeatures(Conditions):
         cls, problem: Problem, solution: Solution, scores: Array, inverse: Callable[..., Any] | None
     ) -> Self:
         assert solution.primal_weights is not None
-        intercept, key = solution.intercept.reshape(1, -1), jax.random.key(0)
+        intercept = solution.intercept.reshape(1, -1)
         pieces = Pieces.of(problem, as_columns(solution.coef), as_columns(scores) + intercept)
         curvatures = problem.weighted(pieces.curvatures(problem)[:, 0])
         is_held = jnp.any(curvatures > 0)
         if inverse is None:
             sampled = jnp.where(is_held, curvatures, 1e-30)
-            inverse = FeatureSystem.build(problem, key).preconditioner(problem, sampled, key)
+            inverse = FeatureSystem.build(problem).preconditioner(problem, sampled, 0)
         squares = weighted_squares(_gram(problem).features, curvatures)
         return cls(
             unknown=(as_columns(solution.primal_weights), intercept),

@@ -2,7 +2,6 @@
 
 from typing import Self
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -23,7 +22,7 @@ class OnSoftmax(Conditions):
     @classmethod
     def at(cls, problem: Problem, solution: Solution, scores: Array) -> Self:
         intercept = solution.intercept[None]
-        f, low_rank = scores + intercept, KernelSystem.build(problem, jax.random.key(0))
+        f, low_rank = scores + intercept, KernelSystem.build(problem)
         return cls((solution.coef, intercept), f, SoftmaxSystem.at(problem, f, low_rank))
 
     def _scores(self, problem: Problem, unknown: Unknown) -> Array:

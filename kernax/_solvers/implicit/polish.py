@@ -4,6 +4,8 @@ A gap leaves an error of its square root in the scores. And one row on the wrong
 change an SVM's derivative by more than its size.
 """
 
+from typing import ClassVar
+
 import jax.numpy as jnp
 from jax import Array
 
@@ -48,6 +50,8 @@ class _Resumed(WorkingSet):
     """A few more blocks from known scores. They gather too little rounding to need a product."""
 
     scores: Array
+
+    _is_written_in_xp: ClassVar[bool] = False
 
     def __init__(self, tol: float, max_steps: Array, scores: Array) -> None:
         super().__init__(tol=tol, max_steps=max_steps)

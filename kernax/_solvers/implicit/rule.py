@@ -16,6 +16,7 @@ from jax.flatten_util import ravel_pytree
 
 from kernax._derivatives import constant, push_forward, with_value
 from kernax._linalg.krylov import worst_accepted
+from kernax._programs import program
 from kernax._solvers.base import Accuracy, Problem
 from kernax._solvers.implicit.conditions import Answer, Conditions, Unknown
 from kernax._solvers.implicit.linearise import linearise
@@ -39,7 +40,7 @@ def _parts(_problem: Problem, solved: Solved, _accuracy: Accuracy) -> list[Any]:
 
 
 @_parts.def_jvp
-@eqx.filter_jit
+@program
 def _parts_jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
     problem, solved, accuracy = primals
     conditions = linearise(constant(problem), solved, accuracy)
