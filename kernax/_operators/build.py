@@ -117,7 +117,8 @@ def build_operator(
         return _build(kernel, adopted(sides, mesh), mode, version, mesh)
     built = to_device(run_on_host(build_on_host, *constant((kernel, sides)), mode, version))
     if is_traced((kernel, sides)):  # under plain `grad` the values must be those without it
-        return with_value(built, _build(kernel, sides, mode, version, None))
+        # The tangents must belong to the same encoding, which depends on the host's sample.
+        return with_value(built, program(build_on_host)(kernel, sides, mode, version))
     return built
 
 

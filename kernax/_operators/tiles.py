@@ -79,6 +79,8 @@ def _in_turn(started: Iterable[tuple[Any, Callable[[], Any]]]) -> Iterator[tuple
 
 def map_rows(fn: Callable[..., Any], batch: Batch, *shared: Any) -> Any:
     """`fn(batch, *shared)`, for a JAX function that treats the rows separately."""
+    if not arrays.is_on_host():
+        return fn(batch, *shared)
     count, whole = batches.size(batch), list[np.ndarray]()
     tiles = _cut(batch, SIDE if count <= _MANY_ROWS else _MANY_ROWS // 2)
     for tile, result in _in_turn((tile, start(fn, tile.rows, *shared)) for tile in tiles):
