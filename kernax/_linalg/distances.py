@@ -83,6 +83,13 @@ def outlying(encoded: Any) -> Array | None:
     return None if norms is None else norms > CENTRAL_NORM
 
 
+def set_apart(encoded: Any, first: int) -> None:
+    """Overwrites the rows that fill a host tile, whose near pairs would force differences on it."""
+    for part in filter(_is_points, jax.tree.leaves(encoded, is_leaf=_is_points)):
+        if part.norms is not None:
+            part.norms[first:] += part.norms[first:] / 16 + 1
+
+
 def is_product_accurate(left: Any, right: Any) -> Array:
     """From the largest norm of each side. A far point is far from all central ones."""
     return (xp.minimum(left, right) <= CENTRAL_NORM) & (xp.maximum(left, right) <= _LARGEST_NORM)

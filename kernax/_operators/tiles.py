@@ -59,7 +59,10 @@ def _cut(batch: Batch, size: int, chosen: np.ndarray | None = None) -> Iterator[
             rows = np.minimum(np.arange(first, first + size), count - 1)
             parts = [_gather(leaf, rows if chosen is None else chosen[rows]) for leaf in leaves]
         norms = distances.largest_norms(tile := jax.tree.unflatten(structure, parts))
-        yield _Tile(tile, places, 0.0 if norms is None else float(norms.max()))
+        reach = 0.0 if norms is None else float(norms.max())
+        if first + size > count:
+            distances.set_apart(tile, count - first)
+        yield _Tile(tile, places, reach)
 
 
 def _gather(leaf: np.ndarray, rows: np.ndarray) -> np.ndarray:
