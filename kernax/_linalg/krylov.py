@@ -66,17 +66,19 @@ def solve_or_nan(apply: Map, right_side: Array) -> Array:
 
     def solve(apply: Map, right_side: Array) -> Array:
         solved, left = solve_at_any_scale(apply, right_side)
-        return jnp.where(left <= worst_accepted(left.dtype), solved, jnp.nan)
+        return xp.where(left <= worst_accepted(left.dtype), solved, xp.nan)
 
+    if arrays.is_on_host():
+        return solve(apply, right_side)
     return lax.custom_linear_solve(apply, right_side, solve, symmetric=True)
 
 
 def solve_at_any_scale(apply: Map, right_side: Array) -> tuple[Array, Array]:
     """The solution and its relative residual. Squares of a small right side would underflow."""
-    largest = jnp.max(jnp.abs(right_side))
-    scaled = right_side / jnp.where(largest > 0, largest, 1)
+    largest = xp.max(xp.abs(right_side))
+    scaled = right_side / xp.where(largest > 0, largest, 1)
     solved = solve_definite(apply, lambda v: v, scaled, aim_for(scaled.dtype) / 30 * norm(scaled))
-    return solved * largest, norm(apply(solved) - scaled) / jnp.maximum(norm(scaled), 1)
+    return solved * largest, norm(apply(solved) - scaled) / xp.maximum(norm(scaled), 1)
 
 
 def solve_flexibly(apply: Map, precondition: Map, right_side: Array, aim: Array) -> Array:
