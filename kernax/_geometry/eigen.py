@@ -1,28 +1,36 @@
 """The top eigenpairs of a symmetric operator, by block Lanczos with thick restarts."""
 
 import abc
+import contextlib
 from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.linalg
 from jax import Array
 
+from kernax._arrays import Record, either, when, xp
 from kernax._derivatives import constant, push_forward
+from kernax._geometry.route import routed_loop
+from kernax._linalg import blas
 from kernax._linalg.krylov import solve_or_nan
+from kernax._linalg.noise import gumbel_noise
 from kernax._linalg.products import dot
 from kernax._operators.base import require_memory
-from kernax._programs import program
+from kernax._programs import program, stage
 from kernax._solvers import driver
 from kernax._solvers.base import Iteration, Limits, SolverState
 from kernax._status import or_nan
+from kernax._tracing import is_traced
 
 _BLOCKS = 6
 _KEPT_BLOCKS = 3
+_THREADED_ORDER = 512
 
 
-class Operator(eqx.Module):
+class Operator(Record):
     @abc.abstractmethod
     def __call__(self, matrix: Array) -> Array: ...
 
@@ -36,8 +44,8 @@ class Operator(eqx.Module):
         """The rounding in a product with a unit vector. An eigenvalue below it counts as 0."""
 
     @property
-    def dtype(self) -> np.dtype:
-        return self.noise.dtype
+    @abc.abstractmethod
+    def dtype(self) -> np.dtype: ...
 
 
 class Eigenpairs(NamedTuple):
@@ -55,10 +63,18 @@ def top_eigenpairs(
 ) -> Eigenpairs:
     width = min(_BLOCKS * _block_width(count), operator.size)
     require_memory((operator.size, 4 * width), operator.dtype, "Use fewer components.")
-    solver, fixed = constant((_Lanczos(count, tol, max_steps), operator))
-    run = driver.drive(solver, fixed, _begin(solver, fixed, is_valid), progress=progress)
-    pairs = _differentiable(operator, _conclude(fixed, run, count))
-    return Eigenpairs(run.status, run.steps, run.state.error, *pairs)
+    found = _iterate(*constant((_Lanczos(count, tol, max_steps), operator, is_valid)), progress)
+    if not is_traced(operator):
+        return found
+    return Eigenpairs(*found[:3], *_differentiable(operator, found[3:]))
+
+
+@routed_loop
+def _iterate(solver: "_Lanczos", operator: Operator, is_valid: Array, progress: bool) -> Eigenpairs:
+    run = driver.drive(solver, operator, _begin(solver, operator, is_valid), progress=progress)
+    return Eigenpairs(
+        run.status, run.steps, run.state.error, *_conclude(operator, run, solver.count)
+    )
 
 
 def _block_width(count: int) -> int:
@@ -67,9 +83,9 @@ def _block_width(count: int) -> int:
 
 def leading_signs(columns: Array) -> Array:
     """The sign of the first entry that is within 0.1% of the greatest magnitude."""
-    sizes = jnp.abs(columns)
-    leader = jnp.argmax(sizes >= 0.999 * jnp.max(sizes, 0, keepdims=True), 0)
-    return jnp.sign(columns[leader, jnp.arange(len(leader))])
+    sizes = xp.abs(columns)
+    leader = xp.argmax(sizes >= 0.999 * xp.max(sizes, 0, keepdims=True), 0)
+    return xp.sign(columns[leader, xp.arange(len(leader))])
 
 
 class _Basis(NamedTuple):
@@ -92,78 +108,87 @@ class _Lanczos(Iteration):
         self.count = count
 
     def _limits(self, problem: Operator) -> Limits:
-        tol = 1e-5 if problem.dtype == jnp.float32 else 1e-10
+        tol = 1e-5 if problem.dtype == xp.float32 else 1e-10
         return self._limits_or(problem, tol=tol, max_steps=2000)
 
     def start(self, problem: Operator) -> SolverState:
         size, dtype, block = problem.size, problem.dtype, _block_width(self.count)
         is_small = size <= 2 * _BLOCKS * block  # then one block spans everything
         first = (
-            jnp.eye(size, dtype=dtype)
+            xp.eye(size, dtype=dtype)
             if is_small
-            else jax.random.normal(jax.random.key(0), (size, block), dtype)
+            else (gumbel_noise(0, size * block, dtype) - np.euler_gamma).reshape(size, block)
         )
-        zeros = jnp.zeros((size, size if is_small else _BLOCKS * block), dtype)
-        basis = _Basis(zeros, zeros, zeros[0], first, jnp.int32(0))
-        return SolverState(zeros[0], jnp.array(jnp.inf), memory=basis)
+        zeros = xp.zeros((size, size if is_small else _BLOCKS * block), dtype)
+        basis = _Basis(zeros, zeros, zeros[0], first, xp.int32(0))
+        return SolverState(zeros[0], xp.array(xp.inf), memory=basis)
 
     def step(self, problem: Operator, state: SolverState) -> SolverState:
         vectors, images, _, residuals, blocks = state.memory
         block, width = residuals.shape[1], vectors.shape[1]
         if block == width:
-            vectors = jnp.eye(width, dtype=vectors.dtype)
+            vectors = xp.eye(width, dtype=vectors.dtype)
             images = problem(vectors)
         else:
-            blocks = jnp.where(blocks == _BLOCKS, _KEPT_BLOCKS, blocks)
-            is_kept = (jnp.arange(width, dtype=jnp.int32) < blocks * block)[None]
-            vectors, images = jnp.where(is_kept, vectors, 0), jnp.where(is_kept, images, 0)
-            new = _orthonormal(_orthonormal(residuals, vectors, 1e-3), vectors, 0.25)
-            vectors, images = (
-                vectors.at[:, -block:].set(new),
-                images.at[:, -block:].set(problem(new)),
+            blocks = xp.where(blocks == _BLOCKS, _KEPT_BLOCKS, blocks)
+            is_kept = (xp.arange(width, dtype=xp.int32) < blocks * block)[None]
+            vectors, images = when(
+                blocks == _KEPT_BLOCKS,
+                lambda: (xp.where(is_kept, vectors, 0), xp.where(is_kept, images, 0)),
+                (vectors, images),
             )
+            new = _orthonormal(_orthonormal(residuals, vectors, 1e-3), vectors, 0.25)
+            vectors = xp.hstack([vectors[:, :-block], new])
+            images = xp.hstack([images[:, :-block], problem(new)])
 
         projected = dot(vectors.T, images)
-        is_unused = jnp.all(vectors == 0, 0)
-        last = -2 * jnp.max(jnp.sum(jnp.abs(projected), 0)) - problem.noise
-        values, rotation = jnp.linalg.eigh(-projected - jnp.diag(jnp.where(is_unused, last, 0)))
-        is_used = jnp.arange(width) < width - jnp.sum(is_unused)
-        values, rotation = jnp.where(is_used, -values, 0), jnp.where(is_used[None], rotation, 0)
+        is_unused = xp.all(vectors == 0, 0)
+        last = -2 * xp.max(xp.sum(xp.abs(projected), 0)) - problem.noise
+        values, rotation = _eigh(-projected - xp.diag(xp.where(is_unused, last, 0)))
+        is_used = xp.arange(width) < width - xp.sum(is_unused)
+        values, rotation = xp.where(is_used, -values, 0), xp.where(is_used[None], rotation, 0)
         vectors, images = dot(vectors, rotation), dot(images, rotation)
         residuals = images[:, :block] - values[None, :block] * vectors[:, :block]
 
         # What lies along the basis is rounding, which no step could remove.
         residuals = residuals - dot(vectors, dot(vectors.T, residuals))
-        sizes = jnp.abs(values[: self.count]) + problem.noise / self._limits(problem).tol.clip(
-            1e-30
-        )
-        error = jnp.max(jnp.linalg.norm(residuals[:, : self.count] / sizes[None], axis=0))
+        tol = self._limits(problem).tol
+        sizes = xp.abs(values[: self.count]) + problem.noise / xp.maximum(tol, 1e-30)
+        error = xp.max(xp.linalg.norm(residuals[:, : self.count] / sizes[None], axis=0))
         basis = _Basis(vectors, images, values, residuals, blocks + 1)
-        return SolverState(values, error, memory=basis, floor=10 * self._limits(problem).tol)
+        return SolverState(values, error, memory=basis, floor=10 * tol)
+
+
+def _eigh_on_host(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    if not np.isfinite(matrix).all():
+        return matrix[0] * np.nan, matrix * np.nan
+    with blas._one_thread() if len(matrix) < _THREADED_ORDER else contextlib.nullcontext():
+        return scipy.linalg.eigh((matrix + matrix.T) / 2, check_finite=False, driver="evd")
+
+
+_eigh = either(_eigh_on_host, jnp.linalg.eigh)
 
 
 def _orthonormal(block: Array, basis: Array, least: float) -> Array:
     """What `block` adds to the basis. A direction whose square is below `least` becomes 0."""
-    block = block / jnp.maximum(
-        jnp.max(jnp.abs(block), 0, keepdims=True), jnp.finfo(block.dtype).tiny
-    )
-    block = block / jnp.maximum(jnp.linalg.norm(block, axis=0, keepdims=True), 1)
+    block = block / xp.maximum(xp.max(xp.abs(block), 0, keepdims=True), xp.finfo(block.dtype).tiny)
+    block = block / xp.maximum(xp.linalg.norm(block, axis=0, keepdims=True), 1)
     block = block - dot(basis, dot(basis.T, block))
-    values, axes = jnp.linalg.eigh(dot(block.T, block))
-    return dot(block, jnp.where(values[None] <= least, 0, axes / jnp.sqrt(values)[None]))
+    values, axes = _eigh(dot(block.T, block))
+    return dot(block, xp.where(values[None] <= least, 0, axes / xp.sqrt(values)[None]))
 
 
-@program
+@stage
 def _begin(solver: _Lanczos, operator: Operator, is_valid: Array) -> driver.Run:
     return driver.begin(solver, operator, solver.start(operator), is_valid)
 
 
-@program
+@stage
 def _conclude(operator: Operator, run: driver.Run, count: int) -> tuple[Array, Array]:
     values, vectors = run.state.memory.values[:count], run.state.memory.vectors[:, :count]
-    is_null = values <= 4 * operator.noise + 64 * jnp.finfo(values.dtype).eps * values[0]
-    signs = jnp.where(is_null, 0, leading_signs(vectors))
-    return or_nan(run.status, jnp.where(is_null, 0, values)), or_nan(
+    is_null = values <= 4 * operator.noise + 64 * xp.finfo(values.dtype).eps * values[0]
+    signs = xp.where(is_null, 0, leading_signs(vectors))
+    return or_nan(run.status, xp.where(is_null, 0, values)), or_nan(
         run.status, vectors * signs[None]
     )
 
@@ -182,8 +207,8 @@ def _differentiable_jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
     pushed = push_forward(lambda moved: moved(vectors), operator, tangents[0])[1]
     within = dot(vectors.T, pushed)
     gaps = values[None] - values[:, None]
-    is_tied = jnp.abs(gaps) <= 4 * operator.noise
-    turned = dot(vectors, jnp.where(is_tied, 0, within / jnp.where(is_tied, 1, gaps)))
+    is_tied = xp.abs(gaps) <= 4 * operator.noise
+    turned = dot(vectors, xp.where(is_tied, 0, within / xp.where(is_tied, 1, gaps)))
 
     def outside(value: Array, right_side: Array) -> Array:
         def beside(v: Array) -> Array:
@@ -192,8 +217,8 @@ def _differentiable_jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
         def apply(v: Array) -> Array:
             return v - beside(operator(beside(v)[:, None])[:, 0]) * inverse
 
-        inverse = jnp.where(value > 0, 1 / jnp.where(value > 0, value, 1), 0)
+        inverse = xp.where(value > 0, 1 / xp.where(value > 0, value, 1), 0)
         return solve_or_nan(apply, beside(right_side) * inverse)
 
     left = jax.vmap(outside, (0, 1), 1)(values, pushed)
-    return (values, vectors), (jnp.diagonal(within), turned + left)
+    return (values, vectors), (xp.diagonal(within), turned + left)

@@ -2,18 +2,19 @@
 
 from typing import Any, Self
 
-import equinox as eqx
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+import scipy.sparse
+from jax import Array
 
+from kernax._arrays import Record, is_on_host, rsqrt, xp
 from kernax._derivatives import constant
-from kernax._geometry.metric import Metric, neighbour_count, smallest
+from kernax._geometry.fold import smallest
+from kernax._geometry.metric import Metric, neighbour_count
+from kernax._geometry.route import routed
 from kernax._geometry.space import as_triangular
 from kernax._operators.build import build_operator
 from kernax._operators.sparse import Sparse
 from kernax._operators.triangular import Triangular
-from kernax._programs import program
 from kernax._setup import checked_inputs
 from kernax._solvers.checks import all_hold
 from kernax._sparse import SparseRows
@@ -24,7 +25,23 @@ NOT_A_GRAPH = (
 )
 
 
-class Graph(eqx.Module):
+class _Edges(Sparse):
+    """Its rows are all of one length, and stored in order."""
+
+    @property
+    def _runs_on_host(self) -> bool:
+        return True
+
+    def _matmul(self, matrix: Array) -> Array:
+        if not is_on_host():
+            return super()._matmul(matrix)
+        table = self.table
+        parts = table.values, table.columns, np.append(table.starts, np.int32(table.capacity))
+        edges = scipy.sparse.csr_array(parts, self.shape)
+        return (edges @ matrix + edges.T @ matrix) / 2
+
+
+class Graph(Record):
     """No row has an edge to itself."""
 
     weights: Triangular | Sparse
@@ -50,38 +67,38 @@ class Graph(eqx.Module):
 
     @property
     def is_isolated(self) -> Array:
-        return self.degrees < jnp.finfo(self.dtype).tiny ** 0.75
+        return self.degrees < xp.finfo(self.dtype).tiny ** 0.75
 
     @property
     def scale(self) -> Array:
         """1 / sqrt(degree) as a column, and 1 for an isolated row."""
-        return lax.rsqrt(jnp.where(self.is_isolated, 1, self.degrees))[:, None]
+        return rsqrt(xp.where(self.is_isolated, 1, self.degrees))[:, None]
 
     def normalised(self, matrix: Array) -> Array:
         """The product with D^(-1/2) W D^(-1/2), whose eigenvalues lie from -1 to 1."""
         return self.scale * self.weights._matmul(self.scale * matrix)
 
 
-@program
+@routed
 def _degrees(weights: Triangular | Sparse) -> Array:
-    return weights._matmul(jnp.ones((weights.shape[0], 1), weights.dtype))[:, 0]
+    return weights._matmul(xp.ones((weights.shape[0], 1), weights.dtype))[:, 0]
 
 
-@program
+@routed
 def _nearest(metric: Metric, k: int) -> Sparse:
     """An edge weighs 1 if each end is among the other's neighbours, and 1/2 if one is."""
     separations, columns = smallest(metric.separations, k)
     count = len(columns)
-    rows = jnp.arange(count, dtype=jnp.int32)
+    rows = xp.arange(count, dtype=xp.int32)
     table = SparseRows(
-        values=jnp.where(jnp.isnan(separations), separations, 1).ravel(),
-        columns=jnp.maximum(columns, 0).ravel(),
+        values=xp.where(xp.isnan(separations), separations, 1).ravel(),
+        columns=xp.maximum(columns, 0).ravel(),
         starts=k * rows,
-        lengths=jnp.full(count, k, jnp.int32),
+        lengths=xp.full(count, k, xp.int32),
         width=count,
         longest=k,
         typical=k,
         capacity=count * k,
         owners=None,
     )
-    return Sparse(table)
+    return _Edges(table)

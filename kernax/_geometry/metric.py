@@ -1,31 +1,38 @@
 """A kernel's distance between two batches, visited a tile at a time."""
 
-from collections.abc import Callable
+import dataclasses
+from collections.abc import Hashable
 from typing import Any, Self
 
-import equinox as eqx
-import jax
-import jax.numpy as jnp
-from jax import Array, lax
+import numpy as np
+from jax import Array
 from jax.tree_util import Partial
 
 from kernax import _batches as batches
 from kernax import _device as device
 from kernax._arguments import count_up_to, require_finite
+from kernax._arrays import Record, is_on_host, xp
 from kernax._batches import Batch
+from kernax._derivatives import constant
 from kernax._geometry.outcome import require_numbers
+from kernax._geometry.route import routed
+from kernax._kernels.base import Kernel
 from kernax._kernels.functions import fingerprint
-from kernax._kernels.separation import separation
-from kernax._operators.base import Gram, require_memory
-from kernax._operators.build import require_in_domain
+from kernax._kernels.separation import Distance, root, separation, unchanged
+from kernax._linalg.distances import largest_norms
+from kernax._operators import tiles
+from kernax._operators.base import require_memory
+from kernax._operators.build import builds_on_host, require_in_domain
 from kernax._operators.streamed import Streamed
-from kernax._programs import program
+from kernax._programs import program, run_on_host
 from kernax._setup import checked_inputs
 from kernax._solvers.checks import all_hold
-from kernax._tracing import ceil_divide
+
+_ENTRIES_IN_A_ROW = 64
+_LARGEST_NORM = 1e30
 
 
-class Metric(eqx.Module):
+class Metric(Record):
     """Rows are the queries, and columns the rows of X. Without queries, X is both."""
 
     separations: Streamed
@@ -53,66 +60,43 @@ class Metric(eqx.Module):
     def shape(self) -> tuple[int, int]:
         return self.separations.shape
 
+    @property
+    def blank(self) -> Self:
+        """Without its rows, so that a program which takes it does not depend on their number."""
+        blank = dataclasses.replace(self.separations, sides=())
+        return dataclasses.replace(self, separations=blank)
+
     def squared(self, separations: Array) -> Array:
-        return jnp.where(self.is_valid, self._squared(separations), jnp.nan)
+        if not is_on_host():
+            return xp.where(self.is_valid, self._squared(separations), xp.nan)
+        if self._squared.func is unchanged:
+            return separations
+        flat = np.pad(separations.ravel(), (0, -separations.size % _ENTRIES_IN_A_ROW))
+        squared = tiles.map_rows(_squared, flat.reshape(-1, _ENTRIES_IN_A_ROW), self.blank)
+        return squared.ravel()[: separations.size].reshape(separations.shape)
 
     def distances(self, separations: Array) -> Array:
-        """At x = z the derivative is taken as 0."""
-        squared = self.squared(separations)
-        return jnp.where(squared == 0, 0, jnp.sqrt(jnp.where(squared == 0, 1, squared)))
-
-    def fold(self, start: Any, update: Callable[[Any, Array, Array], Any]) -> Any:
-        return fold_columns(self.separations, start, update)
+        return root(self.squared(separations))
 
 
-build_streamed = program(Streamed.build)
+def _squared(separations: Array, metric: Metric) -> Array:
+    return metric.squared(separations)
 
 
-def fold_columns(gram: Gram, start: Any, update: Callable[[Any, Array, Array], Any]) -> Any:
-    """For each row, folds `update(state, tile, columns)` over tiles of columns, in their order.
-
-    `start` is one row's state. A tile is infinite in columns that do not count: those seen before,
-    and for an operator on one batch each row's own. A derivative recomputes the tiles.
-    """
-    (height, width), entries = gram.shape, device.tuning().tile_entries
-    tiles = ceil_divide(width, max(int(2 * entries**0.5), entries // height))
-    size = ceil_divide(width, tiles)
-
-    def for_rows(rows: Array) -> Any:
-        own = gram.rows(rows)
-
-        @jax.checkpoint
-        def visit(state: Any, first: Array) -> tuple[Any, None]:
-            columns = jnp.minimum(first, width - size) + jnp.arange(size, dtype=jnp.int32)
-            counts = (columns >= first)[None]
-            if gram._is_symmetric:
-                counts &= rows[:, None] != columns[None]
-            tile = own.T.rows(columns).T._dense()
-            return update(state, jnp.where(counts, tile, jnp.inf), columns), None
-
-        state = jax.tree.map(lambda part: jnp.broadcast_to(part, (len(rows), *part.shape)), start)
-        return lax.scan(visit, state, size * jnp.arange(tiles, dtype=jnp.int32))[0]
-
-    return batches.map_tiles(for_rows, jnp.arange(height, dtype=jnp.int32), entries // size)
+def build_streamed(kernel: Kernel, sides: tuple[Batch, ...], version: Hashable) -> Streamed:
+    if builds_on_host(kernel, sides, version):
+        built = _build_in_tiles(kernel, sides, version)
+        # The unit comes from a sample. Beside it, the square of a wild row may overflow.
+        if run_on_host(_is_in_range, constant(built.sides)):
+            return built
+    return program(Streamed.build)(kernel, sides, version)
 
 
-def smallest(gram: Gram, k: int, sign: int = 1) -> tuple[Array, Array]:
-    """Each row's k least entries of sign * gram, and their columns. Ties go to the first column."""
-    most = jnp.finfo(gram.dtype).max
+_build_in_tiles = routed(Streamed.build_on_host)
 
-    def merge(best: tuple[Array, Array], tile: Array, columns: Array) -> tuple[Array, Array]:
-        # A NaN goes first, so that it is seen.
-        keys = jnp.where(jnp.isnan(tile), most, jnp.where(tile == jnp.inf, -jnp.inf, -sign * tile))
-        keys, places = lax.top_k(keys, min(k, len(columns)))
-        keys, order = lax.top_k(jnp.hstack([best[0], keys]), k)
-        return keys, jnp.take_along_axis(jnp.hstack([best[1], columns[places]]), order, 1)
 
-    start = jnp.full(k, -jnp.inf, gram.dtype), jnp.full(k, -1, jnp.int32)
-    keys, columns = fold_columns(gram, start, merge)
-    is_lost = jnp.any(jnp.abs(keys) >= most, 1, keepdims=True)
-    return jnp.where(is_lost, jnp.nan, jnp.where(keys == 0, 0, -sign * keys)), jnp.where(
-        is_lost, -1, columns
-    )
+def _is_in_range(sides: tuple[Batch, ...]) -> bool:
+    return all(norms is None or norms.max() < _LARGEST_NORM for norms in map(largest_norms, sides))
 
 
 def neighbour_count(metric: Metric, k: Any, name: str) -> int:
@@ -129,18 +113,26 @@ def distance(kernel: Any, X: Any, Z: Any = None) -> Array:
     """
     metric = Metric.of(kernel, X) if Z is None else Metric.of(kernel, Z, X, ("Z", "X"))
     require_memory(metric.shape, metric.separations.dtype, "Use kx.neighbors.search.")
-    return require_numbers(distances_from(metric, jnp.arange(metric.shape[0], dtype=jnp.int32)))
+    return require_numbers(distances_from(metric, np.arange(metric.shape[0], dtype=np.int32)))
 
 
-@program
+@routed
 def distances_from(metric: Metric, rows: Any) -> Array:
+    gram = metric.separations
+    gram = dataclasses.replace(gram, kernel=Distance(gram.kernel, metric._squared))
+    if is_on_host():
+        found: Any = np.require(gram.rows(rows)._dense(), requirements="W")
+        if gram._is_symmetric:
+            found[np.arange(len(rows)), rows] = 0
+        return found
+
     def for_rows(rows: Array) -> Array:
-        tile = metric.separations.rows(rows)._dense()
-        if metric.separations._is_symmetric:
-            tile = jnp.where(
-                rows[:, None] == jnp.arange(metric.shape[1], dtype=jnp.int32)[None], 0, tile
+        tile = gram.rows(rows)._dense()
+        if gram._is_symmetric:
+            tile = xp.where(
+                rows[:, None] == xp.arange(gram.shape[1], dtype=xp.int32)[None], 0, tile
             )
-        return metric.distances(tile)
+        return tile * xp.where(metric.is_valid, 1, xp.nan).astype(tile.dtype)
 
     return batches.map_tiles(
         for_rows, rows, max(device.tuning().tile_entries // metric.shape[1], 256)

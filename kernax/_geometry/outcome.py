@@ -3,10 +3,12 @@
 from typing import Any
 
 import equinox as eqx
-import jax.numpy as jnp
 from jax import Array
 
 from kernax._arguments import show, show_status
+from kernax._arrays import xp
+from kernax._derivatives import constant
+from kernax._programs import check
 from kernax._status import SolveError, Status, warn_unconverged
 from kernax._tracing import concrete, known_false
 
@@ -42,8 +44,13 @@ class Outcome(eqx.Module):
 OVERFLOW = "The kernel's values overflowed or are NaN. Rescale the features, or check the kernel."
 
 
+@check
+def _are_numbers(values: Array) -> Array:
+    return ~xp.any(xp.isnan(values))
+
+
 def require_numbers(values: Array, message: str = OVERFLOW) -> Array:
     """Raises for a NaN that is known, which checked input can only get from the kernel."""
-    if known_false(~jnp.any(jnp.isnan(values))):
+    if known_false(_are_numbers(constant(values))):
         raise ValueError(message)
     return values

@@ -1,13 +1,16 @@
 """The rows of a batch in feature space: products with their Gram matrix, and linear functions."""
 
+import dataclasses
 from typing import Any, Self
 
-import equinox as eqx
-import jax.numpy as jnp
+import jax
 import numpy as np
 from jax import Array
 
+from kernax._arrays import Record, is_array, xp
 from kernax._batches import Batch
+from kernax._derivatives import constant
+from kernax._geometry.route import routed
 from kernax._kernels.base import Kernel
 from kernax._linalg.products import dot
 from kernax._model import Model
@@ -15,13 +18,14 @@ from kernax._operators.base import Gram
 from kernax._operators.build import build_operator
 from kernax._operators.factored import Factored
 from kernax._operators.triangular import Triangular
-from kernax._programs import program
+from kernax._programs import to_device
 from kernax._setup import as_model, checked_inputs
 from kernax._solvers.checks import all_hold
 from kernax._solvers.solution import Solution
+from kernax._tracing import concrete
 
 
-class Space(eqx.Module):
+class Space(Record):
     gram: Factored | Triangular
     origin: Array | None
     """The mean that was taken off dense features, or else their products would cancel."""
@@ -36,7 +40,7 @@ class Space(eqx.Module):
         if isinstance(gram, Factored) and isinstance(gram.features, Array):
             gram, origin = _centred(gram.features)
         products = gram if isinstance(gram, Factored) else as_triangular(gram, is_graph=False)
-        return kernel, X, cls(products, origin, gram.diagonal(), all_hold(verdicts))
+        return kernel, X, cls(products, origin, _diagonal(gram), to_device(all_hold(verdicts)))
 
     @property
     def size(self) -> int:
@@ -50,35 +54,68 @@ class Space(eqx.Module):
         """With the Gram matrix of the rows less their mean."""
         return centre(self.gram._matmul(centre(matrix)))
 
+    def row_products(self, rows: Array) -> Array:
+        """`rows @ K`."""
+        if isinstance(self.gram, Factored) and is_array(features := self.gram.features):
+            return dot(dot(rows, features), features.T)
+        return self.gram._matmul(rows.T).T.copy()
+
     def offset(self, coef: Array) -> Array:
         """What gives a function a mean of 0 on the rows, if its coefficients sum to 0."""
-        means = self.gram._matmul(jnp.full_like(coef[:, :1], 1 / self.size))
-        return -jnp.sum(centre(means) * coef, 0)
+        means = self.gram._matmul(xp.full_like(coef[:, :1], 1 / self.size))
+        return -xp.sum(centre(means) * coef, 0)
 
     def functions(
         self, kernel: Kernel, X: Batch, coef: Array, offset: Array, weights: Array | None = None
     ) -> Model:
         """x -> sum_i coef_i <x, row i> + offset. Of its `solution`, only the parts that predict."""
-        if isinstance(self.gram, Factored) and weights is None:
-            weights = self.gram.primal_weights(coef)
-        if self.origin is not None and weights is not None:
-            offset = offset - dot(self.origin, weights)
-        unknown, zero = jnp.full((), jnp.inf, coef.dtype), jnp.int32(0)
+        if isinstance(self.gram, Factored):
+            offset, weights = _on_features(self, coef, offset, weights)
+        unknown, zero = jax.device_put((np.full((), np.inf, coef.dtype), np.int32(0)))
         return as_model(
             kernel, X, Solution(coef, offset, unknown, unknown, unknown, zero, zero, weights)
         )
 
 
+@routed
+def _on_features(space: Space, coef: Array, offset: Array, weights: Any) -> tuple[Array, Array]:
+    assert isinstance(space.gram, Factored)
+    weights = space.gram.primal_weights(coef) if weights is None else weights
+    return offset if space.origin is None else offset - dot(space.origin, weights), weights
+
+
+@routed
+def _diagonal(gram: Gram) -> Array:
+    return gram._diagonal()
+
+
+def are_rows(indices: Any, count: int) -> Any:
+    known = concrete(indices)
+    indices = indices if known is None else known
+    return ((indices >= 0) & (indices < count)).all()
+
+
 def as_triangular(gram: Gram, *, is_graph: bool) -> Triangular:
     triangular = Triangular(gram, is_graph)
-    return triangular.stored() if Triangular.fits(gram) else triangular
+    if not Triangular.fits(gram):
+        return triangular
+    return dataclasses.replace(triangular, tiles=_tiles(constant(triangular)))
+
+
+@routed
+def _tiles(triangular: Triangular) -> Array:
+    return triangular.every_tile()
 
 
 def centre(matrix: Array) -> Array:
-    return matrix - jnp.mean(matrix, 0, keepdims=True)
+    return matrix - column_means(matrix)[None]
 
 
-@program
+def column_means(matrix: Array) -> Array:
+    return xp.sum(matrix, 0) / len(matrix)  # NumPy's own mean would pile up its rounding
+
+
+@routed
 def _centred(features: Array) -> tuple[Factored, Array]:
     moved = features - features[:1]  # makes a constant column exactly 0
-    return Factored((centre(moved),)), features[0] + jnp.mean(moved, 0)
+    return Factored((centre(moved),)), features[0] + column_means(moved)

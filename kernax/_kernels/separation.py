@@ -13,6 +13,7 @@ from jax import Array, lax
 from jax.tree_util import Partial
 
 from kernax import _batches as batches
+from kernax._arrays import xp
 from kernax._batches import Batch
 from kernax._derivatives import with_value
 from kernax._kernels.base import Kernel, StagedKernel, as_table
@@ -26,13 +27,13 @@ from kernax._linalg.products import power_of_two
 def separation(kernel: Kernel) -> tuple[Kernel, Partial]:
     """A function of pairs, and the increasing map from its values to squared distances."""
     if isinstance(kernel, Linear):
-        return _Euclidean(kernel), Partial(_same)
+        return _Euclidean(kernel), Partial(unchanged)
     if isinstance(kernel, Radial):
         return _Euclidean(kernel), Partial(_of_radial, kernel)
     if isinstance(kernel, Laplacian):
         return _Manhattan(kernel), Partial(_of_laplacian)
     if not isinstance(kernel, Scaled | Shifted | Warped):
-        return _FromValues(kernel), Partial(_same)
+        return _FromValues(kernel), Partial(unchanged)
     inner, squared = separation(kernel.kernel)
     if isinstance(kernel, Warped):
         return eqx.tree_at(lambda own: own.kernel, kernel, inner), squared
@@ -41,7 +42,7 @@ def separation(kernel: Kernel) -> tuple[Kernel, Partial]:
     ) else squared
 
 
-def _same(values: Array) -> Array:
+def unchanged(values: Array) -> Array:
     return values
 
 
@@ -81,6 +82,16 @@ class SquaredDistance(_Separation):
 
     def _block(self, a: Batch, b: Batch) -> Array:
         return self.squared(self.kernel._block(a, b))
+
+
+class Distance(SquaredDistance):
+    def _block(self, a: Batch, b: Batch) -> Array:
+        return root(super()._block(a, b))
+
+
+def root(squared: Array) -> Array:
+    """At 0 the derivative is taken as 0."""
+    return xp.where(squared == 0, 0, xp.sqrt(xp.where(squared == 0, 1, squared)))
 
 
 class _Euclidean(_Separation):

@@ -3,13 +3,17 @@
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax
+import numpy as np
+from jax import Array
+from jax.tree_util import Partial
 
 from kernax._arguments import hyperparameter, whole_number
+from kernax._arrays import either, while_loop, xp
 from kernax._derivatives import constant
+from kernax._geometry.fold import fold_columns
 from kernax._geometry.metric import Metric
 from kernax._geometry.outcome import OVERFLOW
-from kernax._programs import program
+from kernax._geometry.route import routed
 from kernax._tracing import known_false
 
 
@@ -32,45 +36,53 @@ def dbscan(kernel: Any, X: Any, *, radius: Any, min_samples: int = 5) -> Density
         hyperparameter(radius, "radius", "non-negative"),
         whole_number(min_samples, "min_samples"),
     )
-    found = _dbscan(*constant((Metric.of(kernel, X), radius)), least)
-    if known_false(found.labels[0] != -2):
+    found, is_valid = _dbscan(*constant((Metric.of(kernel, X), radius)), least)
+    if known_false(is_valid):
         raise ValueError(OVERFLOW)
     return found
 
 
-@program
-def _dbscan(metric: Metric, radius: Array, least: int) -> Density:
-    count = metric.shape[0]
-    rows, none = jnp.arange(count, dtype=jnp.int32), jnp.int32(count)
-
-    def is_near(tile: Array) -> Array:
-        return (tile != jnp.inf) & (jnp.sqrt(metric.squared(tile)) <= radius.astype(tile.dtype))
-
-    def tally(state: tuple[Array, Array], tile: Array, _: Array) -> tuple[Array, Array]:
-        return state[0] + jnp.sum(is_near(tile), 1, jnp.int32), state[1] | jnp.any(
-            jnp.isnan(tile), 1
-        )
-
-    sizes, is_lost = metric.fold((jnp.int32(1), jnp.bool(False)), tally)
+@routed
+def _dbscan(metric: Metric, radius: Array, least: int) -> tuple[Density, Array]:
+    gram, count = metric.separations, metric.shape[0]
+    rows, none = xp.arange(count, dtype=xp.int32), xp.int32(count)
+    is_near = Partial(_is_near, metric.blank, radius)
+    sizes, is_lost = fold_columns(
+        gram, (xp.int32(1), xp.bool(False)), Partial(_tally, is_near), rows
+    )
     is_core = sizes >= least
 
     def join(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         """Hangs each tree of core rows on the lowest root that it touches, in one pass."""
         roots = carry[0]
-        offered = jnp.where(is_core, roots, none)
+        offered = xp.where(is_core, roots, none)
+        seen = xp.minimum(fold_columns(gram, none, Partial(_lowest, is_near), offered), offered)
+        parents = _lower_at(xp.append(roots, none), offered, seen)[:-1]
+        joined = while_loop(lambda p: xp.any(p[p] != p), lambda p: p[p], parents)
+        return joined, seen, xp.any(joined != roots)
 
-        def lowest(best: Array, tile: Array, columns: Array) -> Array:
-            return jnp.minimum(
-                best, jnp.min(jnp.where(is_near(tile), offered[columns][None], none), 1)
-            )
+    roots, seen, _ = while_loop(lambda carry: carry[2], join, (rows, rows, xp.bool(True)))
+    numbers = xp.cumsum(is_core & (roots == rows), dtype=xp.int32) - 1
+    labels = xp.append(numbers, xp.int32(-1))[seen]
+    is_valid = metric.is_valid & ~xp.any(is_lost) & (radius >= 0)
+    return Density(xp.where(is_valid, labels, -2), is_core & is_valid), is_valid
 
-        seen = jnp.minimum(metric.fold(none, lowest), offered)
-        parents = roots.at[offered].min(seen, mode="drop")
-        joined = lax.while_loop(lambda p: jnp.any(p[p] != p), lambda p: p[p], parents)
-        return joined, seen, jnp.any(joined != roots)
 
-    roots, seen, _ = lax.while_loop(lambda carry: carry[2], join, (rows, rows, jnp.bool(True)))
-    numbers = jnp.cumsum(is_core & (roots == rows), dtype=jnp.int32) - 1
-    labels = numbers.at[seen].get(mode="fill", fill_value=-1)
-    is_valid = metric.is_valid & ~jnp.any(is_lost) & (radius >= 0)
-    return Density(jnp.where(is_valid, labels, -2), is_core & is_valid)
+def _is_near(metric: Metric, radius: Array, tile: Array) -> Array:
+    return (tile != jnp.inf) & (jnp.sqrt(metric.squared(tile)) <= radius.astype(tile.dtype))
+
+
+def _tally(is_near: Partial, state: tuple[Array, Array], tile: Array, _: Array) -> Any:
+    return state[0] + jnp.sum(is_near(tile), 1, jnp.int32), state[1] | jnp.any(jnp.isnan(tile), 1)
+
+
+def _lowest(is_near: Partial, best: Array, tile: Array, offered: Array) -> Array:
+    return jnp.min(jnp.where(is_near(tile), offered[None], best[:, None]), 1).clip(max=best)
+
+
+def _lower_in_place(vector: np.ndarray, places: np.ndarray, values: np.ndarray) -> np.ndarray:
+    np.minimum.at(vector, places, values)
+    return vector
+
+
+_lower_at = either(_lower_in_place, lambda vector, places, values: vector.at[places].min(values))

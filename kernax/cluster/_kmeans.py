@@ -4,21 +4,25 @@ import math
 from typing import Any
 
 import equinox as eqx
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
+from kernax import _arrays as arrays
 from kernax._arguments import as_numbers, count_up_to, whole_number
+from kernax._arrays import xp
 from kernax._derivatives import constant
 from kernax._geometry.metric import Metric
 from kernax._geometry.outcome import Outcome
-from kernax._geometry.space import Space
+from kernax._geometry.route import routed, routed_loop
+from kernax._geometry.seeds import as_seed, reseeded
+from kernax._geometry.space import Space, are_rows
+from kernax._linalg.noise import gumbel_noise
 from kernax._model import Model
 from kernax._operators.base import require_memory
-from kernax._programs import program
+from kernax._programs import stage
 from kernax._solvers import driver
 from kernax._solvers.base import Iteration, Limits, SolverState
+from kernax._solvers.checks import all_hold
 from kernax._status import Status, or_nan, warn_unconverged
 from kernax._tracing import concrete, known_false
 
@@ -39,12 +43,16 @@ class KMeans(Outcome):
 
     def predict(self, X: Any) -> Array:
         """The nearest centre to each new row, or under `jit` -1 for a row with NaN."""
-        nearness = self._model(X)
-        nearest = jnp.argmax(jnp.where(self.sizes[None] > 0, nearness, -jnp.inf), 1)
-        return jnp.where(jnp.any(jnp.isnan(nearness), 1), -1, nearest).astype(jnp.int32)
+        return _nearest(constant(self._model(X)), self.sizes)
 
     def __repr__(self) -> str:
         return self._described(sizes=self.sizes, inertia=self.inertia)
+
+
+@routed
+def _nearest(nearness: Array, sizes: Array) -> Array:
+    nearest = xp.argmax(xp.where(sizes[None] > 0, nearness, -xp.inf), 1)
+    return xp.where(xp.any(xp.isnan(nearness), 1), -1, nearest).astype(xp.int32)
 
 
 def kmeans(
@@ -71,24 +79,16 @@ def kmeans(
     """
     kernel, X, space = Space.of(kernel, X)
     solver = constant(_Lloyd(count_up_to(clusters, "clusters", space.size), tol, max_steps))
-    key, restarts = jax.random.key(0) if key is None else key, whole_number(restarts, "restarts")
-    is_valid, fixed = space.is_valid, constant(space)
+    restarts, in_range = whole_number(restarts, "restarts"), True
     if init is not None:
         init, restarts = as_numbers(init, "init"), 1
-        in_range = jnp.all((init >= 0) & (init < space.size))
+        in_range = are_rows(init, space.size)
         if init.shape != (clusters,) or init.dtype.kind not in "iu" or known_false(in_range):
             raise ValueError(f"init must be {clusters} indices of rows of X, got {init}.")
-        is_valid &= in_range
     require_memory((space.size, 4 * restarts * clusters), space.dtype, "Use fewer restarts.")
-    run = _begin(
-        solver,
-        fixed,
-        constant(Metric.of(kernel, X)),
-        jax.random.split(key, restarts),
-        init,
-        is_valid,
-    )
-    run = driver.drive(solver, fixed, run, progress=progress)
+    metric, is_valid = Metric.of(*constant((kernel, X))), all_hold((space.is_valid, in_range))
+    first = _first_labels(metric, solver.clusters, restarts, as_seed(key), init)
+    run = _iterate(solver, constant(space), first, is_valid, progress)
     labels, inertia, sizes, coef, offset = _conclude(space, run, solver.clusters)
     model = space.functions(kernel, X, coef, offset)
     found = KMeans(run.status, run.steps, run.state.error, labels, inertia, sizes, model)
@@ -102,7 +102,10 @@ def kmeans(
 
 
 class _Lloyd(Iteration):
-    """Its memory is the labels, (rows, restarts), and its `coef` each restart's inertia."""
+    """Its memory is the labels, (restarts, rows), and its `coef` each restart's inertia.
+
+    The rows are the last axis of every array, since NumPy is slow along a short one.
+    """
 
     clusters: int = eqx.field(static=True)
 
@@ -114,79 +117,89 @@ class _Lloyd(Iteration):
         return self._limits_or(problem, tol=1e-4, max_steps=300)
 
     def step(self, problem: Space, state: SolverState) -> SolverState:
-        labels = state.memory
+        labels, diagonal = state.memory, problem.diagonal[None]
         members, _, products, norms = _centres(problem, labels, self.clusters)
-        costs = jnp.where(jnp.any(members, 0)[None], norms[None] - 2 * products, jnp.inf)
-        own = jnp.sum(jnp.where(members, costs, 0), 2)
-        gains = own - jnp.min(costs, 2)
-        noise = 8 * jnp.finfo(own.dtype).eps * (jnp.abs(own) + jnp.abs(problem.diagonal)[:, None])
+        costs = xp.where(xp.any(members, 2), norms, xp.inf)[..., None] - 2 * products
+        own, best = xp.take_along_axis(costs, labels[None], 0)[0], xp.min(costs, 0)
+        gains = own - best
+        noise = 8 * xp.finfo(own.dtype).eps * (xp.abs(own) + xp.abs(diagonal))
         # The member that would gain least stays, so no cluster is ever emptied.
-        least = jnp.min(jnp.where(members, gains[..., None], jnp.inf), 0)
-        moves = gains > noise + jnp.take_along_axis(least.T, labels, 0)
-        inertia = jnp.sum(own + problem.diagonal[:, None], 0)
-        error = jnp.max(jnp.mean(moves, 0, dtype=own.dtype)) + 0 * jnp.sum(inertia)
-        labels = jnp.where(moves, jnp.argmin(costs, 2).astype(labels.dtype), labels)
-        return SolverState(inertia, error, memory=labels)
+        least = xp.min(xp.where(members, gains[None], xp.inf), 2)
+        moves = gains > noise + xp.take_along_axis(least.T, labels, 1)
+        inertia = xp.sum(own + diagonal, 1)
+        error = xp.max(xp.mean(moves, 1, dtype=own.dtype)) + 0 * xp.sum(inertia)
+        return SolverState(inertia, error, memory=_moved(labels, moves, costs))
+
+
+def _moved(labels: Array, moves: Array, costs: Array) -> Array:
+    if not arrays.is_on_host():
+        return xp.where(moves, xp.argmin(costs, 0).astype(labels.dtype), labels)
+    moved: Any = labels.copy()
+    moved[moves] = costs[:, moves].argmin(0)
+    return moved
 
 
 def _centres(space: Space, labels: Array, clusters: int) -> tuple[Array, Array, Array, Array]:
-    """The members and their shares, each row's product with each centre, and the squared norms."""
-    members = labels[..., None] == jnp.arange(clusters, dtype=labels.dtype)[None, None]
+    """The members and their shares, each centre's product with each row, and the squared norms."""
+    members = labels[None] == xp.arange(clusters, dtype=labels.dtype)[:, None, None]
     shares = members.astype(space.dtype)
-    shares /= jnp.maximum(jnp.sum(shares, 0, keepdims=True), 1)
-    products = space.gram._matmul(shares.reshape(space.size, -1)).reshape(shares.shape)
-    return members, shares, products, jnp.sum(shares * products, 0)
+    shares /= xp.maximum(xp.sum(shares, 2, keepdims=True), 1)
+    products = space.row_products(shares.reshape(-1, space.size)).reshape(shares.shape)
+    return members, shares, products, xp.sum(shares * products, 2)
 
 
-@program
-def _begin(
-    solver: _Lloyd, space: Space, metric: Metric, keys: Array, init: Array | None, is_valid: Array
+@routed_loop
+def _iterate(
+    solver: _Lloyd, space: Space, labels: Array, is_valid: Array, progress: bool
 ) -> driver.Run:
-    labels = _first_labels(metric, solver.clusters, keys, init)
-    state = SolverState(jnp.zeros(len(keys), space.dtype), jnp.array(jnp.inf), memory=labels.T)
+    return driver.drive(solver, space, _begin(solver, space, labels, is_valid), progress=progress)
+
+
+@stage
+def _begin(solver: _Lloyd, space: Space, labels: Array, is_valid: Array) -> driver.Run:
+    state = SolverState(xp.zeros(len(labels), space.dtype), xp.array(xp.inf), memory=labels)
     return driver.begin(solver, space, state, is_valid)
 
 
-def _first_labels(metric: Metric, clusters: int, keys: Array, init: Array | None) -> Array:
+@routed
+def _first_labels(
+    metric: Metric, clusters: int, restarts: int, seed: Array, init: Array | None
+) -> Array:
     """Each new centre is the best of a few rows, drawn by their squared distance from the rest."""
-    count, trials = metric.shape[0], 2 + int(math.log(clusters))
+    shape, dtype = (restarts, count := metric.shape[0]), metric.separations.dtype
+    trials = min(2 + int(math.log(clusters)), count)
 
-    def draw(key: Array, squared: Array) -> Array:
-        return jax.random.categorical(
-            key, jnp.log(jnp.where(squared < jnp.inf, squared, 1)), shape=(trials,)
-        )
+    def draw(cluster: Array, squared: Array) -> Array:
+        noise = gumbel_noise(reseeded(seed, cluster), restarts * count, dtype).reshape(shape)
+        weights = xp.where((cluster > 0) & (squared < xp.inf), squared, 1)
+        rows = arrays.top_k(xp.log(weights) + noise, trials)[1]
+        return xp.where(cluster == 0, rows[:, :1], rows)
 
     def add_centre(cluster: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         labels, nearest = carry
-        own_keys = jax.vmap(jax.random.fold_in, (0, None))(keys, cluster)
-        rows = jax.vmap(draw)(own_keys, jnp.where(cluster == 0, 1, metric.squared(nearest)))
-        rows = (
-            jnp.where(cluster == 0, rows[:, :1], rows)
-            if init is None
-            else jnp.asarray(init)[cluster].reshape(1, 1)
-        )
+        rows = draw(cluster, metric.squared(nearest)) if init is None else init[cluster][None, None]
         found = metric.separations.rows(rows.ravel())._dense().reshape(*rows.shape, count)
-        found = jnp.where(rows[..., None] == jnp.arange(count)[None, None], 0, found)
-        best = jnp.argmin(jnp.sum(metric.squared(jnp.minimum(found, nearest[:, None])), 2), 1)
-        found = found[jnp.arange(len(best)), best]
-        return jnp.where(found < nearest, cluster, labels), jnp.minimum(found, nearest)
+        found = xp.where(rows[..., None] == xp.arange(count, dtype=xp.int32)[None, None], 0, found)
+        best = xp.argmin(xp.sum(metric.squared(xp.minimum(found, nearest[:, None])), 2), 1)
+        found = found[xp.arange(len(best)), best]
+        return xp.where(found < nearest, cluster, labels), xp.minimum(found, nearest)
 
-    shape, dtype = (len(keys), count), metric.separations.dtype
-    start = jnp.zeros(shape, jnp.int32), jnp.full(shape, jnp.inf, dtype)
-    return lax.fori_loop(jnp.int32(0), jnp.int32(clusters), add_centre, start)[0]
+    start = xp.zeros(shape, xp.int32), xp.full(shape, xp.inf, dtype)
+    return arrays.fori_loop(xp.int32(0), xp.int32(clusters), add_centre, start)[0]
 
 
-@program
+@routed
 def _conclude(space: Space, run: driver.Run, clusters: int) -> tuple[Array, ...]:
-    labels, rows = run.state.memory[:, jnp.argmin(run.state.coef)], jnp.arange(space.size)
-    first_rows = jnp.full(clusters, space.size).at[labels].min(rows)
-    labels = jnp.argsort(jnp.argsort(first_rows)).astype(jnp.int32)[labels]
-    members, shares, products, norms = _centres(space, labels[:, None], clusters)
-    inertia = jnp.sum(space.diagonal - products[rows, 0, labels])
+    labels, rows = run.state.memory[xp.argmin(run.state.coef)], xp.arange(space.size)
+    members = labels[None] == xp.arange(clusters, dtype=labels.dtype)[:, None]
+    first_rows = xp.min(xp.where(members, rows[None], space.size), 1)
+    labels = xp.argsort(xp.argsort(first_rows, stable=True)).astype(xp.int32)[labels]
+    members, shares, products, norms = _centres(space, labels[None], clusters)
+    inertia = xp.sum(space.diagonal - products[labels, 0, rows])
     return (
-        jnp.where(run.status < Status.INVALID_INPUT.value, labels, -1),
-        or_nan(run.status, jnp.maximum(inertia, 0)),
-        jnp.sum(members[:, 0], 0, dtype=jnp.int32),
-        2 * shares[:, 0],
-        or_nan(run.status, -norms[0]),
+        xp.where(run.status < Status.INVALID_INPUT.value, labels, -1),
+        or_nan(run.status, xp.maximum(inertia, 0)),
+        xp.sum(members[:, 0], 1, dtype=xp.int32),
+        2 * shares[:, 0].T,
+        or_nan(run.status, -norms[:, 0]),
     )

@@ -2,12 +2,14 @@
 
 from typing import Any
 
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from kernax import embed
 from kernax._arguments import whole_number
+from kernax._arrays import xp
+from kernax._derivatives import constant
 from kernax._geometry.outcome import Outcome
+from kernax._geometry.route import routed
 from kernax._kernels.dot_product import Linear
 from kernax._status import Status
 from kernax.cluster._kmeans import kmeans
@@ -48,8 +50,18 @@ def spectral(
     """
     enough = whole_number(clusters, "clusters", least=2 if components is None else 1) - 1
     found = embed.spectral(kernel, X, enough if components is None else components, **options)
-    coordinates = lax.stop_gradient(found.coordinates / jnp.max(jnp.abs(found.coordinates)))
+    coordinates = _to_unit_size(constant(found.coordinates))
     means = kmeans(Linear(), coordinates, clusters, restarts=restarts, key=key)
-    has_failed = found.status >= Status.INVALID_INPUT.value
-    status = jnp.where(has_failed, found.status, jnp.maximum(found.status, means.status))
-    return Spectral(status, found.steps, found.error, means.labels, found)
+    return Spectral(
+        _worse(found.status, means.status), found.steps, found.error, means.labels, found
+    )
+
+
+@routed
+def _to_unit_size(coordinates: Array) -> Array:
+    return coordinates / xp.max(xp.abs(coordinates))
+
+
+@routed
+def _worse(first: Array, second: Array) -> Array:
+    return xp.where(first >= Status.INVALID_INPUT.value, first, xp.maximum(first, second))

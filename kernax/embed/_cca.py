@@ -2,21 +2,22 @@
 
 from typing import Any, Self
 
-import equinox as eqx
-import jax.numpy as jnp
+import numpy as np
 from jax import Array
-from jax.scipy.linalg import cho_solve
 
 from kernax._arguments import as_floats, count_up_to, hyperparameter
+from kernax._arrays import Record, is_array, xp
+from kernax._derivatives import constant
 from kernax._device import free_bytes
 from kernax._geometry.eigen import Eigenpairs, Operator, top_eigenpairs
 from kernax._geometry.outcome import Outcome
+from kernax._geometry.route import routed
 from kernax._geometry.space import Space, centre
+from kernax._linalg.blas import cholesky, solve_factored
 from kernax._linalg.krylov import solve_or_nan
 from kernax._linalg.products import dot
 from kernax._model import Model
 from kernax._operators.triangular import Triangular
-from kernax._programs import program
 from kernax._solvers.cholesky import bytes_to_factor
 from kernax.embed._pca import roots
 
@@ -48,7 +49,7 @@ class CCA(Outcome):
         return self._described(correlations=self.correlations)
 
 
-class _Ridge(eqx.Module):
+class _Ridge(Record):
     """Ridge regression on one centred view: by a factor if that is small, else by iteration."""
 
     space: Space
@@ -57,12 +58,12 @@ class _Ridge(eqx.Module):
     lower: Array | None
 
     @classmethod
-    @program
-    def of(cls, space: Space, reg: Array, may_factor: bool) -> Self:
-        gram, features, matrix = space.gram, None, None
+    @routed
+    def of(cls, space: Space, regs: Array, view: int, may_factor: bool) -> Self:
+        gram, reg, features, matrix = space.gram, regs.reshape(-1)[view], None, None
         if (
             not isinstance(gram, Triangular)
-            and isinstance(gram.features, Array)
+            and is_array(gram.features)
             and gram.features.shape[1] < space.size
         ):
             features = gram.features
@@ -74,7 +75,7 @@ class _Ridge(eqx.Module):
         lower = (
             None
             if matrix is None
-            else jnp.linalg.cholesky(matrix + reg * jnp.eye(len(matrix), dtype=reg.dtype))
+            else cholesky(matrix + reg * xp.eye(len(matrix), dtype=reg.dtype))
         )
         return cls(space, reg, features, lower)
 
@@ -82,21 +83,21 @@ class _Ridge(eqx.Module):
         """The fitted values, the coefficients and the primal weights."""
         targets = centre(targets)
         if self.features is not None and self.lower is not None:
-            weights = cho_solve((self.lower, True), dot(self.features.T, targets))
+            weights = solve_factored(self.lower, dot(self.features.T, targets))
             fitted = dot(self.features, weights)
             return fitted, (targets - fitted) / self.reg, weights
         if self.lower is not None:
-            coef = centre(cho_solve((self.lower, True), targets))
+            coef = centre(solve_factored(self.lower, targets))
         else:
             coef = solve_or_nan(lambda v: self.space.centred_product(v) + self.reg * v, targets)
         return targets - self.reg * coef, coef, None
 
     @property
     def noise(self) -> Array:
-        size = jnp.sum(jnp.abs(self.space.diagonal))
+        size = xp.sum(xp.abs(self.space.diagonal))
         if self.features is not None and self.lower is not None:
-            own = jnp.sum(self.features**2, 0) + self.reg
-            return jnp.sqrt(jnp.max(own / jnp.diagonal(self.lower) ** 2))
+            own = xp.sum(self.features**2, 0) + self.reg
+            return xp.sqrt(xp.max(own / xp.diagonal(self.lower) ** 2))
         return 1 + size / self.reg / self.space.size**0.5
 
 
@@ -116,10 +117,14 @@ class _RoundTrip(Operator):
         return self.x.space.size
 
     @property
+    def dtype(self) -> np.dtype:
+        return self.x.space.dtype
+
+    @property
     def noise(self) -> Array:
-        shrinkage = [jnp.minimum(jnp.sum(v.space.diagonal) / v.reg, 1) for v in (self.x, self.y)]
-        size = (self.x.noise + self.y.noise) * jnp.abs(shrinkage[0] * shrinkage[1])
-        return jnp.finfo(size.dtype).eps * size + jnp.finfo(size.dtype).tiny ** 0.75
+        shrinkage = [xp.minimum(xp.sum(v.space.diagonal) / v.reg, 1) for v in (self.x, self.y)]
+        size = (self.x.noise + self.y.noise) * xp.abs(shrinkage[0] * shrinkage[1])
+        return xp.finfo(size.dtype).eps * size + xp.finfo(size.dtype).tiny ** 0.75
 
 
 def cca(
@@ -156,14 +161,13 @@ def cca(
     )
     if reg.size > 2:
         raise ValueError(f"reg must be a number or a pair, got shape {reg.shape}.")
-    reg = jnp.broadcast_to(reg, (2,))
     may_factor = x.size <= _MOST_FACTORED and 2 * bytes_to_factor(x.size, x.dtype) <= free_bytes()
-    operator = _RoundTrip(_Ridge.of(x, reg[0], may_factor), _Ridge.of(y, reg[1], may_factor))
-    is_valid = x.is_valid & y.is_valid & jnp.all(reg > 0) & (operator.noise < 1e-2)
+    x_ridge, y_ridge = _Ridge.of(x, reg, 0, may_factor), _Ridge.of(y, reg, -1, may_factor)
+    operator = _RoundTrip(x_ridge, y_ridge)
     pairs = top_eigenpairs(
         operator,
         count_up_to(components, "components", x.size),
-        is_valid,
+        _is_valid(constant(operator)),
         tol=tol,
         max_steps=max_steps,
         progress=progress,
@@ -175,11 +179,17 @@ def cca(
     return found
 
 
-@program
+@routed
+def _is_valid(operator: _RoundTrip) -> Array:
+    x, y = (view.space.is_valid & (view.reg > 0) for view in (operator.x, operator.y))
+    return x & y & (operator.noise < 1e-2)
+
+
+@routed
 def _variates(operator: _RoundTrip, pairs: Eigenpairs) -> tuple[Array, Any, Any]:
     def fitted(view: _Ridge, targets: Array) -> Any:
         scores, coef, weights = view.fit(targets)
-        offset = view.space.offset(coef) if weights is None else jnp.zeros_like(coef[0])
+        offset = view.space.offset(coef) if weights is None else xp.zeros_like(coef[0])
         return scores, coef, offset, weights
 
     root, inverse = roots(pairs.values)

@@ -2,16 +2,17 @@
 
 from typing import Any
 
-import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from kernax._arguments import count_up_to
+from kernax._arrays import xp
 from kernax._geometry.eigen import Eigenpairs, Operator, top_eigenpairs
 from kernax._geometry.outcome import Outcome
+from kernax._geometry.route import routed
 from kernax._geometry.space import Space, centre
 from kernax._linalg.products import dot
 from kernax._model import Model
-from kernax._programs import program
 from kernax._solvers.checks import all_hold
 from kernax._solvers.solve import as_operator
 from kernax._tracing import known_false
@@ -53,9 +54,13 @@ class _Centred(Operator):
         return self.space.size
 
     @property
+    def dtype(self) -> np.dtype:
+        return self.space.dtype
+
+    @property
     def noise(self) -> Array:
-        limits = jnp.finfo(self.space.diagonal.dtype)
-        return limits.eps * jnp.sum(jnp.abs(self.space.diagonal)) / 2 + limits.tiny**0.75
+        limits = xp.finfo(self.space.diagonal.dtype)
+        return limits.eps * xp.sum(xp.abs(self.space.diagonal)) / 2 + limits.tiny**0.75
 
 
 def pca(
@@ -93,11 +98,11 @@ def pca(
 
 def roots(values: Array) -> tuple[Array, Array]:
     """The square roots and their inverses as rows, with 0 for both at 0."""
-    root = jnp.sqrt(jnp.where(values == 0, 1, values))
-    return jnp.where(values == 0, 0, root)[None], jnp.where(values == 0, 0, 1 / root)[None]
+    root = xp.sqrt(xp.where(values == 0, 1, values))
+    return xp.where(values == 0, 0, root)[None], xp.where(values == 0, 0, 1 / root)[None]
 
 
-@program
+@routed
 def _axes(space: Space, pairs: Eigenpairs) -> tuple[Array, Array, Array]:
     root, inverse = roots(pairs.values)
     coef = centre(pairs.vectors) * inverse
@@ -112,6 +117,7 @@ def mds(kernel: Any, X: Any, components: int = 2, **options: Any) -> Embedding:
 
 class _FromDistances(Operator):
     squares: Array
+    means: Array
 
     def __call__(self, matrix: Array) -> Array:
         return centre(dot(self.squares, centre(matrix))) / -2
@@ -121,9 +127,24 @@ class _FromDistances(Operator):
         return len(self.squares)
 
     @property
+    def dtype(self) -> np.dtype:
+        return self.squares.dtype
+
+    @property
     def noise(self) -> Array:
-        limits = jnp.finfo(self.squares.dtype)
-        return limits.eps * jnp.sum(jnp.mean(self.squares, 0)) / 2 + limits.tiny**0.75
+        limits = xp.finfo(self.squares.dtype)
+        return limits.eps * xp.sum(self.means) / 2 + limits.tiny**0.75
+
+
+@routed
+def _squares(distances: Array) -> tuple[Array, Array, Array]:
+    squares = distances**2
+    return squares, xp.mean(squares, 1), xp.all(distances >= 0)
+
+
+@routed
+def _scaled(pairs: Eigenpairs) -> Array:
+    return pairs.vectors * roots(pairs.values)[0]
 
 
 def mds_from_distances(
@@ -136,18 +157,17 @@ def mds_from_distances(
     [[-2.0, -1.0, 3.0]]
     """
     operator, verdicts = as_operator(distances, "distances")
-    matrix = operator.dense()
-    is_distance = jnp.all(matrix >= 0)
+    squares, means, is_distance = _squares(operator.dense())
     if known_false(is_distance):
         raise ValueError("distances has a negative entry. For similarities, use kx.embed.pca.")
     pairs = top_eigenpairs(
-        _FromDistances(matrix**2),
-        count_up_to(components, "components", len(matrix)),
+        _FromDistances(squares, means),
+        count_up_to(components, "components", len(squares)),
         all_hold((*verdicts, is_distance)),
         tol=tol,
         max_steps=max_steps,
         progress=False,
     )
-    found = Embedding(*pairs[:3], pairs.vectors * roots(pairs.values)[0], pairs.values)
+    found = Embedding(*pairs[:3], _scaled(pairs), pairs.values)
     found._report("MDS")
     return found

@@ -2,15 +2,16 @@
 
 from typing import Any
 
-import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from kernax._arguments import count_up_to
+from kernax._arrays import xp
 from kernax._geometry.eigen import Eigenpairs, Operator, leading_signs, top_eigenpairs
 from kernax._geometry.graph import NOT_A_GRAPH, Graph
+from kernax._geometry.route import routed
 from kernax._linalg.krylov import norm
 from kernax._linalg.products import dot
-from kernax._programs import program
 from kernax.embed._pca import Embedding
 
 
@@ -25,7 +26,7 @@ class _Smoothness(Operator):
     def __call__(self, matrix: Array) -> Array:
         graph = self.graph
         constant = 1 / graph.scale / norm(1 / graph.scale)
-        own = jnp.where(graph.is_isolated[:, None], 3 * matrix, 2 * matrix)
+        own = xp.where(graph.is_isolated[:, None], 3 * matrix, 2 * matrix)
         return graph.normalised(matrix) + own - 3 * dot(constant, dot(constant.T, matrix))
 
     @property
@@ -33,8 +34,12 @@ class _Smoothness(Operator):
         return len(self.graph.degrees)
 
     @property
+    def dtype(self) -> np.dtype:
+        return self.graph.dtype
+
+    @property
     def noise(self) -> Array:
-        return jnp.asarray(2 * jnp.finfo(self.graph.dtype).eps)
+        return xp.asarray(2 * xp.finfo(self.graph.dtype).eps)
 
 
 def spectral(
@@ -57,21 +62,21 @@ def spectral(
     """
     graph = Graph.of(kernel, X, neighbors)
     count = count_up_to(components, "components", len(graph.degrees) - 1)
-    tol = (1e-6 if graph.dtype == jnp.float32 else 1e-11) if tol is None else tol
+    tol = (1e-6 if graph.dtype == xp.float32 else 1e-11) if tol is None else tol
     pairs = top_eigenpairs(
         _Smoothness(graph), count, graph.is_valid, tol=tol, max_steps=max_steps, progress=progress
     )
-    found = Embedding(*pairs[:3], _coordinates(graph, pairs), 3 - pairs.values)
+    found = Embedding(*pairs[:3], *_coordinates(graph, pairs))
     found._report("The spectral embedding", NOT_A_GRAPH)
     return found
 
 
-@program
-def _coordinates(graph: Graph, pairs: Eigenpairs) -> Array:
+@routed
+def _coordinates(graph: Graph, pairs: Eigenpairs) -> tuple[Array, Array]:
     # Dividing by a tiny degree would magnify rounding. Such a row takes its neighbours' mean.
     decay = pairs.values[None] - 2
-    is_faint = ~graph.is_isolated & (graph.degrees < 1e-3 * jnp.mean(graph.degrees))
-    walks = is_faint[:, None] & (jnp.abs(decay) > 0.1)
-    walked = graph.normalised(pairs.vectors) / jnp.where(walks, decay, 1)
-    coordinates = graph.scale * jnp.where(walks, walked, pairs.vectors)
-    return coordinates * leading_signs(coordinates)[None]
+    is_faint = ~graph.is_isolated & (graph.degrees < 1e-3 * xp.mean(graph.degrees))
+    walks = is_faint[:, None] & (xp.abs(decay) > 0.1)
+    walked = graph.normalised(pairs.vectors) / xp.where(walks, decay, 1)
+    coordinates = graph.scale * xp.where(walks, walked, pairs.vectors)
+    return coordinates * leading_signs(coordinates)[None], 3 - pairs.values

@@ -2,10 +2,11 @@
 
 from typing import Any
 
-import jax.numpy as jnp
 from jax import Array
 
+from kernax._arrays import xp
 from kernax._geometry.metric import Metric
+from kernax._geometry.route import routed
 from kernax.neighbors._search import Neighbors, nearest
 
 
@@ -15,19 +16,26 @@ def outlier_ratio(kernel: Any, X: Any, queries: Any = None, *, k: int = 20) -> A
     >>> kx.neighbors.outlier_ratio(kx.Linear(), [[0], [1], [2], [9]], k=1).tolist()
     [1.0, 1.0, 1.0, 7.0]
     """
-    own, asked = _neighbours(kernel, X, queries, k)
-    theirs = jnp.mean(own.distances, 1)[asked.indices]
-    return _ratio(jnp.mean(asked.distances, 1), jnp.mean(theirs, 1))
+    return _ratios(*_neighbours(kernel, X, queries, k))
+
+
+@routed
+def _ratios(own: Neighbors, asked: Neighbors) -> Array:
+    theirs = xp.mean(own.distances, 1)[asked.indices]
+    return _ratio(xp.mean(asked.distances, 1), xp.mean(theirs, 1))
 
 
 def local_outlier_factor(kernel: Any, X: Any, queries: Any = None, *, k: int = 20) -> Array:
     """The factor of Breunig et al. It is minus scikit-learn's `negative_outlier_factor_`."""
-    own, asked = _neighbours(kernel, X, queries, k)
+    return _factors(*_neighbours(kernel, X, queries, k))
 
+
+@routed
+def _factors(own: Neighbors, asked: Neighbors) -> Array:
     def reach(found: Neighbors) -> Array:
-        return jnp.mean(jnp.maximum(found.distances, own.distances[found.indices, -1]), 1)
+        return xp.mean(xp.maximum(found.distances, own.distances[found.indices, -1]), 1)
 
-    return jnp.mean(_ratio(reach(asked)[:, None], reach(own)[asked.indices]), 1)
+    return xp.mean(_ratio(reach(asked)[:, None], reach(own)[asked.indices]), 1)
 
 
 def _neighbours(kernel: Any, X: Any, queries: Any, k: int) -> tuple[Neighbors, Neighbors]:
@@ -38,4 +46,4 @@ def _neighbours(kernel: Any, X: Any, queries: Any, k: int) -> tuple[Neighbors, N
 def _ratio(own: Array, theirs: Array) -> Array:
     """Among more than k copies a row is ordinary, and beside them it is infinitely far out."""
     both_zero = (own == 0) & (theirs == 0)
-    return jnp.where(both_zero, 1, own / jnp.where(both_zero, 1, theirs))
+    return xp.where(both_zero, 1, own / xp.where(both_zero, 1, theirs))

@@ -6,11 +6,11 @@ import numpy as np
 import scipy.sparse
 
 from kernax._arguments import as_numbers, count_up_to, whole_number
-from kernax._geometry.metric import smallest
+from kernax._geometry.fold import smallest
 from kernax._geometry.outcome import require_numbers
+from kernax._geometry.route import routed
 from kernax._kernels.dot_product import Linear
 from kernax._operators.build import build_operator
-from kernax._programs import program
 from kernax._setup import checked_inputs
 
 _SCORES_AT_ONCE = 2**22
@@ -39,7 +39,7 @@ def similar_items(ratings: Any, *, k: int = 20, kernel: Any = None) -> Ranking:
     return Ranking(np.asarray(require_numbers(scores)), np.asarray(items))
 
 
-_smallest = program(smallest)
+_smallest = routed(smallest)
 
 
 def recommend(ratings: Any, similar: Ranking, *, count: int = 10) -> Ranking:

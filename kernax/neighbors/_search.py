@@ -2,15 +2,16 @@
 
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 from jax import Array
 
 from kernax._arguments import as_floats, require_finite
-from kernax._geometry.metric import Metric, neighbour_count, smallest
+from kernax._arrays import add_at, xp
+from kernax._geometry.fold import smallest
+from kernax._geometry.metric import Metric, neighbour_count
 from kernax._geometry.outcome import require_numbers
+from kernax._geometry.route import routed
 from kernax._geometry.votes import Votes
 from kernax._labels import as_labels
-from kernax._programs import program
 
 
 class Neighbors(NamedTuple):
@@ -35,10 +36,10 @@ def nearest(metric: Metric, k: Any) -> Neighbors:
     return found
 
 
-@program
+@routed
 def _nearest(metric: Metric, k: int) -> Neighbors:
     separations, indices = smallest(metric.separations, k)
-    return Neighbors(metric.distances(separations), jnp.where(metric.is_valid, indices, -1))
+    return Neighbors(metric.distances(separations), xp.where(metric.is_valid, indices, -1))
 
 
 def classify(
@@ -62,10 +63,18 @@ def classify(
     """
     metric = Metric.of(kernel, X, queries)
     labels, found = as_labels(y, metric.shape[1], None, classes), nearest(metric, k)
-    shares = _shares(found.distances, by_distance) * jnp.where(labels.is_valid, 1, jnp.nan)
-    zeros = jnp.zeros((len(shares), len(labels.classes)), shares.dtype) * shares[:, :1]
-    places = jnp.arange(len(shares))[:, None], jnp.asarray(labels.codes)[found.indices]
-    return Votes(zeros.at[places].add(shares), tuple(labels.classes.tolist()), labels.classes.dtype)
+    shares = _votes(found, labels.codes, labels.is_valid, len(labels.classes), by_distance)
+    return Votes(shares, tuple(labels.classes.tolist()), labels.classes.dtype)
+
+
+@routed
+def _votes(
+    found: Neighbors, codes: Array, is_valid: Array, classes: int, by_distance: bool
+) -> Array:
+    shares = _shares(found.distances, by_distance)
+    shares = shares * xp.where(is_valid, 1, xp.nan).astype(shares.dtype)
+    zeros = xp.zeros((len(shares), classes), shares.dtype) * shares[:, :1]
+    return add_at(zeros, (xp.arange(len(shares))[:, None], codes[found.indices]), shares)
 
 
 def regress(
@@ -73,9 +82,13 @@ def regress(
 ) -> Array:
     """The mean of `y`, (n,) or (n, targets), over the k nearest rows."""
     metric = Metric.of(kernel, X, queries)
-    y, found = as_responses(y, metric), nearest(metric, k)
+    return _mean(as_responses(y, metric), nearest(metric, k), by_distance)
+
+
+@routed
+def _mean(y: Array, found: Neighbors, by_distance: bool) -> Array:
     shares = _shares(found.distances, by_distance)
-    return jnp.einsum("qk,qk...->q...", shares, y[found.indices], precision="highest")
+    return xp.sum(shares.reshape(*shares.shape, *[1] * (y.ndim - 1)) * y[found.indices], 1)
 
 
 def as_responses(y: Any, metric: Metric) -> Array:
@@ -89,9 +102,8 @@ def as_responses(y: Any, metric: Metric) -> Array:
     return y
 
 
-@program
 def _shares(distances: Array, by_distance: bool) -> Array:
     weights, least = 1 + 0 * distances, distances[:, :1]
     if by_distance:
-        weights = jnp.where(distances == 0, 1, least / jnp.where(distances == 0, 1, distances))
-    return weights / jnp.sum(weights, 1, keepdims=True)
+        weights = xp.where(distances == 0, 1, least / xp.where(distances == 0, 1, distances))
+    return weights / xp.sum(weights, 1, keepdims=True)

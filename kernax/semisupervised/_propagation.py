@@ -2,17 +2,18 @@
 
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from kernax._arguments import as_numbers, hyperparameter
+from kernax._arrays import add_at, is_on_host, stop_gradient, while_loop, xp
 from kernax._geometry.graph import NOT_A_GRAPH, Graph
 from kernax._geometry.outcome import Outcome
+from kernax._geometry.route import routed
+from kernax._geometry.space import are_rows
 from kernax._geometry.votes import Votes
 from kernax._labels import as_labels
 from kernax._linalg.krylov import Map, solve_at_any_scale
-from kernax._programs import program
 from kernax._status import Status, or_nan, warn_unconverged
 from kernax._tracing import concrete, known_false
 
@@ -70,17 +71,13 @@ def _labelling(graph: Graph, rows: Any, y: Any, alpha: Array | None, classes: An
     rows, count = as_numbers(rows, "rows"), len(graph.degrees)
     if rows.dtype == bool and rows.shape == (count,) and concrete(rows) is not None:
         rows = np.flatnonzero(rows)
-    in_range = jnp.all((rows >= 0) & (rows < count))
+    in_range = are_rows(rows, count)
     if rows.ndim != 1 or rows.dtype.kind not in "iu" or known_false(in_range):
         raise ValueError(
             f"rows must be indices from 0 to {count - 1}, or outside jit a mask of that length."
         )
     labels = as_labels(y, len(rows), None, classes)
-    seeds = (
-        jnp.zeros((count, len(labels.classes)), graph.dtype)
-        .at[rows]
-        .add(labels.one_hot().astype(graph.dtype))
-    )
+    seeds = _seeds(rows, labels.one_hot(), count, graph.dtype)
     status, steps, error, shares, is_reached = _solve(
         graph, seeds, alpha, in_range & labels.is_valid
     )
@@ -102,40 +99,45 @@ def _labelling(graph: Graph, rows: Any, y: Any, alpha: Array | None, classes: An
     return found
 
 
-@program
+@routed
+def _seeds(rows: Array, one_hot: Array, count: int, dtype: np.dtype) -> Array:
+    return add_at(xp.zeros((count, one_hot.shape[1]), dtype), rows, one_hot.astype(dtype))
+
+
+@routed
 def _solve(graph: Graph, seeds: Array, alpha: Array | None, is_valid: Array) -> tuple[Array, ...]:
     """Both are (I - alpha M) scores = seeds, for the normalised weights M."""
-    totals = jnp.sum(seeds, 1, keepdims=True)
-    seeds = seeds / jnp.maximum(totals, 1)
+    totals = xp.sum(seeds, 1, keepdims=True)
+    seeds = seeds / xp.maximum(totals, 1)
     if alpha is None:
-        is_free, held, share = totals == 0, seeds / graph.scale, jnp.ones((), seeds.dtype)
-        right_side = jnp.where(is_free, graph.normalised(held), 0)
+        is_free, held, share = totals == 0, seeds / graph.scale, xp.ones((), seeds.dtype)
+        right_side = xp.where(is_free, graph.normalised(held), 0)
     else:
         is_free, held, share = totals >= 0, 0 * seeds, alpha.astype(seeds.dtype)
         right_side, is_valid = seeds, is_valid & (alpha > 0) & (alpha < 1)
 
     def apply(v: Array) -> Array:
-        return v - jnp.where(is_free, share * graph.normalised(jnp.where(is_free, v, 0)), 0)
+        return v - xp.where(is_free, share * graph.normalised(xp.where(is_free, v, 0)), 0)
 
-    scores, (error, rounds) = lax.custom_linear_solve(
-        apply, right_side, _by_magnitude, symmetric=True, has_aux=True
+    scores, (error, rounds) = (
+        _by_magnitude(apply, right_side)
+        if is_on_host()
+        else lax.custom_linear_solve(apply, right_side, _by_magnitude, symmetric=True, has_aux=True)
     )
-    scores = jnp.maximum(held + scores, 0)
-    sums = lax.stop_gradient(jnp.sum(scores, 1, keepdims=True))
-    is_reached = sums > jnp.finfo(sums.dtype).tiny ** 0.9
+    scores = xp.maximum(held + scores, 0)
+    sums = stop_gradient(xp.sum(scores, 1, keepdims=True))
+    is_reached = sums > xp.finfo(sums.dtype).tiny ** 0.9
     if alpha is None:  # its probabilities must sum to 1 of themselves
-        error = jnp.maximum(
-            error, jnp.max(jnp.where(is_reached, jnp.abs(sums * graph.scale - 1), 0))
-        )
-    scores = jnp.where(is_reached, scores / jnp.where(is_reached, sums, 1), 1)
-    error = lax.stop_gradient(error + 0 * jnp.sum(graph.degrees))
-    status = jnp.where(error <= 1e-3, Status.CONVERGED.value, Status.STALLED.value)
-    status = jnp.where(jnp.isnan(error), Status.BREAKDOWN.value, status)
-    status = jnp.where(is_valid & graph.is_valid, status, Status.INVALID_INPUT.value).astype(
-        jnp.int32
+        error = xp.maximum(error, xp.max(xp.where(is_reached, xp.abs(sums * graph.scale - 1), 0)))
+    scores = xp.where(is_reached, scores / xp.where(is_reached, sums, 1), 1)
+    error = stop_gradient(error + 0 * xp.sum(graph.degrees))
+    status = xp.where(error <= 1e-3, Status.CONVERGED.value, Status.STALLED.value)
+    status = xp.where(xp.isnan(error), Status.BREAKDOWN.value, status)
+    status = xp.where(is_valid & graph.is_valid, status, Status.INVALID_INPUT.value).astype(
+        xp.int32
     )
-    shares = or_nan(status, scores / jnp.sum(scores, 1, keepdims=True))
-    return status, rounds.astype(jnp.int32), error, shares, is_reached[:, 0]
+    shares = or_nan(status, scores / xp.sum(scores, 1, keepdims=True))
+    return status, rounds.astype(xp.int32), error, shares, is_reached[:, 0]
 
 
 def _by_magnitude(apply: Map, right_side: Array) -> tuple[Array, tuple[Array, Array]]:
@@ -143,26 +145,26 @@ def _by_magnitude(apply: Map, right_side: Array) -> tuple[Array, tuple[Array, Ar
 
     So each round fixes the rows that came out large, and solves for the rest at their own scale.
     """
-    limits = jnp.finfo(right_side.dtype)
+    limits = xp.finfo(right_side.dtype)
 
     def settle(carry: tuple[Array, ...]) -> tuple[Array, ...]:
         known, is_open, worst, rounds = carry
         solved, error = solve_at_any_scale(
-            lambda v: jnp.where(is_open, apply(v), 0),
-            jnp.where(is_open, right_side - apply(known), 0),
+            lambda v: xp.where(is_open, apply(v), 0),
+            xp.where(is_open, right_side - apply(known), 0),
         )
-        sizes = jnp.max(jnp.abs(solved), 1, keepdims=True)
-        is_faint = (sizes < limits.eps**0.25 * jnp.max(sizes)) & (jnp.max(sizes) > limits.tiny)
+        sizes = xp.max(xp.abs(solved), 1, keepdims=True)
+        is_faint = (sizes < limits.eps**0.25 * xp.max(sizes)) & (xp.max(sizes) > limits.tiny)
         return (
-            known + jnp.where(is_faint, 0, solved),
+            known + xp.where(is_faint, 0, solved),
             is_open & is_faint,
-            jnp.maximum(worst, error),
+            xp.maximum(worst, error),
             rounds + 1,
         )
 
-    zero = jnp.zeros((), right_side.dtype)
-    start: Any = jnp.zeros_like(right_side), jnp.ones((len(right_side), 1), bool), zero, zero
-    solved, _, worst, rounds = lax.while_loop(
-        lambda c: jnp.any(c[1]) & (c[3] < _MOST_ROUNDS), settle, start
+    zero = xp.zeros((), right_side.dtype)
+    start: Any = xp.zeros_like(right_side), xp.ones((len(right_side), 1), bool), zero, zero
+    solved, _, worst, rounds = while_loop(
+        lambda c: xp.any(c[1]) & (c[3] < _MOST_ROUNDS), settle, start
     )
     return solved, (worst, rounds)

@@ -1,27 +1,30 @@
 """MMD and HSIC. Both are computed from squared distances, in which an offset does not cancel."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
+from kernax import _arrays as arrays
 from kernax import _batches as batches
 from kernax import _device as device
 from kernax._arguments import whole_number
+from kernax._arrays import xp
 from kernax._batches import Batch
 from kernax._geometry.metric import build_streamed
 from kernax._geometry.outcome import require_numbers
+from kernax._geometry.route import map_tiles, routed
+from kernax._geometry.seeds import as_seed, permutation, reseeded
 from kernax._kernels.base import Kernel
 from kernax._kernels.functions import fingerprint
 from kernax._kernels.separation import SquaredDistance, separation
 from kernax._operators.base import Gram, matrix_bytes
 from kernax._operators.dense import Dense
-from kernax._programs import program
 from kernax._setup import checked_inputs
 from kernax._solvers.checks import all_hold
 
 _SPLITS_AT_ONCE = 256
+_HOST_TILE = 2**16  # stays in the cache between NumPy's passes
 
 
 class PermutationTest(NamedTuple):
@@ -52,32 +55,36 @@ def mmd_test(
         raise ValueError("X and Z need two rows each for this estimate. Give more.")
     X, Z = batches.in_one_type(X, Z)
     grams: Any = [_squared_distances(kernel, *sides) for sides in ((X,), (X, Z), (Z,))]
-    return _as_test(*_mmds(_keys(key, permutations), *grams), x_verdicts + z_verdicts)
+    return _checked(
+        _mmd_test(as_seed(key), _count(permutations), all_hold(x_verdicts + z_verdicts), *grams)
+    )
 
 
-@program
-def _mmds(keys: Array, within_x: Gram, across: Gram, within_z: Gram) -> tuple[Array, Array]:
+@routed
+def _mmd_test(
+    seed: Array, count: int, is_valid: Array, within_x: Gram, across: Gram, within_z: Gram
+) -> PermutationTest:
     (m, n), dtype = across.shape, across.dtype
 
     def product(columns: Array) -> Array:
         x, z = columns[:m], columns[m:]
-        return jnp.vstack(
+        return xp.vstack(
             [within_x._matmul(x) + across._matmul(z), across.T._matmul(x) + within_z._matmul(z)]
         )
 
-    means = product(jnp.full((m + n, 1), 1 / (m + n), dtype))
+    means = product(xp.full((m + n, 1), 1 / (m + n), dtype))
 
     def statistics(numbers: Array) -> Array:
         # With s the difference of the two samples' weights, every large term cancels on paper.
-        is_first = jax.vmap(lambda k: _order(keys, k, m + n) < m, out_axes=1)(numbers)
-        s = jnp.where(is_first, 1 / m, -1 / n).astype(dtype)
-        own, mixed, whole = jnp.sum(s * product(s), 0), jnp.sum(s * means, 0), jnp.mean(means)
+        is_first = arrays.vmap(lambda k: _order(seed, k, count, m + n) < m)(numbers).T
+        s = xp.where(is_first, 1 / m, -1 / n).astype(dtype)
+        own, mixed, whole = xp.sum(s * product(s), 0), xp.sum(s * means, 0), xp.mean(means)
         p, q = m / (m + n), n / (m + n)
         first, second = whole + 2 * q * mixed + q * q * own, whole - 2 * p * mixed + p * p * own
         return -(own + first / (m - 1) + second / (n - 1)) / 2
 
-    size = jnp.mean(means) / min(m, n)
-    return batches.map_tiles(statistics, jnp.arange(len(keys)), _SPLITS_AT_ONCE), size
+    size = xp.mean(means) / min(m, n)
+    return _as_test(map_tiles(statistics, xp.arange(count), _SPLITS_AT_ONCE), size, is_valid)
 
 
 def hsic(kernel_x: Any, kernel_y: Any, X: Any, Y: Any) -> Array:
@@ -106,43 +113,52 @@ def hsic_test(
             f"X has {batches.size(x.X)} rows and Y has {batches.size(y.X)}. Give them in pairs."
         )
     grams: Any = [_squared_distances(view.kernel, view.X) for view in (x, y)]
-    if (
-        permutations
-        and 16 * matrix_bytes(grams[0].shape, grams[0].dtype) <= device.tuning().dense_bytes
-    ):
-        grams = [Dense(gram.dense()) for gram in grams]
-    return _as_test(*_hsics(_keys(key, permutations), *grams), x.verdicts + y.verdicts)
-
-
-@program
-def _hsics(keys: Array, x: Gram, y: Gram) -> tuple[Array, Array]:
-    count = x.shape[0]
-    rows = jnp.arange(count, dtype=jnp.int32)
-    x_means, y_means = (
-        gram._matmul(jnp.full((count, 1), 1 / count, gram.dtype))[:, 0] for gram in (x, y)
+    count, size = _count(permutations), matrix_bytes(grams[0].shape, grams[0].dtype)
+    stores = count > 1 and 16 * size <= device.tuning().dense_bytes
+    return _checked(
+        _hsic_test(as_seed(key), count, all_hold(x.verdicts + y.verdicts), stores, *grams)
     )
 
-    def centred(gram: Gram, means: Array, some: Array, order: Array) -> Array:
-        return (
-            gram.block(order[some], order)
-            - means[order[some]][:, None]
-            - (means[order] - jnp.mean(means))[None]
-        )
+
+@routed
+def _hsic_test(
+    seed: Array, count: int, is_valid: Array, stores: bool, x: Gram, y: Gram
+) -> PermutationTest:
+    size = x.shape[0]
+    rows = xp.arange(size, dtype=xp.int32)
+    (x_rows, x_mean), (y_rows, y_mean) = _centred(x, stores), _centred(y, stores)
 
     def statistic(number: Array) -> Array:
-        order = _order(keys, number, count)
+        order = _order(seed, number, count, size)
 
         def row_means(some: Array) -> Array:
-            return jnp.mean(centred(x, x_means, some, rows) * centred(y, y_means, some, order), 1)
+            return xp.mean(x_rows(some, None) * y_rows(order[some], order), 1)
 
-        return (
-            jnp.mean(
-                batches.map_tiles(row_means, rows, max(device.tuning().tile_entries // count, 64))
-            )
-            / 4
+        at_once = (
+            max(_HOST_TILE // size, 8)
+            if stores and arrays.is_on_host()
+            else max(device.tuning().tile_entries // size, 128)
         )
+        return xp.mean(map_tiles(row_means, rows, at_once)) / 4
 
-    return lax.map(statistic, jnp.arange(len(keys))), jnp.mean(x_means) * jnp.mean(y_means) / count
+    return _as_test(arrays.map_rows(statistic, xp.arange(count)), x_mean * y_mean / size, is_valid)
+
+
+def _centred(gram: Gram, stores: bool) -> tuple[Callable[[Array, Array | None], Array], Array]:
+    """Some rows of the centred matrix, with its columns in some order; and the matrix's mean."""
+    size, gram = gram.shape[0], Dense(gram._dense()) if stores else gram
+    means = gram._matmul(xp.full((size, 1), 1 / size, gram.dtype))[:, 0]
+    shifts = means - xp.mean(means)
+    stored = Dense(gram._dense() - means[:, None] - shifts[None]) if stores else None
+
+    def rows(some: Array, order: Array | None) -> Array:
+        own = stored or gram
+        block = own.rows(some)._dense() if order is None else own.block(some, order)
+        if stores:
+            return block
+        return block - means[some][:, None] - (shifts if order is None else shifts[order])[None]
+
+    return rows, xp.mean(means)
 
 
 def _squared_distances(kernel: Kernel, *sides: Batch) -> Gram:
@@ -150,24 +166,26 @@ def _squared_distances(kernel: Kernel, *sides: Batch) -> Gram:
     return build_streamed(SquaredDistance(*separation(kernel)), sides, version)
 
 
-def _keys(key: Array | None, permutations: int) -> Array:
-    count = whole_number(permutations, "permutations", least=0)
-    return jax.random.split(jax.random.key(0) if key is None else key, count + 1)
+def _count(permutations: int) -> int:
+    return whole_number(permutations, "permutations", least=0) + 1
 
 
-def _order(keys: Array, number: Array, count: int) -> Array:
-    """Number 0 is the data's own order."""
-    rows = jnp.arange(count, dtype=jnp.int32)
-    return (
-        rows
-        if len(keys) == 1
-        else jnp.where(number == 0, rows, jax.random.permutation(keys[number], rows))
-    )
+def _order(seed: Array, number: Array, count: int, size: int) -> Array:
+    """Number 0, of `count`, is the data's own order."""
+    rows = xp.arange(size, dtype=xp.int32)
+    if count == 1:
+        return rows
+    return arrays.when(number > 0, lambda: permutation(reseeded(seed, number), size), rows)
 
 
-def _as_test(statistics: Array, size: Array, verdicts: tuple[Any, ...]) -> PermutationTest:
+def _as_test(statistics: Array, size: Array, is_valid: Array) -> PermutationTest:
     """A permutation that ties with the data, up to rounding in terms of this size, counts."""
-    own = require_numbers(statistics[0]) * jnp.where(all_hold(verdicts), 1, jnp.nan)
-    leeway = 64 * jnp.finfo(own.dtype).eps * (size + jnp.abs(own))
-    share = jnp.mean(statistics >= own - leeway, dtype=own.dtype)
-    return PermutationTest(own, jnp.where(jnp.isnan(own), own, share))
+    own = statistics[0] * xp.where(is_valid, 1, xp.nan).astype(statistics.dtype)
+    leeway = 64 * xp.finfo(own.dtype).eps * (size + xp.abs(own))
+    share = xp.mean(statistics >= own - leeway, dtype=own.dtype)
+    return PermutationTest(own, xp.where(xp.isnan(own), own, share))
+
+
+def _checked(test: PermutationTest) -> PermutationTest:
+    require_numbers(test.statistic)
+    return test

@@ -1,0 +1,113 @@
+"""Reductions over each row of an operator, a tile at a time, and the search that is one of them."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.tree_util import Partial
+
+from kernax import _batches as batches
+from kernax import _device as device
+from kernax._arrays import is_on_host, on_host, xp
+from kernax._batches import Batch
+from kernax._operators import tiles
+from kernax._operators.base import Gram
+from kernax._programs import program, to_host
+from kernax._tracing import ceil_divide
+
+# The first is the usual one. In a wide tile, a search spends less on merging.
+_SHAPES = (256, 512), (128, 128), (512, 2048), (16, 8192)
+# In the time of one entry: to start a program, to merge a row, and what is worth a compilation.
+_START, _MERGE, _WORTHWHILE = 40_000, 200, 1_500_000
+
+
+def fold_columns(gram: Gram, start: Any, update: Partial, tags: Array) -> Any:
+    """For each row, folds `update(state, tile, its tags)` over tiles of columns, in their order.
+
+    `start` is one row's state, and `tags` has a row for each column. A tile is infinite in columns
+    that do not count: those seen before or past the end, and for an operator on one batch each
+    row's own. `update` is always traced. A derivative recomputes the tiles.
+    """
+    if is_on_host():
+        return _fold_on_host(gram, start, update, tags)
+    (height, width), entries = gram.shape, device.tuning().tile_entries
+    count = ceil_divide(width, max(int(2 * entries**0.5), entries // height))
+    size = ceil_divide(width, count)
+
+    def for_rows(rows: Array) -> Any:
+        own = gram.rows(rows)
+
+        @jax.checkpoint
+        def visit(state: Any, first: Array) -> tuple[Any, None]:
+            columns = jnp.minimum(first, width - size) + jnp.arange(size, dtype=jnp.int32)
+            counts = (columns >= first)[None]
+            if gram._is_symmetric:
+                counts &= rows[:, None] != columns[None]
+            tile = own.T.rows(columns).T._dense()
+            return update(state, jnp.where(counts, tile, jnp.inf), tags[columns]), None
+
+        state = _for_each(start, len(rows))
+        return lax.scan(visit, state, size * jnp.arange(count, dtype=jnp.int32))[0]
+
+    return batches.map_tiles(for_rows, jnp.arange(height, dtype=jnp.int32), entries // size)
+
+
+def _for_each(start: Any, rows: int) -> Any:
+    return jax.tree.map(lambda part: xp.repeat(xp.asarray(part)[None], rows, 0), start)
+
+
+def _fold_on_host(gram: Any, start: Any, update: Partial, tags: Any) -> Any:
+    def cost(shape: tiles.Shape) -> int:
+        count = ceil_divide(gram.shape[0], shape[0]) * ceil_divide(gram.shape[1], shape[1])
+        return count * (_START + shape[0] * (shape[1] + _MERGE)) - _WORTHWHILE * (
+            shape == _SHAPES[0]
+        )
+
+    height, width = min(_SHAPES, key=cost)
+    blank, start = dataclasses.replace(gram, sides=()), _for_each(start, height)
+    across, results = list(tiles._cut((gram.sides[-1], tags), width)), []
+    for a in tiles._cut(gram.sides[0], height):
+        state = start
+        with on_host(False):  # the state stays with XLA, which need not wait for the host
+            for b in across:
+                own = a.places.start - b.places.start if gram._is_symmetric else width
+                state = _visit(blank, a.rows, *b.rows, np.int32([own, b.size]), update, state)
+        results.append(state)
+        if len(results) > 1:
+            results[-2] = to_host(results[-2])
+    return jax.tree.map(lambda *parts: np.concatenate(parts)[: gram.shape[0]], *results)
+
+
+@program
+def _visit(
+    blank: Any, a: Batch, b: Batch, tags: Array, limits: Array, update: Partial, state: Any
+) -> Any:
+    """`limits` are the first row's own column, and the number of real columns."""
+    tile = blank._tile(a, b)
+    rows, columns = (lax.broadcasted_iota(jnp.int32, tile.shape, axis) for axis in (0, 1))
+    counts = (columns < limits[1]) & (columns != rows + limits[0])
+    return update(state, jnp.where(counts, tile, jnp.inf), tags)
+
+
+def smallest(gram: Gram, k: int, sign: int = 1) -> tuple[Array, Array]:
+    """Each row's k least entries of sign * gram, and their columns. Ties go to the first column."""
+    start = xp.full(k, -xp.inf, gram.dtype), xp.full(k, -1, xp.int32)
+    every = xp.arange(gram.shape[1], dtype=xp.int32)
+    keys, columns = fold_columns(gram, start, Partial(_merge, gram.dtype.type(sign)), every)
+    is_lost = xp.any(xp.abs(keys) >= xp.finfo(gram.dtype).max, 1, keepdims=True)
+    values = xp.where(keys == 0, 0, -sign * keys)
+    return xp.where(is_lost, xp.nan, values), xp.where(is_lost, -1, columns)
+
+
+def _merge(
+    sign: Array, best: tuple[Array, Array], tile: Array, columns: Array
+) -> tuple[Array, Array]:
+    k, most = best[0].shape[1], jnp.finfo(tile.dtype).max
+    # A NaN goes first, so that it is seen.
+    keys = jnp.where(jnp.isnan(tile), most, jnp.where(tile == jnp.inf, -jnp.inf, -sign * tile))
+    keys, places = lax.top_k(keys, min(k, len(columns)))
+    keys, order = lax.top_k(jnp.hstack([best[0], keys]), k)
+    return keys, jnp.take_along_axis(jnp.hstack([best[1], columns[places]]), order, 1)

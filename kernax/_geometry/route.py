@@ -1,0 +1,63 @@
+"""Whether a stage of a method runs on the host, where it compiles nothing for its own size."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+import jax
+import numpy as np
+
+from kernax import _batches as batches
+from kernax._arrays import either, is_on_host
+from kernax._batches import Batch
+from kernax._derivatives import constant, with_value
+from kernax._operators.base import Gram
+from kernax._programs import is_local, program, run_on_host, to_device
+from kernax._tracing import is_traced
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _is_gram(node: Any) -> bool:
+    return isinstance(node, Gram)
+
+
+def routed(fn: Callable[P, T]) -> Callable[P, T]:
+    """For a function in `xp`: by NumPy if the call and its operators allow it, else a program."""
+    return _routed(fn, program(fn))
+
+
+def routed_loop(fn: Callable[P, T]) -> Callable[P, T]:
+    """`routed`, for a function that starts its own programs, as one that calls the driver does."""
+    return _routed(fn, fn)
+
+
+def _routed(fn: Callable[P, T], otherwise: Callable[P, T]) -> Callable[P, T]:
+    @functools.wraps(fn)
+    def call(*given: Any) -> T:
+        if is_on_host():
+            return run_on_host(fn, *given)
+        grams = filter(_is_gram, jax.tree.leaves(given, is_leaf=_is_gram))
+        if not (all(gram._runs_on_host for gram in grams) and is_local(fixed := constant(given))):
+            return otherwise(*given)  # type: ignore[call-arg]
+        found = to_device(run_on_host(fn, *fixed))
+        if not is_traced(given):
+            return found
+        # Under plain `grad` the values must be those without it.
+        return jax.tree.map(_with_slope, found, otherwise(*given))  # type: ignore[call-arg]
+
+    return call  # type: ignore[return-value]
+
+
+def _with_slope(value: Any, expression: Any) -> Any:
+    return with_value(value, expression) if is_traced(expression) else value
+
+
+def _in_parts(fn: Callable[[Batch], Any], batch: Batch, rows: int) -> Any:
+    starts = range(0, batches.size(batch), rows := max(rows, 1))
+    results = [fn(batches.cut(batch, first, first + rows)) for first in starts]
+    return jax.tree.map(lambda *parts: np.concatenate(parts), *results)
+
+
+map_tiles = either(_in_parts, batches.map_tiles)
