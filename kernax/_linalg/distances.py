@@ -31,6 +31,8 @@ _LARGEST_NORM = 1e9
 _LEAST_SQUARE = 1e-3
 # XLA fuses this many features into one fast loop. Longer sums run slower and compile slowly.
 UNROLL = 8
+# A tile of this many pairs stays in the cache, where a pass for each of a few features is cheap.
+_FEW_PAIRS, _FEW_PASSES = 2**18, 32
 
 
 class Points(Record):
@@ -131,6 +133,8 @@ def _by_best_route(
     def carefully() -> Array:
         if isinstance(a.raw, SparseRows) or a.raw.shape[1] <= UNROLL:
             return by_differences()
+        if _is_small(a.raw, b.raw) and not (rough or relative):
+            return by_differences()
         distances = from_inner(inner(left, right))
         excess = norms() / _LOSS
         near = (
@@ -159,6 +163,10 @@ def _by_best_route(
     # The usual branch is a bare product, so that the rest fuses with what the caller does next.
     either = lax.cond(risky, carefully, lambda: inner(left, right))
     return jnp.where(risky, either, from_inner(either))
+
+
+def _is_small(X: Any, Z: Any) -> bool:
+    return len(X) * len(Z) <= _FEW_PAIRS and X.shape[1] <= _FEW_PASSES
 
 
 def _mend(distances: Array, doubtful: Array, X: Any, Z: Any, inverse_scale: Array) -> Array:
@@ -202,8 +210,9 @@ def featurewise_sums(term: Term, X: Array, Z: Array, scale: Array) -> Array:
         return sums if device.tuning().fuse_differences else lax.optimization_barrier(sums)
 
     def in_chunks(array: Array) -> Array:
-        padding = [(0, -width % UNROLL)] + [(0, 0)] * (array.ndim - 1)
-        return jnp.pad(array, padding).reshape(-1, UNROLL, *array.shape[1:])
+        size = 1 if _is_small(X, Z) else UNROLL
+        padding = [(0, -width % size)] + [(0, 0)] * (array.ndim - 1)
+        return jnp.pad(array, padding).reshape(-1, size, *array.shape[1:])
 
     def add(total: Array, chunk: Any) -> tuple[Array, None]:
         return total + jax.checkpoint(unrolled, prevent_cse=False)(*chunk), None

@@ -53,8 +53,10 @@ def add_compensated(sums: tuple[Array, Array], term: Array) -> tuple[Array, Arra
 
 def interleaved(count: int) -> Array:
     """An order of the rows in which neighbours come from far apart."""
-    index, run = xp.arange(count, dtype=xp.int32), count // _STRANDS
-    return xp.where(index < run * _STRANDS, index % _STRANDS * run + index // _STRANDS, index)
+    index, whole = xp.arange(count, dtype=xp.int32), count // _STRANDS * _STRANDS
+    return xp.concatenate(
+        [index[:whole].reshape(_STRANDS, whole // _STRANDS).T.ravel(), index[whole:]]
+    )
 
 
 def nonzero_first(matrix: Array, late: Array | None = None) -> tuple[Array, Array]:
@@ -108,8 +110,10 @@ def precise_contract(tile: Array, column: Array, largest: Array) -> Array:
 
 
 def _on_grid(value: Array, bound: Array, kept_bits: int) -> Array:
-    exponent = jnp.maximum(jnp.frexp(bound)[1] - kept_bits, -100)
-    step = jnp.ldexp(jnp.ones_like(bound), exponent)
+    limits, bound = jnp.finfo(bound.dtype), lax.stop_gradient(bound)
+    bits = lax.bitcast_convert_type(bound, f"int{limits.bits}")
+    power = lax.bitcast_convert_type(bits >> limits.nmant << limits.nmant, bound.dtype)
+    step = jnp.maximum(power * 2.0 ** (1 - kept_bits), 2.0**-100)
     return jnp.round(value * (1 / step)) * step
 
 

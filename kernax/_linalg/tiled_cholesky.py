@@ -74,23 +74,12 @@ class Factor(NamedTuple):
 
     @classmethod
     def of(cls, matrix: Tiles, diagonal: Array, lift: Array) -> Self:
-        """Of matrix + lift lift', which is semidefinite and has a diagonal near 1.
+        """Of matrix + lift lift', which is semidefinite and has a diagonal near 1."""
 
-        It is shifted by the least amount that keeps the factor finite despite rounding.
-        """
-        eps = jnp.finfo(diagonal.dtype).eps
+        def factored(shift: Array, values: Array) -> tuple[Array, Array]:
+            return _factored(matrix, values, diagonal + lift**2, lift, shift)
 
-        def attempt(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-            shift, values, _ = carry
-            values, rest = _factored(matrix, values, diagonal + lift**2, lift, shift)
-            return jnp.where(jnp.all(jnp.isfinite(rest)), shift, 30 * shift), values, rest
-
-        def has_failed(carry: tuple[Array, Array, Array]) -> Array:
-            return in_any_lane(~jnp.all(jnp.isfinite(carry[2])) & (carry[0] < 30))
-
-        shift = jnp.asarray(max(64 * eps, 1e-12), diagonal.dtype)
-        start = shift, jnp.zeros_like(matrix.values), jnp.full_like(diagonal, jnp.nan)
-        _, values, rest = lax.while_loop(has_failed, attempt, start)
+        values, rest = with_least_shift(factored, matrix.values, diagonal)
         is_factored = jnp.arange(len(rest), dtype=jnp.int32)[:, None] < matrix.layout.width
         return cls(Tiles(matrix.layout, values), jnp.where(is_factored, 1, rest))
 
@@ -110,6 +99,26 @@ class Factor(NamedTuple):
 
         vector = lax.fori_loop(jnp.int32(0), width, forward, vector) / self.rest
         return lax.fori_loop(jnp.int32(0), width, backward, vector)
+
+
+def with_least_shift(
+    factored: Callable[[Array, Array], tuple[Array, Array]], values: Array, witness: Array
+) -> tuple[Array, Array]:
+    """`factored(shift, storage)` for the least shift that leaves its second result finite.
+
+    `values` and `witness` give the shapes of the two results.
+    """
+
+    def attempt(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        shift, (values, witness) = carry[0], factored(*carry[:2])
+        return jnp.where(jnp.all(jnp.isfinite(witness)), shift, 30 * shift), values, witness
+
+    def has_failed(carry: tuple[Array, Array, Array]) -> Array:
+        return in_any_lane(~jnp.all(jnp.isfinite(carry[2])) & (carry[0] < 30))
+
+    shift = jnp.asarray(max(64 * jnp.finfo(values.dtype).eps, 1e-12), values.dtype)
+    start = shift, jnp.zeros_like(values), jnp.full_like(witness, jnp.nan)
+    return lax.while_loop(has_failed, attempt, start)[1:]
 
 
 def _factored(

@@ -1,6 +1,7 @@
 """The operator that holds its matrix."""
 
 import functools
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -58,14 +59,18 @@ class Dense(Gram):
         return Dense(self.block(indices, indices), source)
 
     def _for_derivative(self) -> "Dense":
-        return self if self.source is None else Dense(constant(self.matrix), self.source)
+        if self.source is None or self.matrix.size <= device.tuning().tile_entries:
+            return Dense(self.matrix)  # a small cotangent costs less than a second copy of the tile
+        return Dense(constant(self.matrix), self.source)
 
     @property
     def _moving(self) -> Gram:
         return self if self.source is None else self.source
 
     def _diagonal(self) -> Array:
-        return xp.diagonal(self.matrix)
+        if is_on_host():
+            return xp.diagonal(self.matrix)
+        return self.matrix.ravel()[:: self.shape[1] + 1]
 
     def _dense(self) -> Array:
         return self.matrix
@@ -82,9 +87,11 @@ class Dense(Gram):
         if not device.tuning().native_loops:
             return super()._sum_rows(rows, weights)
         # A gather would copy the rows, and then their transpose. Slices are read in place.
-        order, count = nonzero_first(weights[:, None])
-        spare = -len(rows) % _ROWS_AT_ONCE
-        rows, weights = (jnp.pad(a[order], (0, spare)) for a in (rows, weights))
+        count: Any = len(rows)
+        if count * self.shape[1] > device.tuning().tile_entries // 2:
+            order, count = nonzero_first(weights[:, None])
+            rows, weights = rows[order], weights[order]
+        rows, weights = (jnp.pad(a, (0, -len(a) % _ROWS_AT_ONCE)) for a in (rows, weights))
 
         def add(group: Array, sums: tuple[Array, Array]) -> tuple[Array, Array]:
             places = (group * _ROWS_AT_ONCE + k for k in range(_ROWS_AT_ONCE))
@@ -92,7 +99,7 @@ class Dense(Gram):
             return add_compensated(sums, functools.reduce(jnp.add, terms))
 
         zeros = jnp.zeros(self.shape[1], self.dtype)
-        groups = ceil_divide(count, _ROWS_AT_ONCE)
+        groups = jnp.int32(ceil_divide(count, _ROWS_AT_ONCE))
         total, lost = lax.fori_loop(jnp.int32(0), groups, add, (zeros, zeros))
         return total + lost
 

@@ -20,7 +20,13 @@ from kernax._kernels.densified import for_batches
 from kernax._kernels.functions import Unrepeatable
 from kernax._kernels.hoisting import without_closures
 from kernax._linalg.distances import outlying
-from kernax._linalg.products import add_compensated, contract, nonzero_first, precise_contract
+from kernax._linalg.products import (
+    add_compensated,
+    contract,
+    interleaved,
+    nonzero_first,
+    precise_contract,
+)
 from kernax._operators import tiles
 from kernax._operators.two_sided import TwoSided
 from kernax._tracing import ceil_divide, fold_while, in_any_lane
@@ -97,8 +103,18 @@ class Streamed(TwoSided):
 
         return lax.cond(in_any_lane(is_needed), precisely, lambda: self._matmul(column))[:, 0]
 
+    @property
+    def _is_one_tile(self) -> bool:
+        """Then to skip zeros would save less than it takes to find them."""
+        (height, width), tuning = self.shape, device.tuning()
+        return height * width <= tuning.tile_entries // 2 and width <= 4 * tuning.widest_tile
+
     def _by_tiles(self, matrix: Array, multiply: Callable[[Array, Array], Array]) -> Array:
         (height, width), tuning = self.shape, device.tuning()
+        if self._is_one_tile:
+            order = interleaved(width)
+            tile = self._tile(self.sides[0], batches.take(self.sides[-1], order))
+            return multiply(tile, matrix[order])
         widest = max(min(tuning.tile_entries // height, tuning.widest_tile), tuning.tile_columns)
         columns = min(width, widest - widest % tuning.tile_columns)
 
@@ -162,7 +178,7 @@ class Streamed(TwoSided):
             return tiles.product(self, matrix, wanted)
         height = self.shape[0]
         rows = max(ceil_divide(height, _MOST_ROW_GROUPS), device.tuning().factor_tile)
-        if rows >= height:
+        if rows >= height or self._is_one_tile:
             return self._matmul(matrix)
         order, count = nonzero_first(wanted[:, None])
 

@@ -44,6 +44,10 @@ class Problem(Record):
     def dtype(self) -> np.dtype:
         return self.y.dtype
 
+    @property
+    def is_hard_margin(self) -> Any:
+        return self.may_be_hard_margin and self.reg == 0
+
     def filled(self) -> "Problem":
         """With a target and a weight of 0 for each row that pads the operator."""
         if (size := self.gram.shape[0]) == len(self.y):

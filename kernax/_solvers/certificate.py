@@ -33,7 +33,9 @@ class Candidate(NamedTuple):
 
 def primal_value(problem: Problem, candidate: Candidate) -> Array:
     losses, penalty = problem.loss(problem.y, candidate.f()), candidate.squared_norm() / 2
-    return xp.where(problem.reg == 0, penalty, _total(problem, losses) + problem.reg * penalty)
+    return xp.where(
+        problem.is_hard_margin, penalty, _total(problem, losses) + problem.reg * penalty
+    )
 
 
 def dual_value(problem: Problem, coef: Array) -> Array:
@@ -41,7 +43,7 @@ def dual_value(problem: Problem, coef: Array) -> Array:
     penalty = _squared_norm(problem, dual) / 2
     conjugates = _total(problem, problem.loss.conjugate(problem.y, slopes(problem, dual)))
     hard_margin = xp.sum(dual * problem.y) - penalty
-    return xp.where(problem.reg == 0, hard_margin, -conjugates - problem.reg * penalty)
+    return xp.where(problem.is_hard_margin, hard_margin, -conjugates - problem.reg * penalty)
 
 
 def objective_and_gap(
@@ -66,10 +68,8 @@ def gap(problem: Problem, candidate: Candidate, dual: Array, mismatch: Array) ->
     """
     slack = xp.maximum(problem.loss._slack(problem.y, candidate.f(), slopes(problem, dual)), 0)
     soft = _total(problem, slack) + problem.reg / 2 * xp.abs(mismatch)
-    if not problem.may_be_hard_margin:
-        return xp.maximum(soft, 0)
     hard = xp.sum(dual * (candidate.scores - problem.y)) + mismatch / 2
-    return xp.maximum(xp.where(problem.reg == 0, hard, soft), 0)
+    return xp.maximum(xp.where(problem.is_hard_margin, hard, soft), 0)
 
 
 def feasible(problem: Problem, coef: Array) -> Array:

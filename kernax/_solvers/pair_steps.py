@@ -45,7 +45,7 @@ def _folded_max(vector: Array) -> Array:
     while len(vector) > 2 * _LANES:
         width = ceil_divide(len(vector), _FOLD * _LANES) * _LANES
         starts = [min(first, len(vector) - width) for first in range(0, len(vector), width)]
-        vector = functools.reduce(jnp.maximum, (vector[s : s + width] for s in starts))
+        vector = functools.reduce(lax.max, (lax.slice(vector, (s,), (s + width,)) for s in starts))
         vector = lax.optimization_barrier(vector)
     return jnp.max(vector)
 

@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 
 from kernax._arrays import is_on_host
@@ -21,6 +22,11 @@ class Solved(NamedTuple):
     """Without the intercept, and from a fresh product."""
     inverse: Any
     """What the solver lends to the derivative."""
+
+    @property
+    def is_answered(self) -> Array:
+        """False after a failure, which leaves NaN."""
+        return ~jnp.isnan(self.solution.intercept.ravel()[0])
 
 
 def run_solver(

@@ -78,16 +78,16 @@ def conclude(solver: Solver, problem: Problem, run: Run) -> tuple[Solution, Arra
     objective, gap = state.certificate or objective_and_gap(
         problem, candidate, None if solver._keeps_dual_feasible else state.coef
     )
-    status, primal_weights = run.status, state.primal_weights
+    answered = run.status < Status.INVALID_INPUT.value
+    status = xp.where(answered & ~xp.all(xp.isfinite(scores)), Status.BREAKDOWN.value, run.status)
+    # No value depends on this last word, so a program that reads no status leaves it out.
+    reported, primal_weights = status, state.primal_weights
     if primal_weights is None:
         f = scores + state.intercept[None]
         drowned = _is_drowned(problem, solver._coef_sizes(problem, state, f), f, run.limits.tol)
-        status = xp.where(
-            (status == Status.CONVERGED.value) & drowned, Status.STALLED.value, status
-        )
+        is_luck = (status == Status.CONVERGED.value) & drowned
+        reported = xp.where(is_luck, Status.STALLED.value, status)
         primal_weights = gram.primal_weights(state.coef) if isinstance(gram, Factored) else None
-    answered = status < Status.INVALID_INPUT.value
-    status = xp.where(answered & ~xp.all(xp.isfinite(scores)), Status.BREAKDOWN.value, status)
 
     solution = Solution(
         coef=or_nan(status, state.coef),
@@ -96,7 +96,7 @@ def conclude(solver: Solver, problem: Problem, run: Run) -> tuple[Solution, Arra
         gap=or_nan(status, xp.where(state.indefinite, xp.inf, gap)),
         error=or_nan(status, state.error),
         steps=run.steps,
-        status=status.astype(xp.int32),
+        status=reported.astype(xp.int32),
         primal_weights=None if primal_weights is None else or_nan(status, primal_weights),
         history=state.history,
     )
@@ -111,7 +111,7 @@ def _is_drowned(problem: Problem, coef: Array, f: Array, tol: Array) -> Array:
     """
     limit = xp.maximum(tol, 1.5e-3 if isinstance(problem.loss, Squared) else 7e-3)
     # A link may put the scores on another scale, and a hard margin asks only that they pass 1.
-    is_relative = (problem.reg == 0) | (not problem.loss.takes_labels)
+    is_relative = problem.is_hard_margin | (not problem.loss.takes_labels)
     own = xp.where(is_relative, xp.max(xp.abs(f).reshape(len(f), -1), 1), 0)
     size = xp.maximum(problem.largest_target(), own)
     return xp.any(rounding(problem.row_norms(), coef) > limit * size)

@@ -4,6 +4,7 @@ It is B x + level scale = right side, with B = diag(own share) + diag(scale) K d
 scale gives B a unit diagonal. With an intercept, scale . x is prescribed, and else level = 0.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
@@ -11,9 +12,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from kernax import _device as device
+from kernax._linalg import blas
 from kernax._linalg.krylov import aim_for, norm, solve_definite
 from kernax._linalg.noise import gumbel_noise
-from kernax._linalg.tiled_cholesky import Factor, Layout, Tiles
+from kernax._linalg.tiled_cholesky import Factor, Layout, Tiles, with_least_shift
 from kernax._operators.base import Gram
 from kernax._solvers.base import Problem
 from kernax._tracing import ceil_divide, in_any_lane
@@ -30,7 +32,7 @@ class _Gathered(NamedTuple):
     @classmethod
     def build(cls, gram: Gram, scale: Array, own_share: Array, lift: Array) -> Self:
         count, tuning = len(scale), device.tuning()
-        size = min(count, tuning.factor_tile)
+        size = tuning.factor_tile
         most = ceil_divide(count, size)
         # The matrix and its factor together stay near a fifth of n x n.
         slots = min(most * (most + 1) // 2, max(most**2 // 10, 6), tuning.factor_floats // size**2)
@@ -56,6 +58,24 @@ class _Gathered(NamedTuple):
         return jnp.zeros_like(vector).at[self.rows].set(result, mode="drop")
 
 
+class _Whole(NamedTuple):
+    """B on all rows and its factor, for a problem of one tile."""
+
+    matrix: Array
+    factor: Array
+
+    @classmethod
+    def build(cls, gram: Gram, scale: Array, own_share: Array, lift: Array) -> Self:
+        matrix = scale[:, None] * gram._dense() * scale[None] + jnp.diag(own_share)
+
+        def factored(shift: Array, _: Array) -> tuple[Array, Array]:
+            raised = matrix + jnp.outer(lift * scale, lift * scale)
+            factor = blas.cholesky(raised + shift * jnp.eye(len(scale), dtype=scale.dtype))
+            return factor, factor[-1, -1]
+
+        return cls(matrix, with_least_shift(factored, matrix, scale[0])[0])
+
+
 def _in_tiles(vector: Array, rows: Array, padding: int = 0) -> Array:
     return vector.at[rows].get(mode="fill", fill_value=padding)
 
@@ -65,7 +85,7 @@ class FreeSystem(NamedTuple):
     """0 outside the free rows."""
     own_share: Array
     has_sum: Array
-    gathered: _Gathered | None
+    gathered: _Gathered | _Whole | None
     inverse: Any
     """A solver's own inverse of K + diag(own / pull), which takes the place of `gathered`."""
 
@@ -81,11 +101,23 @@ class FreeSystem(NamedTuple):
             return cls(scale, own_share, has_sum, None, inverse)
         # Where the sum is prescribed, adding a constant to K changes nothing, and adds a rank.
         lift = jnp.where(has_sum, jnp.sqrt(typical) / 2, 0)
-        gathered = _Gathered.build(problem.gram, scale, own_share, lift)
+        form = _Whole if len(scale) <= device.tuning().factor_tile else _Gathered
+        gathered = form.build(problem.gram, scale, own_share, lift)
         return cls(scale, own_share, has_sum, gathered, None)
 
-    def solve(self, gram: Gram, right_side: Array, total: Array) -> tuple[Array, Array, Array]:
+    def solve(
+        self, problem: Problem, right_side: Array, total: Array
+    ) -> tuple[Array, Array, Array]:
         """x, the level, and the relative residual."""
+        gram = problem.gram
+        if not problem.fit_intercept:
+            apply, size = functools.partial(self._apply, gram), norm(right_side)
+            x = solve_definite(apply, self._precondition, right_side, aim_for(size.dtype) * size)
+            return (
+                x,
+                jnp.zeros_like(total),
+                norm(right_side - apply(x)) / jnp.where(size > 0, size, 1),
+            )
         normal = jnp.where(self.has_sum, self.scale, 0)
         solved_normal = self._precondition(normal)
         length, reach = (
@@ -120,6 +152,8 @@ class FreeSystem(NamedTuple):
         gathered = self.gathered
         if gathered is None:
             return by_operator()
+        if isinstance(gathered, _Whole):
+            return blas.dot(gathered.matrix, x)
 
         def by_tiles() -> Array:
             return gathered.through_tiles(gathered.matrix.multiply, x)
@@ -130,6 +164,8 @@ class FreeSystem(NamedTuple):
         return lax.cond(width == height, by_tiles, by_operator)
 
     def _precondition(self, residual: Array) -> Array:
+        if isinstance(self.gathered, _Whole):
+            return blas.solve_factored(self.gathered.factor, residual)
         if self.gathered is not None:
             return self.gathered.through_tiles(self.gathered.factor.solve, residual)
         unscale = jnp.where(self.scale > 0, 1 / self.scale, 0)

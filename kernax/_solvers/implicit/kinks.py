@@ -29,8 +29,8 @@ class Pieces(NamedTuple):
         f = jnp.where(used | jnp.isfinite(loss(y, f) + loss._curvature(y, f)), f, y)
         ratio = jnp.where(used, coef / jnp.where(used, weights, 1), 0)
         # A hard margin's slopes are all 0. Any scale that keeps them inside their range will do.
-        slopes = -ratio * jnp.where(problem.reg > 0, problem.reg, 0.5 / jnp.max(jnp.abs(ratio)))
-        slopes = jnp.where(used, slopes, loss.derivative(y, f))
+        scale = jnp.where(problem.is_hard_margin, 0.5 / jnp.max(jnp.abs(ratio)), problem.reg)
+        slopes = jnp.where(used, -ratio * scale, loss.derivative(y, f))
         if loss.is_smooth:
             return cls(f, slopes, jnp.zeros(f.shape, bool), jnp.ones_like(f))
 

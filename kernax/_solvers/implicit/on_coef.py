@@ -27,7 +27,6 @@ class OnCoef(Conditions):
     pieces: Pieces
     offset: Array
     """Makes a stiff row's loss'(f) agree with `coef`, which knows it better: f - y cancels."""
-    is_hard: Array
     feels_f: Array
     """The rows whose equation has f in it, or would with a positive weight."""
     own: Array
@@ -53,7 +52,7 @@ class OnCoef(Conditions):
         coef, intercept = as_columns(solution.coef), solution.intercept.reshape(1, -1)
         pieces = Pieces.of(problem, coef, as_columns(scores) + intercept)
         at_kink, curvatures = pieces.at_kink[:, 0], pieces.curvatures(problem)[:, 0]
-        is_hard, sizes = problem.reg == 0, problem.row_norms() ** 2
+        is_hard, sizes = problem.is_hard_margin, problem.row_norms() ** 2
         own = jnp.where(at_kink, 0, jnp.where(is_hard, 1, problem.reg))
         pull = jnp.where(at_kink, 1, problem.weighted(curvatures))
         is_stiff = pull * sizes >= own
@@ -62,7 +61,6 @@ class OnCoef(Conditions):
             unknown=(coef, intercept),
             pieces=pieces,
             offset=jnp.where(is_stiff[:, None], offset, 0),
-            is_hard=is_hard,
             feels_f=at_kink | (curvatures != 0),
             own=own,
             pull=pull,
@@ -81,7 +79,9 @@ class OnCoef(Conditions):
     def residual(self, problem: Problem, unknown: Unknown) -> Unknown:
         (coef, intercept), f = unknown, self._scores(problem, unknown)
         slopes = problem.loss.derivative(as_columns(problem.y), f) + self.offset
-        rows = jnp.where(self.is_hard, coef, problem.reg * coef + problem.weights[:, None] * slopes)
+        rows = jnp.where(
+            problem.is_hard_margin, coef, problem.reg * coef + problem.weights[:, None] * slopes
+        )
         if not problem.loss.is_smooth:
             rows = jnp.where(self.pieces.at_kink, f - self.pieces.kinks(problem), rows)
         return rows, jnp.where(self.system.has_sum, jnp.sum(coef, 0, keepdims=True), intercept)
@@ -102,14 +102,14 @@ class OnCoef(Conditions):
         known = jnp.where(self.is_stiff, 0, rows / self.own)
         wanted = jnp.where(self.is_stiff, rows / self.pull, 0)
         wanted = wanted - problem.gram._matmul_rows(self.pull > 0, known[:, None])[:, 0]
-        x, level, residual = system.solve(problem.gram, scale * wanted, total - jnp.sum(known))
+        x, level, residual = system.solve(problem, scale * wanted, total - jnp.sum(known))
         return known + scale * x, jnp.where(system.has_sum, level, total), residual
 
     def _solve_transposed(
         self, problem: Problem, rows: Array, total: Array
     ) -> tuple[Array, Array, Array]:
         system, scale = self.system, self.system.scale
-        x, level, residual = system.solve(problem.gram, scale * rows, total)
+        x, level, residual = system.solve(problem, scale * rows, total)
         pulled = scale * x
         rest = rows - level - problem.gram._matmul_rows(~self.is_stiff, pulled[:, None])[:, 0]
         solved = jnp.where(self.is_stiff, pulled / self.pull, rest / self.own)
@@ -140,7 +140,7 @@ class OnCoef(Conditions):
             norm = jnp.sum(coef * (f - intercept))
             moved_norm = jnp.sum(coef * moved.gram._moving._matmul_rows(self._may_be_used(), coef))
         soft = losses + reg * (jnp.sum(coef * held) - moved_norm / 2) + moved.reg * norm / 2
-        return jnp.where(self.is_hard, -moved_norm / 2, soft)
+        return jnp.where(problem.is_hard_margin, -moved_norm / 2, soft)
 
     def _may_be_used(self) -> Array:
         return jnp.any((self.unknown[0] != 0) | (self.pieces.slopes != 0), 1) | self.feels_f

@@ -17,7 +17,6 @@ from kernax._solvers.newton import Newton
 from kernax._solvers.run import Solved, run_solver
 from kernax._solvers.sdca import SDCA
 from kernax._solvers.working_set import WorkingSet
-from kernax._status import Status
 
 
 def polished_violation(problem: Problem) -> float:
@@ -42,8 +41,7 @@ def polished(problem: Problem, solved: Solved, accuracy: Accuracy) -> Solved:
         polisher = WorkingSet(tol=violation)
     else:
         polisher = SDCA(tol=1e-6 if is_single else 1e-12)
-    is_answered = solution.status < Status.INVALID_INPUT.value
-    return run_solver(problem, polisher, (coef, solution.primal_weights), (is_answered,))
+    return run_solver(problem, polisher, (coef, solution.primal_weights), (solved.is_answered,))
 
 
 class _Resumed(WorkingSet):

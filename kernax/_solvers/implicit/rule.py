@@ -22,7 +22,6 @@ from kernax._solvers.implicit.conditions import Answer, Conditions, Unknown
 from kernax._solvers.implicit.linearise import linearise
 from kernax._solvers.run import Solved
 from kernax._solvers.solution import Solution
-from kernax._status import or_nan
 
 _PARTS = "coef", "intercept", "primal_weights", "objective"
 
@@ -45,13 +44,13 @@ def _parts_jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
     problem, solved, accuracy = primals
     conditions = linearise(constant(problem), solved, accuracy)
     values = [getattr(solved.solution, name) for name in _PARTS]
-    status = solved.solution.status
+    factor = jnp.where(solved.is_answered, 1, jnp.nan).astype(problem.dtype)
 
     def parts(problem: Problem) -> list[Any]:
         found = [*conditions.answer(problem, _root(problem, conditions))]
         found.append(_objective(problem, conditions))
         return jax.tree.map(
-            lambda value, part: with_value(value, or_nan(status, part.reshape(value.shape))),
+            lambda value, part: with_value(value, factor * part.reshape(value.shape)),
             values,
             found,
         )
