@@ -1,8 +1,20 @@
 """Speed, accuracy and memory on this device, beside each peer that is installed."""
 
-from benchmarks import memory, methods, products, qp, report, ridge, scale, structured, svm
+from benchmarks import (
+    first_calls,
+    memory,
+    methods,
+    products,
+    qp,
+    report,
+    ridge,
+    scale,
+    structured,
+    svm,
+)
 
 PARTS: dict[str, report.Part] = {
+    "first": first_calls.results,
     "svm": svm.results,
     "tables": svm.on_small_tables,
     "products": products.results,

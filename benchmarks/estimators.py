@@ -17,14 +17,14 @@ from benchmarks.data import Data
 from benchmarks.harness import Timing, once
 from benchmarks.report import Peer, Result, run
 
-SIZES = 500, 2000, 5000, 10_000, 20_000, None
+SIZES = 500, 2000, 5000, 8000, 20_000, None
 SEARCH_ROWS = 5000
 
 
 def fit(library: Any, data: Data, C: float, gamma: float, is_search: bool, jobs: int) -> Any:
     estimator = library.SVC(C=C, gamma=gamma, cache_size=2000)
     if is_search:
-        grid = {"C": C * np.geomspace(0.01, 100, 5), "gamma": gamma * np.geomspace(1 / 16, 16, 5)}
+        grid = {"C": C * np.geomspace(0.01, 100, 5), "gamma": gamma * np.geomspace(1 / 16, 16, 4)}
         estimator = GridSearchCV(estimator, grid, n_jobs=jobs)
     return estimator.fit(data.X, data.y)
 
@@ -50,7 +50,7 @@ def compare(name: str, data: Data, C: float, gamma: float, is_search: bool) -> R
         timing = process.submit(ours, data, C, gamma, is_search).result()
     expected, seconds = theirs(data, C, gamma, is_search)
     agreement = np.mean(timing.result == expected)
-    work = f"{'5 x 5 search' if is_search else 'SVC'}, {name}, {len(data.y):,}"
+    work = f"{'5 x 4 search' if is_search else 'SVC'}, {name}, {len(data.y):,}"
     peer = Peer("SVC", seconds, "")
     return Result(work, timing, f"{agreement:.2%} agree", bool(agreement >= 0.998), peer)
 

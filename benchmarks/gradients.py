@@ -84,7 +84,7 @@ def beside_the_fit(name: str, data: Data, logs: np.ndarray, repeats: int) -> lis
     both = timed(partial(jax.jit(jax.value_and_grad(validation_loss)), logs, data), repeats)
     report = kx.gradient_diagnostics(alone.result, alone.result.coef)
     assert np.all(np.isfinite(both.result[1]))
-    times = f"{alone.later:.2f}", f"{both.first:.1f}", f"{both.later:.2f}"
+    times = f"{alone.first:.1f}", f"{alone.later:.2f}", f"{both.first:.1f}", f"{both.later:.2f}"
     return [
         name,
         f"{len(data.y):,}",
@@ -97,16 +97,16 @@ def beside_the_fit(name: str, data: Data, logs: np.ndarray, repeats: int) -> lis
 def beside_the_peer(name: str, data: Data, logs: np.ndarray, repeats: int) -> list[str]:
     exact, cells = exact_gradient(logs, data), [name]
 
-    def measured(loss: Any) -> tuple[float, float]:
-        gradient, _, seconds = timed(partial(jax.jit(jax.grad(loss)), logs, data), repeats)
-        return float(np.linalg.norm(gradient - exact) / np.linalg.norm(exact)), seconds
+    def measured(loss: Any) -> tuple[float, float, float]:
+        gradient, first, seconds = timed(partial(jax.jit(jax.grad(loss)), logs, data), repeats)
+        return float(np.linalg.norm(gradient - exact) / np.linalg.norm(exact)), first, seconds
 
     peers = [measured(partial(peer_loss, tol=tol)) for tol in (1e-3, 1e-5)]
-    for error, seconds in (
+    for error, first, seconds in (
         measured(validation_loss),
         min(peers, key=lambda p: np.nan_to_num(p[0], nan=np.inf)),
     ):
-        cells += [f"{error:.1e}", f"{1000 * seconds:.0f}"]
+        cells += [f"{error:.1e}", f"{first:.1f}", f"{1000 * seconds:.0f}"]
     return cells
 
 
@@ -114,12 +114,21 @@ def main(argv: list[str] | None = None) -> None:
     args = arguments(__doc__, [*svm.TASKS, *ridge.TASKS]).parse_args(argv)
     print(machine(), end="\n\n")
     tasks = list(problems(args.folder, args.tasks))
-    table = Table("Task", "Rows", "Free rows", "Fit, s", "First, s", "With gradient, s", "Ratio")
+    times = "Fit first, s", "Fit later, s", "Gradient first, s", "Gradient later, s"
+    table = Table("Task", "Rows", "Free rows", *times, "Ratio")
     for task in tasks:
         table.row(*beside_the_fit(*task, args.repeats))
     if not args.no_peer:
         print(f"\nOn {PEER_ROWS} rows, against central differences in float64:\n")
-        table = Table("Task", "Error", "ms", "jaxopt error", "jaxopt ms")
+        table = Table(
+            "Task",
+            "Error",
+            "First, s",
+            "Later, ms",
+            "jaxopt error",
+            "Its first, s",
+            "Its later, ms",
+        )
         for name, data, logs in tasks:
             table.row(*beside_the_peer(name, data.head(PEER_ROWS), logs, args.repeats))
 

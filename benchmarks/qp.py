@@ -83,7 +83,7 @@ def compare(
     if not args.no_peer and installed("qpax"):
         runs = [timed(batched(partial(with_qpax, backend)), args.repeats) for backend in "ei"]
         best = min(runs, key=lambda run: (max(error(run.result), target), run.later))
-        peers.append(Peer("qpax", best.later, f"{error(best.result):.0e}"))
+        peers.append(Peer("qpax", best.later, f"{error(best.result):.0e}", best.first))
     if not args.no_peer and installed("piqp"):
         x, seconds = timed_peer(tuned(with_piqp, wide))
         peers.append(Peer("PIQP", seconds, f"{error(x):.0e}"))

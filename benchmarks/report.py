@@ -15,6 +15,8 @@ class Peer(NamedTuple):
     name: str
     seconds: float
     accuracy: str
+    first: float | None = None
+    """The seconds of its first call, if it compiles too."""
 
 
 class Result(NamedTuple):
@@ -32,14 +34,21 @@ class Result(NamedTuple):
     def ratio(self) -> float | None:
         return self.peer and self.timing and self.peer.seconds / self.timing.later
 
+    @property
+    def first_ratio(self) -> float | None:
+        return (
+            self.peer and self.timing and (self.peer.first or self.peer.seconds) / self.timing.first
+        )
+
     def cells(self) -> list[str]:
         def shown(value: Any, form: str = ".3g") -> str:
             return format(value, form) if value else ""
 
         _, first, later = self.timing or (None, None, None)
-        name, seconds, accuracy = self.peer or ("", None, "")
+        name, seconds, accuracy, their_first = self.peer or ("", None, "", None)
         times = map(shown, (first, later, self.ceiling))
-        peer = name, shown(seconds), shown(self.ratio, ".1f")
+        ratios = shown(self.first_ratio, ".2f"), shown(self.ratio, ".2f")
+        peer = name, shown(their_first), shown(seconds), *ratios
         return [
             self.work,
             *times,
@@ -51,7 +60,8 @@ class Result(NamedTuple):
 
 
 HEADINGS = (
-    *("Work", "First, s", "Later, s", "Ceiling, s", "Peer".rjust(12), "Peer, s", "Ratio"),
+    *("Work", "First, s", "Later, s", "Ceiling, s", "Peer".rjust(12), "Its first, s", "Peer, s"),
+    *("Ratio, first", "Ratio, later"),
     *("Accuracy".rjust(22), "Peer accuracy".rjust(22), "Verdict"),
 )
 

@@ -83,7 +83,7 @@ def factorisation(args: Any) -> Result:
         timing,
         f"{residual(timing.result):.0e}",
         residual(timing.result) <= max(residual(theirs.result), 1e-6),
-        Peer(library, theirs.later, f"{residual(theirs.result):.0e}"),
+        Peer(library, theirs.later, f"{residual(theirs.result):.0e}", theirs.first),
         len(y) ** 3 / 3 / operations_a_second(),
     )
 

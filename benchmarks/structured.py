@@ -1,6 +1,7 @@
 """Kernels on strings, graphs and images: accuracy, and a Gram matrix beside GraKeL."""
 
 import argparse
+import statistics
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -11,7 +12,7 @@ from sklearn.model_selection import StratifiedKFold
 
 import kernax as kx
 from benchmarks import data as sets
-from benchmarks.harness import chosen, installed, once, timed
+from benchmarks.harness import Timing, chosen, installed, once, timed
 from benchmarks.report import Peer, Result, run
 
 TASKS = ["NCI1", "sms_spam", "splice", "usps"]
@@ -35,14 +36,16 @@ def for_grakel(folder: Path) -> list[Any]:
 
 def cross_validated(name: str, kernel: Any, X: Any, y: Any, folds: int, least: float) -> Result:
     """Shuffled and stratified. Each fold is a fit with weights of 0, and so has one shape."""
-    hits = []
+    hits, seconds = [], []
     for _, test in StratifiedKFold(folds, shuffle=True, random_state=0).split(y, y):
         weights = np.ones(len(y))
         weights[test] = 0
-        model = kx.multiclass.one_vs_one(kernel, X, y, C=C, weights=weights)
+        model, taken = once(partial(kx.multiclass.one_vs_one, kernel, X, y, C=C, weights=weights))
+        seconds.append(taken)
         hits.append(np.asarray(model.predict(X))[test] == y[test])
     accuracy = np.concatenate(hits).mean()
-    return Result(f"{name}, {folds} folds", None, f"{accuracy:.2%}", accuracy >= least)
+    timing = Timing(None, seconds[0], statistics.median(seconds[1:]))
+    return Result(f"{name}, each of {folds} folds", timing, f"{accuracy:.2%}", accuracy >= least)
 
 
 def on_graphs(args: argparse.Namespace) -> Iterator[Result]:
@@ -80,11 +83,10 @@ def on_images(folder: Path) -> Result:
         return kx.images.histograms(angles, 12, limits=(-np.pi, np.pi), cells=4, weights=strengths)
 
     data = sets.load(folder, "usps")
-    model = kx.multiclass.one_vs_one(
-        kx.images.SpatialPyramid(2).normalize(), orientations(data.X), data.y, C=C
-    )
-    accuracy = np.mean(model.predict(orientations(data.X_test)) == data.y_test)
-    return Result("Spatial pyramid, usps, test rows", None, f"{accuracy:.2%}", True)
+    kernel, X = kx.images.SpatialPyramid(2).normalize(), orientations(data.X)
+    timing = timed(lambda: kx.multiclass.one_vs_one(kernel, X, data.y, C=C), 1)
+    accuracy = np.mean(timing.result.predict(orientations(data.X_test)) == data.y_test)
+    return Result("Spatial pyramid, usps, test rows", timing, f"{accuracy:.2%}", True)
 
 
 def results(args: argparse.Namespace) -> Iterator[Result]:

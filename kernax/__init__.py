@@ -18,6 +18,7 @@ from kernax import (
     strings,
     tuning,
 )
+from kernax._cache import cache_programs
 from kernax._diagnostics import gradient_diagnostics
 from kernax._duality import dual_value, duality_gap, primal_value, primal_weights
 from kernax._fit import fit, logistic, ridge, svm, svr
@@ -97,6 +98,7 @@ __all__ = [
     "Status",
     "WorkingSet",
     "as_kernel",
+    "cache_programs",
     "check_kernel",
     "clip_eigenvalues",
     "cluster",

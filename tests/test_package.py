@@ -11,6 +11,7 @@ LAYERS = [
     "_arrays",
     "_status",
     "_extras",
+    "_cache",
     "_host_memory",
     "_device",
     "_tracing",

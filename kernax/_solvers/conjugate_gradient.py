@@ -89,6 +89,9 @@ class ConjugateGradient(Solver):
         inverse = prepared.inverse
         return None if inverse is None else Partial(_unscaled, inverse, prepared.system.scale)
 
+    def _refines_precisely(self, problem: Problem) -> bool:
+        return False
+
     def _reads_norms(self, problem: Problem) -> bool:
         return not is_primal(problem)
 
@@ -111,7 +114,7 @@ class ConjugateGradient(Solver):
         preconditioned = _precondition(problem.prepared, residual)
         energy = _dots(residual, preconditioned)
         direction = preconditioned + _ratio(energy, last_energy, last_energy > 0) * direction
-        image = system.apply(problem, direction)
+        image = system.apply(problem, direction, self._refines_precisely(problem))
         curvature = _dots(direction, image)
         length = _ratio(energy, curvature, unsolved)
         residual = system.confine(residual - length * image)
@@ -145,7 +148,17 @@ class Direct(ConjugateGradient):
     rank: int | None = eqx.field(static=True, repr=False)
 
     def _limits(self, problem: Problem, max_steps: int = 30) -> Limits:
-        return super()._limits(problem, max_steps)
+        limits = super()._limits(problem, max_steps)
+        if self.tol is None and self._refines_precisely(problem):
+            return limits._replace(aim=limits.aim / 10)
+        return limits
+
+    def _refines_precisely(self, problem: Problem) -> bool:
+        """A plain product rounds as much as the factor, so refining by it would gain nothing.
+
+        With several targets, the precise one would cost more than the solves.
+        """
+        return problem.y.ndim == 1 and not is_primal(problem)
 
 
 def _precondition(prepared: Prepared, residual: Array) -> Array:

@@ -87,8 +87,9 @@ class DualSystem(Record):
         ridge = xp.where(index[rows, None] == index[None, columns], problem.reg, 0)
         return values * (self.scale[rows] * self.scale[columns].T) + ridge
 
-    def apply(self, problem: Problem, a: Array) -> Array:
-        return self.confine(self.scale * (problem.gram @ (self.scale * a)) + problem.reg * a)
+    def apply(self, problem: Problem, a: Array, is_precise: bool) -> Array:
+        multiply = problem.gram._precise_matmul if is_precise else problem.gram._matmul
+        return self.confine(self.scale * multiply(self.scale * a) + problem.reg * a)
 
     def unknown(self, problem: Problem, coef: Array) -> Array:
         used = self.scale > 0
@@ -154,7 +155,7 @@ class PrimalSystem(Record):
         matrix = self.matrix(problem)
         return lambda rows, columns: matrix[rows, columns]
 
-    def apply(self, problem: Problem, a: Array) -> Array:
+    def apply(self, problem: Problem, a: Array, is_precise: bool) -> Array:
         weights = self.scale * a
         return self.scale * (
             self._backward(problem, self._forward(problem, weights)) + problem.reg * weights

@@ -1,0 +1,102 @@
+"""The host route gives what the traced one gives, from tiles of every shape."""
+
+import jax
+import numpy as np
+import pytest
+import threadpoolctl
+from numpy.testing import assert_allclose, assert_array_equal
+
+import kernax as kx
+from kernax import _arrays, _device
+from kernax._linalg import blas
+from kernax._operators import tiles
+from tests.reference import labels, rbf, table, targets
+
+pytestmark = pytest.mark.skipif(not _device.tuning().shares_host_memory, reason="needs the host")
+
+X = np.float32(table(300, 10))
+RBF = kx.RBF(3.0)
+THREE = np.arange(300) % 3
+WEIGHTS = np.float32(np.arange(300) % 4)
+FITS = {
+    "ridge": lambda X: kx.ridge(RBF, X, targets(table(300, 10)), reg=0.1, fit_intercept=True),
+    "iteration": lambda X: kx.ridge(
+        RBF, X, X[:, :2], reg=0.1, solver=kx.ConjugateGradient(rank=40), mode="streamed"
+    ),
+    "svm": lambda X: kx.svm(RBF, X, labels(table(300, 10)), weights=WEIGHTS),
+    "shrinking": lambda X: kx.svr(RBF, X, X[:, 0], solver=kx.WorkingSet(block_size=32)),
+    "logistic": lambda X: kx.logistic(RBF, X, labels(table(300, 10)), reg=0.1),
+    "linear": lambda X: kx.fit(kx.Linear(), X, X[:, 0] ** 2, kx.Huber(), reg=1, fit_intercept=True),
+    "nu": lambda X: kx.nu_svr(RBF, X, X[:, 0]),
+    "pairs": lambda X: kx.multiclass.one_vs_one(RBF, X, THREE),
+    "multinomial": lambda X: kx.multiclass.multinomial(RBF, X, THREE, reg=1.0),
+}
+
+
+@pytest.mark.parametrize("is_double", [False, True])
+@pytest.mark.parametrize("name", FITS)
+def test_a_fit_has_the_types_of_a_traced_one(name, is_double):
+    with jax.enable_x64(is_double):
+        fitted, traced = FITS[name](X), jax.eval_shape(FITS[name], X)
+    for ours, theirs in zip(*(jax.tree.leaves(m.solution) for m in (fitted, traced)), strict=True):
+        assert isinstance(ours, jax.Array)
+        assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
+
+
+@pytest.mark.quick(2)
+@pytest.mark.parametrize("name", FITS)
+def test_a_fit_has_the_scores_of_a_traced_one(name):
+    assert_allclose(FITS[name](X)(X), jax.jit(lambda X: FITS[name](X)(X))(X), atol=5e-3)
+
+
+@pytest.mark.quick(1)
+@pytest.mark.parametrize("name", FITS)
+def test_plain_grad_changes_no_value(name):
+    coef = jax.vjp(lambda X: FITS[name](X).solution.coef, X)[0]
+    assert_array_equal(coef, FITS[name](X).solution.coef)
+
+
+@pytest.mark.parametrize("shape", [tiles._SQUARE, tiles._PRODUCT, (8, 4096), (4096, 32)])
+def test_a_product_by_tiles_of_any_shape(shape, monkeypatch):
+    monkeypatch.setattr(tiles, "_best_shape", lambda *_, **__: shape)
+    rows, columns, matrix = table(2100, 10), table(1300, 10, seed=1), table(1300, 2, seed=2)
+    rows[::500] += 100  # some tiles then need the fallback
+    columns[::400] += 100
+    matrix[::5] = 0
+    product = kx.gram_operator(RBF, rows, columns, mode="streamed") @ matrix
+    rows, columns = (np.float64(np.asarray(side, product.dtype)) for side in (rows, columns))
+    assert_allclose(product, rbf(rows, columns, 3) @ matrix, atol=1e-4)
+
+
+def test_top_k_breaks_ties_as_xla_does():
+    values = np.float32(table(3, 200).round(1))
+    values[0, 50:] = -np.inf
+    with _arrays.on_host():
+        ours = _arrays.top_k(values, 64)
+    assert_array_equal(ours, jax.lax.top_k(values, 64))
+
+
+def test_where_on_long_vectors_is_numpys():
+    values, mask = np.float32(table(1, 5000)), table(1, 5000, seed=1) > 0
+    values[0, :3] = np.nan, np.inf, -0.0
+    for sides in [(values, -np.inf), (0, values), (values, values[:, :1]), (mask, ~mask), (1, -1)]:
+        with _arrays.on_host():
+            assert_array_equal(_arrays.xp.where(mask, *sides), np.where(mask, *sides), strict=True)
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_products_and_solves_in_either_memory_order(order):
+    a, b = (np.asarray(table(*shape), order=order) for shape in [(500, 400), (400, 300)])
+    with _arrays.on_host():
+        for left, right in [(a, b), (a, b[:, 0]), (a[0], a.T), (a, b[:, :1]), (a[:1], a.T)]:
+            assert_allclose(blas.dot(left, right), left @ right, atol=1e-10)
+        factor = blas.cholesky(blas.row_products(a.T))
+        for right in (b, b[:, 0]):
+            assert_allclose(a.T @ a @ blas.solve_factored(factor, right), right, atol=1e-9)
+        assert np.isnan(blas.cholesky(-np.eye(3))).all()
+
+
+def test_a_fit_leaves_the_threads_of_blas_as_they_were():
+    before = threadpoolctl.threadpool_info()
+    FITS["logistic"](X)
+    assert threadpoolctl.threadpool_info() == before
