@@ -18,8 +18,8 @@ from kernax._operators.base import Gram
 from kernax._programs import program, to_host
 from kernax._tracing import ceil_divide
 
-# The first is the usual one. In a wide tile, a search spends less on merging.
-_SHAPES = (256, 512), (128, 128), (512, 2048), (16, 8192)
+_USUAL, _TINY = (256, 512), (128, 128)
+_SHAPES = _USUAL, _TINY, (512, 2048), (16, 8192)  # in a wide tile, a search merges less often
 # In the time of one entry: to start a program, to merge a row, and what is worth a compilation.
 _START, _MERGE, _WORTHWHILE = 40_000, 200, 1_500_000
 
@@ -62,9 +62,8 @@ def _for_each(start: Any, rows: int) -> Any:
 def _fold_on_host(gram: Any, start: Any, update: Partial, tags: Any) -> Any:
     def cost(shape: tiles.Shape) -> int:
         count = ceil_divide(gram.shape[0], shape[0]) * ceil_divide(gram.shape[1], shape[1])
-        return count * (_START + shape[0] * (shape[1] + _MERGE)) - _WORTHWHILE * (
-            shape == _SHAPES[0]
-        )
+        work = count * (_START + shape[0] * (shape[1] + _MERGE))
+        return work - _WORTHWHILE * (shape == _USUAL and max(gram.shape) > _TINY[0])
 
     height, width = min(_SHAPES, key=cost)
     blank, start = dataclasses.replace(gram, sides=()), _for_each(start, height)

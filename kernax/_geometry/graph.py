@@ -12,6 +12,7 @@ from kernax._geometry.fold import smallest
 from kernax._geometry.metric import Metric, neighbour_count
 from kernax._geometry.route import routed
 from kernax._geometry.space import as_triangular
+from kernax._kernels.lookup import Lookup
 from kernax._operators.build import build_operator
 from kernax._operators.sparse import Sparse
 from kernax._operators.triangular import Triangular
@@ -53,7 +54,9 @@ class Graph(Record):
         weights: Triangular | Sparse
         if neighbors is None:
             kernel, X, verdicts = checked_inputs(kernel, X)
-            weights = as_triangular(build_operator(kernel, (X,), "streamed"), is_graph=True)
+            # Tiles of a precomputed matrix would compile for its size.
+            mode = "dense" if isinstance(kernel, Lookup) else "streamed"
+            weights = as_triangular(build_operator(kernel, (X,), mode), is_graph=True)
             is_valid = all_hold(verdicts)
         else:
             metric = constant(Metric.of(kernel, X))

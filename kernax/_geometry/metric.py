@@ -29,6 +29,7 @@ from kernax._setup import checked_inputs
 from kernax._solvers.checks import all_hold
 
 _ENTRIES_IN_A_ROW = 64
+_FLAT_TILE = 48, 1024
 _LARGEST_NORM = 1e30
 
 
@@ -77,6 +78,18 @@ class Metric(Record):
 
     def distances(self, separations: Array) -> Array:
         return root(self.squared(separations))
+
+    def from_rows(self, rows: Array) -> Array:
+        """The separations of a few rows of X from all of them."""
+        gram = self.separations.rows(rows)
+        if not is_on_host():
+            is_own = rows[:, None] == xp.arange(self.shape[1], dtype=rows.dtype)[None]
+            return xp.where(is_own, 0, gram._dense())
+        found: Any = np.empty(gram.shape, gram.dtype)
+        for (a, b), values in tiles._on_pairs(tiles.kernel_values, gram, _FLAT_TILE):
+            found[a.places, b.places] = values[: a.size, : b.size]
+        found[np.arange(len(rows)), rows] = 0
+        return found
 
 
 def _squared(separations: Array, metric: Metric) -> Array:

@@ -3,10 +3,11 @@
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from kernax._arrays import xp
+from kernax._arrays import either, xp
 from kernax._linalg.hashing import scrambled
 
 
@@ -15,13 +16,24 @@ def as_seed(key: Array | None) -> Any:
     return np.zeros(2, np.uint32) if key is None else jax.random.key_data(key)
 
 
-def reseeded(seed: Array, number: Any) -> Array:
-    """One word, for the draw of this number."""
-    words = scrambled(seed[None]) + xp.asarray(number).astype(np.uint32)
-    return scrambled(words)[0, 1]
+def reseeded(seed: Array, numbers: Array) -> Array:
+    """One word for each of these numbered draws."""
+    return scrambled(scrambled(seed[None]) + numbers.astype(np.uint32)[:, None])[:, 1]
 
 
-def permutation(word: Array, count: int) -> Array:
-    places = xp.arange(count, dtype=np.uint32)
-    bits = scrambled(xp.stack([places, xp.full_like(places, word)], -1))[:, 1]
-    return xp.argsort(bits, stable=True).astype(np.int32)
+def permutations(words: Array, count: int) -> Array:
+    """A row for each word."""
+    places = xp.arange(count, dtype=np.uint32)[None]
+    bits = scrambled(xp.stack(xp.broadcast_arrays(places, words[:, None]), -1))[..., 1]
+    return _argsort(bits).astype(np.int32)
+
+
+def _stable_argsort(bits: np.ndarray) -> np.ndarray:
+    """NumPy sorts plain numbers many times faster than it sorts indices."""
+    return (
+        np.sort(bits.astype(np.uint64) << 32 | np.arange(bits.shape[1], dtype=np.uint64))
+        & 2**32 - 1
+    )
+
+
+_argsort = either(_stable_argsort, jnp.argsort)

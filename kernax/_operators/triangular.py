@@ -78,6 +78,8 @@ class Triangular(Record):
         return self._product_on_host(matrix) if is_on_host() else _product((self, matrix))
 
     def _product_on_host(self, matrix: Any) -> Any:
+        if self.tiles is not None and len(self.tiles) == 1:
+            return 2 * dot(self.tiles[0], matrix)
         padded = np.zeros(
             (len(matrix) + max(self._side, host_tiles.SIDE), matrix.shape[1]), self.dtype
         )

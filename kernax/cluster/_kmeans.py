@@ -168,23 +168,25 @@ def _first_labels(
     """Each new centre is the best of a few rows, drawn by their squared distance from the rest."""
     shape, dtype = (restarts, count := metric.shape[0]), metric.separations.dtype
     trials = min(2 + int(math.log(clusters)), count)
+    words = reseeded(seed, xp.arange(clusters))
 
     def draw(cluster: Array, squared: Array) -> Array:
-        noise = gumbel_noise(reseeded(seed, cluster), restarts * count, dtype).reshape(shape)
+        noise = gumbel_noise(words[cluster], restarts * count, dtype).reshape(shape)
         weights = xp.where((cluster > 0) & (squared < xp.inf), squared, 1)
         rows = arrays.top_k(xp.log(weights) + noise, trials)[1]
         return xp.where(cluster == 0, rows[:, :1], rows)
 
-    def add_centre(cluster: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        labels, nearest = carry
-        rows = draw(cluster, metric.squared(nearest)) if init is None else init[cluster][None, None]
-        found = metric.separations.rows(rows.ravel())._dense().reshape(*rows.shape, count)
-        found = xp.where(rows[..., None] == xp.arange(count, dtype=xp.int32)[None, None], 0, found)
-        best = xp.argmin(xp.sum(metric.squared(xp.minimum(found, nearest[:, None])), 2), 1)
-        found = found[xp.arange(len(best)), best]
-        return xp.where(found < nearest, cluster, labels), xp.minimum(found, nearest)
+    def add_centre(cluster: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        labels, nearest, squared = carry
+        rows = draw(cluster, squared) if init is None else init[cluster][None, None]
+        found = metric.from_rows(rows.ravel()).reshape(*rows.shape, count)
+        closer = xp.minimum(found, nearest[:, None])
+        squares = metric.squared(closer)
+        best = xp.arange(restarts), xp.argmin(xp.sum(squares, 2), 1)
+        return xp.where(found[best] < nearest, cluster, labels), closer[best], squares[best]
 
-    start = xp.zeros(shape, xp.int32), xp.full(shape, xp.inf, dtype)
+    far = xp.full(shape, xp.inf, dtype)
+    start: tuple[Array, ...] = xp.zeros(shape, xp.int32), far, far
     return arrays.fori_loop(xp.int32(0), xp.int32(clusters), add_centre, start)[0]
 
 

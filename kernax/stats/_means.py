@@ -11,10 +11,11 @@ from kernax import _device as device
 from kernax._arguments import whole_number
 from kernax._arrays import xp
 from kernax._batches import Batch
+from kernax._geometry import seeds
 from kernax._geometry.metric import build_streamed
 from kernax._geometry.outcome import require_numbers
 from kernax._geometry.route import map_tiles, routed
-from kernax._geometry.seeds import as_seed, permutation, reseeded
+from kernax._geometry.seeds import as_seed, reseeded
 from kernax._kernels.base import Kernel
 from kernax._kernels.functions import fingerprint
 from kernax._kernels.separation import SquaredDistance, separation
@@ -65,6 +66,8 @@ def _mmd_test(
     seed: Array, count: int, is_valid: Array, within_x: Gram, across: Gram, within_z: Gram
 ) -> PermutationTest:
     (m, n), dtype = across.shape, across.dtype
+    if arrays.is_on_host() and _is_small((m + n, m + n), across):
+        within_x, across, within_z = (Dense(gram._dense()) for gram in (within_x, across, within_z))
 
     def product(columns: Array) -> Array:
         x, z = columns[:m], columns[m:]
@@ -76,7 +79,7 @@ def _mmd_test(
 
     def statistics(numbers: Array) -> Array:
         # With s the difference of the two samples' weights, every large term cancels on paper.
-        is_first = arrays.vmap(lambda k: _order(seed, k, count, m + n) < m)(numbers).T
+        is_first = m > _orders(seed, numbers, count, m + n).T
         s = xp.where(is_first, 1 / m, -1 / n).astype(dtype)
         own, mixed, whole = xp.sum(s * product(s), 0), xp.sum(s * means, 0), xp.mean(means)
         p, q = m / (m + n), n / (m + n)
@@ -113,32 +116,25 @@ def hsic_test(
             f"X has {batches.size(x.X)} rows and Y has {batches.size(y.X)}. Give them in pairs."
         )
     grams: Any = [_squared_distances(view.kernel, view.X) for view in (x, y)]
-    count, size = _count(permutations), matrix_bytes(grams[0].shape, grams[0].dtype)
-    stores = count > 1 and 16 * size <= device.tuning().dense_bytes
-    return _checked(
-        _hsic_test(as_seed(key), count, all_hold(x.verdicts + y.verdicts), stores, *grams)
-    )
+    is_valid = all_hold(x.verdicts + y.verdicts)
+    return _checked(_hsic_test(as_seed(key), _count(permutations), is_valid, *grams))
 
 
 @routed
-def _hsic_test(
-    seed: Array, count: int, is_valid: Array, stores: bool, x: Gram, y: Gram
-) -> PermutationTest:
-    size = x.shape[0]
+def _hsic_test(seed: Array, count: int, is_valid: Array, x: Gram, y: Gram) -> PermutationTest:
+    size, is_on_host = x.shape[0], arrays.is_on_host()
+    stores = (count > 1 or is_on_host) and _is_small(x.shape, x)
+    entries = _HOST_TILE if stores and is_on_host else device.tuning().tile_entries
+    at_once = max(entries // size, 8 if stores else 128)
     rows = xp.arange(size, dtype=xp.int32)
     (x_rows, x_mean), (y_rows, y_mean) = _centred(x, stores), _centred(y, stores)
 
     def statistic(number: Array) -> Array:
-        order = _order(seed, number, count, size)
+        order = _orders(seed, number[None], count, size)[0]
 
         def row_means(some: Array) -> Array:
             return xp.mean(x_rows(some, None) * y_rows(order[some], order), 1)
 
-        at_once = (
-            max(_HOST_TILE // size, 8)
-            if stores and arrays.is_on_host()
-            else max(device.tuning().tile_entries // size, 128)
-        )
         return xp.mean(map_tiles(row_means, rows, at_once)) / 4
 
     return _as_test(arrays.map_rows(statistic, xp.arange(count)), x_mean * y_mean / size, is_valid)
@@ -170,12 +166,16 @@ def _count(permutations: int) -> int:
     return whole_number(permutations, "permutations", least=0) + 1
 
 
-def _order(seed: Array, number: Array, count: int, size: int) -> Array:
-    """Number 0, of `count`, is the data's own order."""
-    rows = xp.arange(size, dtype=xp.int32)
+def _orders(seed: Array, numbers: Array, count: int, size: int) -> Array:
+    """A row for each number. Number 0, of `count`, is the data's own order."""
+    rows = xp.arange(size, dtype=xp.int32)[None]
     if count == 1:
         return rows
-    return arrays.when(number > 0, lambda: permutation(reseeded(seed, number), size), rows)
+    return xp.where(numbers[:, None] > 0, seeds.permutations(reseeded(seed, numbers), size), rows)
+
+
+def _is_small(shape: tuple[int, int], gram: Gram) -> bool:
+    return 16 * matrix_bytes(shape, gram.dtype) <= device.tuning().dense_bytes
 
 
 def _as_test(statistics: Array, size: Array, is_valid: Array) -> PermutationTest:
