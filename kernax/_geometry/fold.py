@@ -73,7 +73,8 @@ def _fold_on_host(gram: Any, start: Any, update: Partial, tags: Any) -> Any:
         with on_host(False):  # the state stays with XLA, which need not wait for the host
             for b in across:
                 own = a.places.start - b.places.start if gram._is_symmetric else width
-                state = _visit(blank, a.rows, *b.rows, np.int32([own, b.size]), update, state)
+                limits = np.array([own, b.size], np.int32)
+                state = _visit(blank, a.rows, b.rows[0], b.rows[1], limits, update, state)
         results.append(state)
         if len(results) > 1:
             results[-2] = to_host(results[-2])
@@ -82,7 +83,7 @@ def _fold_on_host(gram: Any, start: Any, update: Partial, tags: Any) -> Any:
 
 @program
 def _visit(
-    blank: Any, a: Batch, b: Batch, tags: Array, limits: Array, update: Partial, state: Any
+    blank: Any, a: Batch, b: Batch, tags: Array, limits: Any, update: Partial, state: Any
 ) -> Any:
     """`limits` are the first row's own column, and the number of real columns."""
     tile = blank._tile(a, b)

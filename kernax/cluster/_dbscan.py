@@ -14,7 +14,7 @@ from kernax._geometry.fold import fold_columns
 from kernax._geometry.metric import Metric
 from kernax._geometry.outcome import OVERFLOW
 from kernax._geometry.route import routed
-from kernax._tracing import known_false
+from kernax._tracing import MOST_INDEXED, known_false
 
 
 class Density(NamedTuple):
@@ -77,7 +77,7 @@ def _tally(is_near: Partial, state: tuple[Array, Array], tile: Array, _: Array) 
 
 
 def _lowest(is_near: Partial, best: Array, tile: Array, offered: Array) -> Array:
-    return jnp.min(jnp.where(is_near(tile), offered[None], best[:, None]), 1).clip(max=best)
+    return jnp.minimum(best, jnp.min(jnp.where(is_near(tile), offered[None], MOST_INDEXED), 1))
 
 
 def _lower_in_place(vector: np.ndarray, places: np.ndarray, values: np.ndarray) -> np.ndarray:

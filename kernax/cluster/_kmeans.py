@@ -79,7 +79,8 @@ def kmeans(
     """
     kernel, X, space = Space.of(kernel, X)
     solver = constant(_Lloyd(count_up_to(clusters, "clusters", space.size), tol, max_steps))
-    restarts, in_range = whole_number(restarts, "restarts"), True
+    restarts = whole_number(restarts, "restarts")
+    in_range: Any = True
     if init is not None:
         init, restarts = as_numbers(init, "init"), 1
         in_range = are_rows(init, space.size)

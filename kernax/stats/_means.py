@@ -1,8 +1,10 @@
 """MMD and HSIC. Both are computed from squared distances, in which an offset does not cancel."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 from jax import Array
 
 from kernax import _arrays as arrays
@@ -16,11 +18,12 @@ from kernax._geometry.metric import build_streamed
 from kernax._geometry.outcome import require_numbers
 from kernax._geometry.route import map_tiles, routed
 from kernax._geometry.seeds import as_seed, reseeded
-from kernax._kernels.base import Kernel
+from kernax._kernels.base import Kernel, StagedKernel
 from kernax._kernels.functions import fingerprint
 from kernax._kernels.separation import SquaredDistance, separation
 from kernax._operators.base import Gram, matrix_bytes
 from kernax._operators.dense import Dense
+from kernax._operators.streamed import Streamed
 from kernax._setup import checked_inputs
 from kernax._solvers.checks import all_hold
 
@@ -121,40 +124,73 @@ def hsic_test(
 
 
 @routed
-def _hsic_test(seed: Array, count: int, is_valid: Array, x: Gram, y: Gram) -> PermutationTest:
-    size, is_on_host = x.shape[0], arrays.is_on_host()
-    stores = (count > 1 or is_on_host) and _is_small(x.shape, x)
-    entries = _HOST_TILE if stores and is_on_host else device.tuning().tile_entries
-    at_once = max(entries // size, 8 if stores else 128)
-    rows = xp.arange(size, dtype=xp.int32)
-    (x_rows, x_mean), (y_rows, y_mean) = _centred(x, stores), _centred(y, stores)
+def _hsic_test(
+    seed: Array, count: int, is_valid: Array, x: Streamed, y: Streamed
+) -> PermutationTest:
+    size = x.shape[0]
+    prepare = _on_matrices if count > 1 and _is_small(x.shape, x) else _on_tiles
+    mean_product, scale = prepare(x, y)
 
     def statistic(number: Array) -> Array:
-        order = _orders(seed, number[None], count, size)[0]
+        return mean_product(_orders(seed, number[None], count, size)[0]) / 4
 
-        def row_means(some: Array) -> Array:
-            return xp.mean(x_rows(some, None) * y_rows(order[some], order), 1)
-
-        return xp.mean(map_tiles(row_means, rows, at_once)) / 4
-
-    return _as_test(arrays.map_rows(statistic, xp.arange(count)), x_mean * y_mean / size, is_valid)
+    return _as_test(arrays.map_rows(statistic, xp.arange(count)), scale / size, is_valid)
 
 
-def _centred(gram: Gram, stores: bool) -> tuple[Callable[[Array, Array | None], Array], Array]:
-    """Some rows of the centred matrix, with its columns in some order; and the matrix's mean."""
-    size, gram = gram.shape[0], Dense(gram._dense()) if stores else gram
-    means = gram._matmul(xp.full((size, 1), 1 / size, gram.dtype))[:, 0]
-    shifts = means - xp.mean(means)
-    stored = Dense(gram._dense() - means[:, None] - shifts[None]) if stores else None
+def _row_means(gram: Gram) -> Array:
+    return gram._matmul(xp.full((gram.shape[1], 1), 1 / gram.shape[1], gram.dtype))[:, 0]
 
-    def rows(some: Array, order: Array | None) -> Array:
-        own = stored or gram
-        block = own.rows(some)._dense() if order is None else own.block(some, order)
-        if stores:
-            return block
-        return block - means[some][:, None] - (shifts if order is None else shifts[order])[None]
 
-    return rows, xp.mean(means)
+def _on_matrices(x: Gram, y: Gram) -> tuple[Callable[[Array], Array], Array]:
+    """The mean product of the centred entries, from an order of y; and that of the two means."""
+
+    def centred(gram: Gram) -> tuple[Dense, Array]:
+        means = _row_means(stored := Dense(gram._dense()))
+        matrix = stored.matrix - means[:, None]
+        matrix -= (means - xp.mean(means))[None]
+        return Dense(matrix), xp.mean(means)
+
+    (first, x_mean), (second, y_mean) = centred(x), centred(y)
+    entries = _HOST_TILE if arrays.is_on_host() else device.tuning().tile_entries
+
+    def mean_product(order: Array) -> Array:
+        def row_means(own: tuple[Array, Array]) -> Array:
+            return xp.mean(own[0] * second._block(own[1], order), 1)
+
+        return xp.mean(map_tiles(row_means, (first.matrix, order), entries // len(order)))
+
+    return mean_product, x_mean * y_mean
+
+
+def _on_tiles(x: Streamed, y: Streamed) -> tuple[Callable[[Array], Array], Array]:
+    """`_on_matrices`, with nothing stored."""
+    means = _row_means(x), _row_means(y)
+    first, second = (
+        (gram.sides[0], own, own - xp.mean(own)) for gram, own in zip((x, y), means, strict=True)
+    )
+    kernel = _CentredProduct(tuple(dataclasses.replace(gram, sides=()) for gram in (x, y)))
+
+    def mean_product(order: Array) -> Array:
+        rows = first, batches.take(second, order)
+        return xp.mean(_row_means(Streamed((rows,), kernel, batches.dtype_of(means), None)))
+
+    return mean_product, xp.mean(means[0]) * xp.mean(means[1])
+
+
+class _CentredProduct(StagedKernel):
+    """For each view, an example has an encoded row, its mean, and that less the mean of all."""
+
+    views: tuple[Streamed, ...]
+
+    def __call__(self, x: Any, z: Any) -> Array:
+        return self._block(*jax.tree.map(lambda array: array[None], (x, z)))[0, 0]
+
+    def _block(self, a: Batch, b: Batch) -> Array:
+        first, second = (
+            view._tile(left[0], right[0]) - left[1][:, None] - right[2][None]
+            for view, left, right in zip(self.views, a, b, strict=True)
+        )
+        return first * second
 
 
 def _squared_distances(kernel: Kernel, *sides: Batch) -> Gram:

@@ -67,7 +67,7 @@ class LeaveOneOut(_ClosedForm):
     """For ridge, the mean of (f - y)^2 / 2 on each row when that row is left out of the fit."""
 
     def __check_init__(self) -> None:
-        if len(self._training.y) < 2:
+        if self._training.rows < 2:
             raise ValueError("X has one row, so none would be left to fit. Give at least two.")
 
     @staticmethod

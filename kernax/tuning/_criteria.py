@@ -1,19 +1,25 @@
 """Criteria that fit a model and judge it on rows that it has not seen."""
 
 import abc
+import dataclasses
 from collections.abc import Callable, Hashable
 from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from kernax import _batches as batches
-from kernax._arguments import require_finite
+from kernax._arguments import require_finite, show
+from kernax._arrays import xp
 from kernax._batches import Batch
+from kernax._derivatives import constant
 from kernax._kernels.base import Kernel
 from kernax._losses.base import Loss
+from kernax._padding import can_pad, resized
+from kernax._programs import check
 from kernax._setup import as_model
 from kernax._solvers import checks
 from kernax._solvers.base import Problem, Solver
@@ -21,7 +27,7 @@ from kernax._solvers.choice import choose_solver, dense_rows
 from kernax._solvers.many import map_problems, report_worst
 from kernax._solvers.solution import Solution, fitted_scores
 from kernax._solvers.solve import solve_problem
-from kernax._tracing import known_false
+from kernax._tracing import concrete, known_false, size_class
 from kernax.tuning._training import Metric, Training, mean_metric, without
 
 
@@ -62,7 +68,12 @@ class OnData(Criterion):
         return fingerprint(batches.example_type(self._training.X))
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({len(self._training.y)} rows, {self._training.loss!r})"
+        return f"{type(self).__name__}({show(self._training.rows)} rows, {self._training.loss!r})"
+
+
+@check
+def _are_signs(y: Array) -> Array:
+    return xp.all(xp.abs(y) == 1)
 
 
 class HoldOut(OnData):
@@ -77,6 +88,7 @@ class HoldOut(OnData):
 
     _X_valid: Batch
     _y_valid: Array
+    _is_real: Array
     _metric: Metric
 
     def __init__(
@@ -97,9 +109,13 @@ class HoldOut(OnData):
         self._y_valid = checks.as_shaped(y_valid, "y_valid", shape, training.y.dtype)
         require_finite(self._X_valid, "X_valid")
         require_finite(self._y_valid, "y_valid")
-        if training.loss.takes_labels and known_false(jnp.all(jnp.abs(self._y_valid) == 1)):
+        if training.loss.takes_labels and known_false(_are_signs(constant(self._y_valid))):
             raise ValueError("y_valid must hold the labels -1 and +1. Recode it like y.")
         self._metric = training.loss if metric is None else metric
+        size = size_class(shape[0]) if can_pad(self._X_valid, self._y_valid) else shape[0]
+        self._is_real = jax.device_put(np.arange(size) < shape[0])
+        self._X_valid = resized(self._X_valid, size, repeats=True)
+        self._y_valid = resized(self._y_valid, size, repeats=True)
 
     def _cold_start(self) -> Array:
         return jnp.zeros_like(self._training.y)
@@ -111,7 +127,7 @@ class HoldOut(OnData):
         solver = choose_solver(problem, training.solver, reg)
         solution = solve_problem(problem, solver, training.key, warm_start, False, verdicts)
         f = as_model(kernel, X, solution)(self._X_valid)
-        value = mean_metric(self._metric, y, f, jnp.ones(len(y), f.dtype))
+        value = mean_metric(self._metric, y, f, self._is_real.astype(f.dtype))
         return value, solution.status, solution.coef
 
 
@@ -166,10 +182,13 @@ def require_valid_folds(problem: Problem, solver: Solver, folds: Array) -> None:
     if isinstance(folds, jax.core.Tracer):
         return
     checks.require_valid(problem, None, takes_hard_margin=solver._takes_hard_margin)
-    if known_false(jnp.all(jnp.any(folds & (problem.weights > 0)[None], 1))):
+    if (weights := concrete(problem.weights)) is None:
+        return
+    if not np.any(np.asarray(folds) & (weights > 0)[None], 1).all():
         raise ValueError("A fold has no row of positive weight. Use fewer folds, or other ones.")
-    for number, fold in enumerate(folds):
+    for number, fold in enumerate(np.asarray(folds)):
         try:
-            checks.require_valid(without(problem, fold), None)
+            left: Any = np.where(fold, 0, weights)
+            checks.require_valid(dataclasses.replace(problem, weights=left), None)
         except ValueError as error:
             raise ValueError(f"Without fold {number} of folds: {error}") from error

@@ -11,8 +11,10 @@ from jax import Array
 from tqdm import tqdm
 
 from kernax._arguments import as_floats, show
+from kernax._arrays import xp
 from kernax._kernels.base import Kernel
 from kernax._losses.base import Loss
+from kernax._programs import check, to_device
 from kernax._solvers.base import Solver
 from kernax._solvers.many import map_problems, report_worst
 from kernax._solvers.solution import Solution, fitted_scores
@@ -105,15 +107,20 @@ def cross_validate(
         shared = problem, regs, training, metric, inputs.verdicts
         errors, scores, solutions = map_problems(_one_fold, solver, shared, masks, bar)
         report_worst(solver, problem, regs, solutions)
-        return inputs.kernel, (errors.T, jnp.sum(scores, 0), solutions.status.T)
+        return inputs.kernel, (errors, scores, solutions.status)
 
     candidates = kernel if is_list else [kernel]
     total = len(candidates) * len(masks)
     with tqdm(desc="cross_validate", total=total, unit="fold", disable=not progress) as bar:
         kernels, results = zip(*map(with_kernel, candidates), strict=True)
-    parts = jax.tree.map(lambda *leaves: jnp.stack(leaves), *results) if is_list else results[0]
-    errors, scores, status = parts
+    errors, scores, status = to_device(_gathered(results, int(training.rows), is_list))
     return CrossValidation(errors, scores, status, regs, list(kernels))
+
+
+@check
+def _gathered(results: Any, rows: int, is_list: bool) -> tuple[Array, Array, Array]:
+    parts = [(errors.T, xp.sum(f[:, :, :rows], 0), status.T) for errors, f, status in results]
+    return jax.tree.map(lambda *leaves: xp.stack(leaves), *parts) if is_list else parts[0]
 
 
 def _is_wrong(y: Array, f: Array) -> Array:

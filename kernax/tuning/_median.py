@@ -2,12 +2,14 @@
 
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from kernax import _arrays as arrays
 from kernax import _batches as batches
 from kernax._arguments import require_finite
+from kernax._arrays import is_on_host, xp
+from kernax._geometry.route import routed
 from kernax._kernels.base import as_table
 from kernax._kernels.stationary import RBF
 from kernax._linalg.distances import coordinate_sums
@@ -32,17 +34,28 @@ def median_lengthscale(X: Any, *, per_feature: bool = False) -> Array:
     table = as_table(batches.as_batch(X, "X"), RBF())
     is_finite, count = require_finite(table, "X"), table.shape[0]
     rows = np.random.default_rng(0).choice(count, min(count, _SAMPLE), replace=False)
-    return jnp.where(is_finite, _median(table, jnp.asarray(rows), per_feature), jnp.nan)
+    median = routed(_median) if batches.is_plain(table) else program(_median)
+    return median(table, rows.astype(np.int32), per_feature, is_finite)
 
 
-@program
-def _median(table: Table, rows: Array, per_feature: bool) -> Array:
-    sample, unit = batches.take(table, rows), jnp.ones((), table.dtype)
+def _median(table: Table, rows: Any, per_feature: bool, is_finite: Array) -> Array:
+    sample, unit = batches.take(table, rows), xp.ones((), table.dtype)
     if per_feature:
         dense = batches.densify(sample)
-        variance = jnp.var(dense - dense[:1], 0)  # exactly 0 for a constant column
-        unit = jnp.sqrt(jnp.where(variance > 0, variance, 1))
-    squares = coordinate_sums(jnp.square, sample, sample, 1 / unit)
+        variance = xp.var(dense - dense[:1], 0)  # exactly 0 for a constant column
+        unit = xp.sqrt(xp.where(variance > 0, variance, 1))
+    squares = _squares(sample, unit)
     is_apart = squares > 0
-    distances = jnp.where(is_apart, jnp.sqrt(jnp.where(is_apart, squares, 1)), jnp.nan)
-    return unit * jnp.where(jnp.any(is_apart), jnp.nanmedian(distances), 1)
+    distances = xp.where(is_apart, xp.sqrt(xp.where(is_apart, squares, 1)), xp.nan)
+    median = arrays.when(
+        xp.any(is_apart), lambda: xp.nanmedian(distances), xp.ones((), table.dtype)
+    )
+    return xp.where(is_finite, unit * median, xp.nan)
+
+
+def _squares(sample: Any, unit: Array) -> Array:
+    if not is_on_host():
+        return coordinate_sums(xp.square, sample, sample, 1 / unit)
+    from scipy.spatial.distance import pdist  # slow to import, and few programs need it
+
+    return pdist(sample.astype(np.float64) / unit, "sqeuclidean").astype(sample.dtype)

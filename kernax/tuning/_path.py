@@ -13,12 +13,14 @@ from jax import Array, lax
 from tqdm import tqdm
 
 from kernax._arguments import as_floats, as_numbers
+from kernax._arrays import xp
 from kernax._batches import Batch
 from kernax._derivatives import constant
 from kernax._kernels.base import Kernel
 from kernax._losses.base import Loss
 from kernax._model import Model
-from kernax._programs import program
+from kernax._padding import resized
+from kernax._programs import check, program, to_device
 from kernax._setup import as_model
 from kernax._solvers import checks
 from kernax._solvers.base import Problem, Solver
@@ -55,16 +57,46 @@ class Path(eqx.Module):
 
     def __getitem__(self, index: int) -> Model:
         index = range(len(self))[operator.index(index)]
-        return as_model(
-            self._kernel, self._centres, jax.tree.map(lambda a: a[index], self.solution)
-        )
+        return as_model(self._kernel, self._centres, to_device(_one_of(self.solution, index)))
 
     def __call__(self, X: Any) -> Array:
         """Scores of shape (regs, rows), or (regs, rows, targets). They share kernel values."""
-        return jax.vmap(lambda one: as_model(self._kernel, self._centres, one)(X))(self.solution)
+        model = as_model(self._kernel, self._centres, to_device(_side_by_side(self.solution)))
+        return to_device(_by_reg(model(X), self.solution.intercept.shape))
 
     def __repr__(self) -> str:
         return f"Path({self._kernel!r}, {len(self)} values of reg)"
+
+
+@check
+def _one_of(solutions: Solution, index: int) -> Solution:
+    return jax.tree.map(lambda leaf: leaf[index], solutions)
+
+
+@check
+def _side_by_side(solutions: Solution) -> Solution:
+    """One solution, with a column for each `reg` and target."""
+
+    def columns(stack: Any) -> Any:
+        return None if stack is None else xp.moveaxis(stack, 0, 1).reshape(stack.shape[1], -1)
+
+    return dataclasses.replace(
+        solutions,
+        coef=columns(solutions.coef),
+        primal_weights=columns(solutions.primal_weights),
+        intercept=solutions.intercept.ravel(),
+        status=xp.max(solutions.status),
+    )
+
+
+@check
+def _by_reg(scores: Array, shape: tuple[int, ...]) -> Array:
+    return xp.moveaxis(scores.reshape(len(scores), *shape), 0, 1)
+
+
+@check
+def _first_columns(coef: Array, rows: int) -> Array:
+    return coef[:, :rows]
 
 
 def path(
@@ -95,7 +127,10 @@ def path(
     is_watched = progress and not is_traced(arguments)
     solutions = _solved_by(_scan_with_bar, *arguments) if is_watched else solve_path(*arguments)
     report_worst(solver, problem, regs, solutions)
-    return Path(regs, solutions, inputs.kernel, inputs.X)
+    if (rows := int(training.rows)) < len(training.y):
+        coef = to_device(_first_columns(solutions.coef, rows))
+        solutions = dataclasses.replace(solutions, coef=coef)
+    return Path(regs, solutions, inputs.kernel, resized(inputs.X, rows))
 
 
 def as_regs(reg: Any, C: Any) -> Any:

@@ -12,20 +12,31 @@ from jax import Array
 
 from kernax import _batches as batches
 from kernax._arguments import as_numbers, whole_number
+from kernax._arrays import xp
 from kernax._batches import Batch
+from kernax._derivatives import constant
 from kernax._losses.base import Loss
 from kernax._losses.piecewise import Squared
 from kernax._operators.build import build_operator
+from kernax._padding import can_pad, resized
+from kernax._parametric import is_built_in
+from kernax._programs import check, to_device
 from kernax._setup import Inputs, checked_inputs
 from kernax._solvers import checks
 from kernax._solvers.base import Problem, Solver
 from kernax._solvers.solve import make_problem
-from kernax._tracing import concrete
+from kernax._tracing import concrete, size_class
 
 Metric = Callable[[Array, Array], Array]
 
 
+# On more rows, the cubic cost of padding a ridge problem would show in every later call.
+_MOST_PADDED_FOR_RIDGE = 2048
+
+
 class Training(eqx.Module):
+    """Eagerly it is padded to a size class with rows of weight 0, so near sizes share programs."""
+
     X: Batch
     y: Array
     loss: Loss
@@ -34,6 +45,8 @@ class Training(eqx.Module):
     solver: Solver | None
     key: Array | None
     mode: str
+    rows: np.ndarray
+    """The number of real rows. As an array, it is no part of a program's identity."""
 
     def __init__(
         self,
@@ -55,7 +68,25 @@ class Training(eqx.Module):
         as_in_recipes = not isinstance(self.loss, Squared)
         self.fit_intercept = as_in_recipes if fit_intercept is None else fit_intercept
         self.solver = None if solver is None else checks.as_solver(solver)
-        self.key, self.mode = key, mode
+        self.key, self.mode, self.rows = key, mode, np.array(rows, np.int32)
+        if (size := self._padded_size()) > rows:
+            self.X, self.y = (resized(part, size, repeats=True) for part in (self.X, self.y))
+            self.weights = resized(self.weights, size)
+
+    def _padded_size(self) -> int:
+        rows, solver = len(self.y), self.solver
+        is_able = solver is None or (is_built_in(type(solver)) and solver._takes_padding)
+        is_dear = isinstance(self.loss, Squared) and rows > _MOST_PADDED_FOR_RIDGE
+        # A key must draw the same rows as it does under `jit`.
+        if (
+            is_dear
+            or self.key is not None
+            or not (is_able and can_pad(self.X, self.y, self.weights))
+        ):
+            return rows
+        # More rows than features would change which of the two a solver takes as its unknowns.
+        width = batches.example_size(self.X)
+        return min(size_class(rows), width) if rows <= width else size_class(rows)
 
     def problem(
         self, kernel: Any, reg: Any, *, dense_rows: float = float("inf")
@@ -67,22 +98,31 @@ class Training(eqx.Module):
 
     def folds(self, folds: Any) -> Array:
         """A mask of each fold's rows. A count of folds deals each class out at random."""
-        rows = len(self.y)
+        rows, spare = int(self.rows), (0, len(self.y) - int(self.rows))
         if np.ndim(folds) == 0:
             count = whole_number(folds, "folds", least=2)
             if count > rows:
                 raise ValueError(f"folds is {count}, but X has {rows} rows. Use fewer folds.")
-            classes = self.y if self.loss.takes_labels else jnp.zeros(rows)
-            noise = np.random.default_rng(0).permutation(rows)
-            place = jnp.argsort(jnp.lexsort((noise, classes, self.weights == 0)))
-            return place[None] % count == jnp.arange(count)[:, None]
+            noise = np.random.default_rng(0).permutation(rows).astype(np.int32)
+            classes, weights = constant((self.y if self.loss.takes_labels else None, self.weights))
+            return to_device(
+                _dealt(count, np.pad(noise, spare, constant_values=-1), classes, weights)
+            )
         known = concrete(as_numbers(folds, "folds"))
         if known is None or known.shape != (rows,) or len(np.unique(known)) < 2:
             raise ValueError(
                 f"folds must be a count, or a fold number for each of the {rows} rows that is "
                 f"known outside jit and has at least two values, got shape {np.shape(folds)}."
             )
-        return jnp.asarray(known[None] == np.unique(known)[:, None])
+        return jax.device_put(np.pad(known[None] == np.unique(known)[:, None], ((0, 0), spare)))
+
+
+@check
+def _dealt(count: int, noise: Any, classes: Array | None, weights: Array) -> Array:
+    """The noise is negative in a row that only pads."""
+    keys = noise, *([] if classes is None else [classes]), weights == 0, noise < 0
+    place = xp.argsort(xp.lexsort(keys))
+    return (place[None] % count == xp.arange(count)[:, None]) & (noise >= 0)[None]
 
 
 def without(problem: Problem, fold: Array) -> Problem:

@@ -141,7 +141,7 @@ def test_a_grid_has_the_scores_of_grid_search():
 def test_counted_folds_share_out_each_class():
     y = np.where(np.arange(45) < 6, 1, -1)
     folds = np.asarray(tuning.KFold(X, y, kx.Hinge(), folds=3)._folds)
-    assert folds.sum(0).tolist() == [1] * 45
+    assert folds.sum(0).tolist() == [1] * 45 + [0] * (folds.shape[1] - 45)
     assert folds[:, :6].sum(1).tolist() == [2, 2, 2]
 
 
