@@ -44,6 +44,7 @@ nav:
   - Scale and trust:
       - precision.md
       - scale.md
+      - compilation.md
       - devices.md
       - performance.md
   - Switch:

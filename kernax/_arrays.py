@@ -11,7 +11,7 @@ import math
 import types
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import equinox as eqx
 import jax
@@ -44,9 +44,14 @@ def on_host(is_wanted: bool = True) -> Iterator[None]:
 
 
 class Record(eqx.Module):
-    """A module whose methods are plain. Equinox makes a pytree of each, at 30 us a call."""
+    """A module for the host's loops, where Equinox's 30 us for a method or a copy would add up."""
 
-    __getattribute__ = object.__getattribute__
+    __getattribute__ = object.__getattribute__  # Equinox would make a pytree of each method
+
+    def _replace(self, **changes: Any) -> Self:
+        copy = object.__new__(type(self))
+        vars(copy).update(vars(self), **changes)
+        return copy
 
 
 def is_array(value: Any) -> "TypeIs[Array]":
@@ -65,8 +70,12 @@ def empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
 
 
 def _where(mask: Any, chosen: Any, otherwise: Any) -> Any:
-    if type(mask) is not np.ndarray or mask.size < _LONG:
+    if type(mask) is not np.ndarray:
+        if type(chosen) is type(otherwise) and isinstance(chosen, np.generic):
+            return chosen if mask else otherwise
         return np.where(mask, chosen, otherwise)[()]
+    if mask.size < _LONG:
+        return np.where(mask, chosen, otherwise)
     # NumPy branches on each entry, which is eight times slower than masking the bits.
     dtype = np.result_type(chosen, otherwise)
     a, b = (np.asarray(side, dtype).view(f"u{dtype.itemsize}") for side in (chosen, otherwise))

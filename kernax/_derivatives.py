@@ -14,6 +14,8 @@ T = TypeVar("T")
 
 def constant(tree: T) -> T:
     """`tree` without its derivative. Under plain `grad` that makes it concrete."""
+    if not is_traced(tree):
+        return tree
     return jax.tree.map(lambda leaf: lax.stop_gradient(leaf) if is_traced(leaf) else leaf, tree)
 
 

@@ -15,6 +15,7 @@ from jax.sharding import Mesh
 
 from kernax import _batches as batches
 from kernax._arguments import as_floats, as_numbers, require_finite, whole_number
+from kernax._arrays import rsqrt, xp
 from kernax._batches import Batch
 from kernax._derivatives import constant
 from kernax._kernels.base import Kernel
@@ -25,7 +26,7 @@ from kernax._operators.base import Gram
 from kernax._operators.build import require_in_domain
 from kernax._operators.factored import Factored
 from kernax._prediction import predict
-from kernax._programs import is_readable, to_device, to_host
+from kernax._programs import check, is_readable, to_device, to_host
 from kernax._solvers.base import Accuracy, Problem, Solver
 from kernax._solvers.checks import as_targets
 from kernax._solvers.solution import Solution
@@ -134,19 +135,18 @@ class Model(eqx.Module):
         """
         self._require_one()
         if self.primal_weights is not None:
-            return lax.rsqrt(jnp.sum(self.primal_weights**2, 0))
-        return lax.rsqrt(
-            jnp.sum(self.coef * (self._scores(self.centres) - self.intercept[None]), 0)
-        )
+            return to_device(_margin(self.primal_weights, self.primal_weights, None))
+        return to_device(_margin(self.coef, self._scores(self.centres), self.intercept))
 
     def slacks(self, X: Any, y: Any) -> Array:
         """max(0, 1 - y f) for labels y in {-1, +1}. Above 1, a row is on the wrong side."""
         scores = self(X)
         y = as_targets(y, Hinge(), len(scores), scores.dtype)
-        is_label = jnp.abs(y) == 1
-        if known_false(jnp.all(is_label)) or scores.ndim > 1:
-            raise ValueError("y must hold the labels -1 and +1, for a model with one score a row.")
-        return jnp.where(is_label, Hinge()(y, scores), jnp.nan)
+        if scores.ndim == 1:
+            slacks, are_labels = _slacks(y, scores)
+            if not known_false(are_labels):
+                return to_device(slacks)
+        raise ValueError("y must hold the labels -1 and +1, for a model with one score a row.")
 
     def compact(self, size: int | None = None) -> "Model":
         """The same function, holding only its support vectors.
@@ -189,6 +189,17 @@ class Model(eqx.Module):
 
     def __repr__(self) -> str:
         return f"Model({self.kernel!r}, coef={list(self.coef.shape)}, {self.solution!r})"
+
+
+@check
+def _margin(coef: Array, scores: Array, intercept: Array | None) -> Array:
+    return rsqrt(xp.sum(coef * (scores if intercept is None else scores - intercept[None]), 0))
+
+
+@check
+def _slacks(y: Array, scores: Array) -> tuple[Array, Array]:
+    is_label = xp.abs(y) == 1
+    return xp.where(is_label, Hinge()(y, scores), np.nan), xp.all(is_label)
 
 
 def stamp(version: Hashable) -> tuple[Hashable, bytes] | None:

@@ -90,7 +90,7 @@ def _two_classes(problem: Problem, nu: Array) -> Dual:
 def _tube(problem: Problem, nu: Array) -> Dual:
     dual, half = Dual.of(problem), nu * xp.sum(problem.weights) / problem.reg / 2
     group = xp.stack([dual.group[0], dual.group[1] + 1])
-    return dataclasses.replace(dual, group=group, totals=xp.stack([half, -half]))
+    return dual._replace(group=group, totals=xp.stack([half, -half]))
 
 
 def _fit(
@@ -157,7 +157,7 @@ def _solve(
 
 
 def _require_feasible(problem: Problem, nu: Array) -> Array:
-    is_feasible, most = _feasibility(dataclasses.replace(problem, gram=None), nu)  # type: ignore[arg-type]
+    is_feasible, most = _feasibility(problem._replace(gram=None), nu)
     if known_false(is_feasible):
         cause = ", twice the smaller class's share" if problem.loss.takes_labels else ""
         raise ValueError(f"nu must be above 0 and at most {show(most)}{cause}, got {show(nu)}.")
@@ -172,8 +172,8 @@ def _feasibility(problem: Problem, nu: Array) -> tuple[Array, Array]:
 
 @stage
 def _with_dual(dual_of: Callable[[Problem, Array], Dual], problem: Problem, nu: Array) -> Problem:
-    problem = dataclasses.replace(problem, known_norms=constant(problem).row_norms())
-    return dataclasses.replace(problem, prepared=dual_of(problem, nu))
+    problem = problem._replace(known_norms=constant(problem).row_norms())
+    return problem._replace(prepared=dual_of(problem, nu))
 
 
 def _margin(levels: Array) -> Array:
@@ -186,7 +186,7 @@ def _in_units_of_the_margin(problem: Problem, run: Run) -> Problem:
     assert run.state.scores is not None
     margin = _margin(prescribed.optimum_at(dual, run.state.memory.beta, run.state.scores).levels)
     unit = xp.clip(margin, 1e-3 * dual.unit, dual.unit)
-    return dataclasses.replace(problem, prepared=dataclasses.replace(dual, unit=unit))
+    return problem._replace(prepared=dual._replace(unit=unit))
 
 
 @stage

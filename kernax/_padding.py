@@ -26,8 +26,7 @@ def can_pad(batch: Batch, *others: Any) -> bool:
 def resized(tree: Any, size: int, *, repeats: bool = False) -> Any:
     """The first `size` rows. New ones are 0, or with `repeats` copies of the old ones."""
     if isinstance(tree, SparseRows):
-        rows = np.arange(size) % tree.shape[0]
-        return SparseRows.from_scipy(tree.to_scipy()[rows], "X", roomy=True)
+        return tree.repeated(size)
     if tree is None or batches.size(tree) == size:
         return tree
     module: Any = np if is_readable(tree) else jnp

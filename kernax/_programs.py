@@ -14,6 +14,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.extend.core import Jaxpr, jaxprs_in_params
@@ -110,8 +111,9 @@ def start(fn: Callable[..., T], /, *given: Any, **options: Any) -> Callable[[], 
 
 def _jitted(fn: Callable[..., Any], skeleton: _Skeleton, is_untuned: bool) -> Any:
     def on_arrays(*arrays: Array) -> Any:
-        given, options = skeleton.joined(arrays)
         with on_host(False):
+            # Under `jax.disable_jit` they arrive as they were given.
+            given, options = skeleton.joined(map(jnp.asarray, arrays))
             return _Skeleton.split(fn(*given, **options))
 
     on_arrays.__name__ = on_arrays.__qualname__ = getattr(fn, "__name__", "program")
@@ -150,7 +152,11 @@ def is_readable(tree: Any) -> bool:
 
 
 def to_host(tree: T) -> T:
-    return jax.tree.map(lambda leaf: np.asarray(leaf) if isinstance(leaf, Array) else leaf, tree)
+    def fetch(leaf: Any) -> Any:
+        is_numeric = isinstance(leaf, Array) and isinstance(leaf.dtype, np.dtype)  # a key is not
+        return np.asarray(leaf) if is_numeric else leaf
+
+    return jax.tree.map(fetch, tree)
 
 
 def to_device(tree: T) -> T:

@@ -42,8 +42,7 @@ class SparseRows(eqx.Module):
     """The row of each run of entries. None in a selection, which does not use them all."""
 
     @classmethod
-    def from_scipy(cls, matrix: Any, name: str, *, roomy: bool = False) -> Self:
-        """With `roomy`, matrices with nearly as many entries get storage of one shape."""
+    def from_scipy(cls, matrix: Any, name: str) -> Self:
         # Cast before summing duplicates, which could overflow a narrow integer.
         matrix = matrix.copy() if matrix.format == "csr" else scipy.sparse.coo_array(matrix)
         if matrix.dtype == bool:  # True twice is True
@@ -58,8 +57,6 @@ class SparseRows(eqx.Module):
         run = min(max(typical // 4, 1), _LONGEST_RUN)
         runs = ceil_divide(lengths, run)
         runs[-1] += 1
-        if roomy:
-            runs[-1] += size_class(int(runs.sum())) - runs.sum()
         require_indexable(int(runs.sum()) * run, "padded entries", name, "Use fewer rows.")
         counts = np.stack([lengths, runs * run - lengths], 1).ravel()
         is_entry = np.repeat(np.tile([True, False], len(lengths)), counts)
@@ -73,7 +70,7 @@ class SparseRows(eqx.Module):
             width=int(matrix.shape[1]),
             longest=min(next_power_of_two(int(lengths.max())), int(matrix.shape[1])),
             typical=typical,
-            capacity=len(values) if roomy else int(matrix.nnz),
+            capacity=int(matrix.nnz),
             owners=jax.device_put(np.repeat(np.arange(len(runs), dtype=np.int32), runs)),
         )
 
@@ -112,6 +109,32 @@ class SparseRows(eqx.Module):
             capacity=len(values),
             owners=filled(rows.astype(jnp.int32)),
         )
+
+    def repeated(self, count: int) -> Self:
+        """These rows and then copies of them, `count` in all, in storage of a size class."""
+        own = self if self.owners is not None else self.from_scipy(self.to_scipy(), "X")
+        values, columns, starts, lengths, owners = (
+            np.asarray(part)
+            for part in (own.values, own.columns, own.starts, own.lengths, own.owners)
+        )
+        turn, row = np.divmod(np.arange(count, dtype=np.int32), len(starts))
+        run, (turns, rest) = len(values) // len(owners), divmod(count, len(starts))
+        runs = turns * len(owners) + int(starts[rest]) // run
+        size = size_class(runs)
+        require_indexable(size * run, "padded entries", "X", "Use fewer rows.")
+
+        def stored(copies: list[np.ndarray], width: int, mode: Any) -> np.ndarray:
+            last = copies.pop()[: starts[rest] // run * width]
+            return np.pad(np.concatenate([*copies, last]), (0, (size - runs) * width), mode)
+
+        arrays = {
+            "values": stored([values] * (turns + 1), run, "constant"),
+            "columns": stored([columns] * (turns + 1), run, "constant"),
+            "owners": stored([owners + k * len(starts) for k in range(turns + 1)], 1, "edge"),
+            "starts": starts[row] + turn * len(values),
+            "lengths": lengths[row],
+        }
+        return dataclasses.replace(own, **jax.device_put(arrays), capacity=size * run)
 
     def to_scipy(self) -> scipy.sparse.csr_array:
         """These rows as a SciPy matrix."""

@@ -32,6 +32,8 @@ def known_false(flag: Array) -> bool:
 
 
 def is_traced(tree: Any) -> bool:
+    if is_on_host():
+        return False
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 

@@ -8,6 +8,7 @@ from jax.experimental.sparse import BCOO, BCSR
 from numpy.testing import assert_allclose
 
 import kernax as kx
+from kernax._sparse import SparseRows
 from tests.reference import central_difference, rbf, table
 
 BITS = (table(7, 6) > 0).astype(np.float64)
@@ -113,3 +114,14 @@ def test_the_data_decides_the_precision(x64):
 def test_bad_batches(X, error, message):
     with pytest.raises(error, match=message):
         kx.gram(kx.RBF(), X, BITS)
+
+
+@pytest.mark.parametrize("count", [9, 10, 18, 64])
+def test_sparse_rows_repeat_in_storage_of_a_size_class(count):
+    dense = table(9, 40) * (table(9, 40, seed=1) > 0)
+    dense[[0, 4, 8]] = 0
+    rows = SparseRows.from_scipy(scipy.sparse.csr_array(dense), "X").repeated(count)
+    expected = dense[np.arange(count) % 9]
+    assert_allclose(rows.to_scipy().toarray(), expected)
+    assert_allclose(rows.squared_norms(), np.sum(expected**2, 1), rtol=1e-6)
+    assert len(rows.owners) % 64 == 0

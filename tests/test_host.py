@@ -10,7 +10,7 @@ import kernax as kx
 from kernax import _arrays, _device
 from kernax._linalg import blas
 from kernax._operators import tiles
-from tests.reference import labels, rbf, table, targets
+from tests.reference import labels, rbf, ridge, table, targets
 
 pytestmark = pytest.mark.skipif(not _device.tuning().shares_host_memory, reason="needs the host")
 
@@ -100,3 +100,29 @@ def test_a_fit_leaves_the_threads_of_blas_as_they_were():
     before = threadpoolctl.threadpool_info()
     FITS["logistic"](X)
     assert threadpoolctl.threadpool_info() == before
+
+
+def test_a_kernel_may_hold_a_key():
+    def jittered(key, x, z):
+        return jax.numpy.exp(-jax.numpy.sum((x - z) ** 2) / (1 + jax.random.uniform(key)))
+
+    key = jax.random.key(0)
+    scale = np.sqrt((1 + float(jax.random.uniform(key))) / 2)
+    assert_allclose(kx.gram(kx.as_kernel(jittered, key), X), rbf(X, X, scale), atol=1e-6)
+
+
+def test_a_fit_with_jit_disabled():
+    with jax.disable_jit():
+        model = kx.ridge(RBF, X[:20], X[:20, 0], reg=0.1)
+    assert_allclose(model.coef, ridge(rbf(X[:20], X[:20], 3), X[:20, 0], 0.1)[0], atol=1e-4)
+
+
+def test_the_log_names_the_route(caplog):
+    with caplog.at_level("INFO", "kernax"):
+        FITS["svm"](X)
+        jax.eval_shape(FITS["ridge"], X)
+    operator = "with the operator Dense(shape=(300, 300), dtype=float32)."
+    assert caplog.messages == [
+        f"WorkingSet runs on the host, {operator}",
+        f"Cholesky runs in a compiled loop, {operator}",
+    ]

@@ -83,7 +83,9 @@ class Gram(Record):
         return self._evaluate(_product, v)
 
     def _evaluate(self, fn: Callable[..., Array], *arguments: Array) -> Array:
-        if is_on_host() or (self._runs_on_host and is_local((self, arguments))):
+        if is_on_host():
+            return fn(self, *arguments)
+        if self._runs_on_host and is_local((self, arguments)):
             return to_device(run_on_host(fn, self, *arguments))
         return program(fn)(self, *arguments)
 

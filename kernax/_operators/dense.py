@@ -56,7 +56,7 @@ class Dense(Gram):
 
     def _subset(self, indices: Array) -> "Dense":
         source = None if self.source is None else self.source._subset(indices)
-        return Dense(self.block(indices, indices), source)
+        return self._replace(matrix=self.block(indices, indices), source=source)
 
     def _for_derivative(self) -> "Dense":
         if self.source is None or self.matrix.size <= device.tuning().tile_entries:
@@ -68,9 +68,7 @@ class Dense(Gram):
         return self if self.source is None else self.source
 
     def _diagonal(self) -> Array:
-        if is_on_host():
-            return xp.diagonal(self.matrix)
-        return self.matrix.ravel()[:: self.shape[1] + 1]
+        return xp.diagonal(self.matrix)
 
     def _dense(self) -> Array:
         return self.matrix

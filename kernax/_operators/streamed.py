@@ -1,6 +1,5 @@
 """The operator that computes kernel values a tile at a time."""
 
-import dataclasses
 import functools
 from collections.abc import Callable, Hashable
 from typing import Any, Self
@@ -75,9 +74,7 @@ class Streamed(TwoSided):
 
     def _diagonal(self) -> Array:
         if is_on_host():
-            return tiles.map_rows(
-                kernel_diagonal, self.sides[0], dataclasses.replace(self, sides=())
-            )
+            return tiles.map_rows(kernel_diagonal, self.sides[0], self._replace(sides=()))
         return kernel_diagonal(self.sides[0], self)
 
     def _dense(self) -> Array:

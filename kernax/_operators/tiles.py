@@ -5,7 +5,6 @@ It also sees which rows are needed and which route is accurate, so the programs 
 """
 
 import collections
-import dataclasses
 import functools
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -111,7 +110,7 @@ def _on_pairs(
     columns: np.ndarray | None = None,
     extras: Callable[[_Tile], tuple[Any, ...]] = lambda _: (),
 ) -> Iterator[tuple[tuple[_Tile, _Tile], np.ndarray]]:
-    blank = dataclasses.replace(gram, sides=())
+    blank = gram._replace(sides=())
     has_dear_fallback = _width(gram) > distances.UNROLL  # else it is one kernel, and always there
     across = [(tile, extras(tile)) for tile in _cut(gram.sides[-1], shape[1], columns)]
 

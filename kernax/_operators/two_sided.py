@@ -1,6 +1,5 @@
 """What the operators that hold two batches have in common."""
 
-import dataclasses
 from typing import Self
 
 from jax import Array
@@ -20,14 +19,14 @@ class TwoSided(Gram):
 
     @property
     def T(self) -> Self:
-        return dataclasses.replace(self, sides=self.sides[::-1])
+        return self._replace(sides=self.sides[::-1])
 
     def rows(self, indices: Array) -> Self:
         chosen = batches.take(self.sides[0], self._checked(indices))
-        return dataclasses.replace(self, sides=(chosen, self.sides[-1]))
+        return self._replace(sides=(chosen, self.sides[-1]))
 
     def _subset(self, indices: Array) -> Self:
-        return dataclasses.replace(self, sides=(batches.take(self.sides[0], indices),))
+        return self._replace(sides=(batches.take(self.sides[0], indices),))
 
     @property
     def _is_symmetric(self) -> bool:

@@ -1,7 +1,6 @@
 """What a solver is given, what it keeps, and what it must define."""
 
 import abc
-import dataclasses
 from collections.abc import Callable
 from typing import Any, ClassVar, Literal, NamedTuple
 
@@ -53,7 +52,7 @@ class Problem(Record):
         if (size := self.gram.shape[0]) == len(self.y):
             return self
         y, weights = resized(self.y, size, repeats=True), resized(self.weights, size)
-        return dataclasses.replace(self, y=y, weights=weights)
+        return self._replace(y=y, weights=weights)
 
     def largest_target(self) -> Array:
         return xp.max(xp.where(self.weights > 0, xp.abs(self.y).reshape(len(self.y), -1).max(1), 0))

@@ -20,7 +20,7 @@ def centre(problem: Problem) -> tuple[Problem, Array | None]:
     gram = problem.gram
     if problem.fit_intercept and isinstance(gram, Factored) and arrays.is_array(gram.features):
         centred, mean = _centre(problem, gram.features)
-        return dataclasses.replace(problem, gram=Factored((centred,))), mean
+        return problem._replace(gram=Factored((centred,))), mean
     return problem, None
 
 
@@ -35,7 +35,7 @@ def shifted(problem: Problem, mean: Array | None) -> Problem:
     if mean is None:
         return problem
     assert isinstance(problem.gram, Factored)
-    return dataclasses.replace(problem, gram=Factored((problem.gram.sides[0] - mean[None],)))
+    return problem._replace(gram=Factored((problem.gram.sides[0] - mean[None],)))
 
 
 def uncentre(solution: Solution, mean: Array | None) -> Solution:

@@ -1,6 +1,5 @@
 """Checks on a problem. A wrong shape always raises; a wrong value raises if it is known."""
 
-import dataclasses
 from typing import Any
 
 import equinox as eqx
@@ -155,7 +154,7 @@ def require_valid(
 ) -> tuple[Array, ...]:
     """Raises for a wrong value that is known. Returns verdicts for traced callers."""
     loss, in_range = problem.loss, require_in_range(problem.loss, "loss")
-    values = dataclasses.replace(problem, gram=None)  # type: ignore[arg-type]
+    values = problem._replace(gram=None)
     faults = _faults(values, init, takes_hard_margin)
     if (known := concrete(faults)) is not None and known.any():
         raise ValueError(_describe(problem, int(known.argmax()), init_name))

@@ -62,9 +62,10 @@ def map_problems(
             return jax.device_get(_in_one_loop(fn, solver, shared, own))
 
     known, results = jax.device_get(arguments), []
-    pool = ThreadPoolExecutor(_threads(on_host, known) if has_threads else 1)
+    threads = _threads(on_host, known) if has_threads else 1
+    pool = ThreadPoolExecutor(threads)
     try:
-        for k, result in enumerate(pool.map(run, range(0, count, lanes))):
+        for k, result in enumerate((pool.map if threads > 1 else map)(run, range(0, count, lanes))):
             results.append(result)
             if bar is not None:
                 bar.update(min(lanes, count - k * lanes))

@@ -1,6 +1,5 @@
 """Runs a solver on a problem that is already checked."""
 
-import dataclasses
 from typing import Any, NamedTuple
 
 import jax
@@ -47,7 +46,7 @@ def run_solver(
             return solved
         del solved  # frees its preconditioner
     prepared, norms, run = _begin(solver, problem, init, key, verdicts)
-    problem = dataclasses.replace(problem, prepared=prepared, known_norms=norms)
+    problem = problem._replace(prepared=prepared, known_norms=norms)
     run = driver.drive(solver, problem, run, progress=progress)
     return Solved(*_conclude(solver, problem, run), solver._lend_inverse(prepared))
 
@@ -57,8 +56,8 @@ def _begin(
     solver: Solver, problem: Problem, init: Any, key: Any, verdicts: Any
 ) -> tuple[Any, Array | None, driver.Run]:
     norms = problem.row_norms() if solver._reads_norms(problem) else None
-    problem = dataclasses.replace(problem, known_norms=norms)
-    problem = dataclasses.replace(problem, prepared=solver.prepare(problem))
+    problem = problem._replace(known_norms=norms)
+    problem = problem._replace(prepared=solver.prepare(problem))
     key = jax.random.key(0) if key is None and not is_on_host() else key
     state = (
         solver._cold_start(problem, key)

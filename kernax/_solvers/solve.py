@@ -1,5 +1,6 @@
 """From arguments to a `Solution`: checks, the choice of a solver, the run and the report."""
 
+import logging
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,8 @@ from kernax._solvers.report import report
 from kernax._solvers.run import Solved, run_solver
 from kernax._solvers.solution import Solution, unpadded
 from kernax._tracing import concrete, is_traced, known_false
+
+_log = logging.getLogger("kernax")
 
 # Below this, a bound of weight / reg may overflow, which makes the margin hard.
 _LEAST_SOFT_REG = 1e-20
@@ -136,7 +139,11 @@ def solve_problem(
     init = init and (resized(init[0], len(problem.y)), init[1])
     verdicts += checks.require_valid(problem, init, takes_hard_margin=solver._takes_hard_margin)
     solver, init, key, fixed = constant((solver, init, key, problem))
-    if runs_on_host(solver, fixed, init, verdicts):
+    on_host = runs_on_host(solver, fixed, init, verdicts)
+    if reports:
+        way = "on the host" if on_host else "in a compiled loop"
+        _log.info("%s runs %s, with the operator %r.", solver._name, way, fixed.gram)
+    if on_host:
         solved, mean = run_on_host(_centre_and_run, fixed, solver, init, verdicts, None, progress)
         solved = solved._replace(solution=to_device(solved.solution))
     else:

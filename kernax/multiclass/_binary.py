@@ -95,7 +95,7 @@ def one_vs_rest(
     problem, signs = shared.problem, 2 * labels.one_hot() - 1
     solver = choose_solver(problem, shared.solver, shared.given_reg)
     if isinstance(problem.loss, Squared) and isinstance(solver, ConjugateGradient):
-        together = dataclasses.replace(problem, y=as_floats(signs, "y", problem.dtype))
+        together = problem._replace(y=as_floats(signs, "y", problem.dtype))
         solution = solve_problem(together, solver, shared.key, None, progress, shared.verdicts)
     else:
         on_host, targets = (
@@ -112,7 +112,7 @@ def one_vs_rest(
 
 def _against_rest(solver: Solver, shared: Any, y: Array) -> Solution:
     problem, key, verdicts = shared
-    problem = dataclasses.replace(problem, y=y)
+    problem = problem._replace(y=y)
     return solve_problem(problem, solver, key, None, False, verdicts, reports=False)
 
 
@@ -184,13 +184,13 @@ def _sample(problem: Problem, rows: Array) -> Problem:
 def _on_rows(problem: Problem, rows: Array, y: Array) -> Problem:
     real = xp.minimum(rows, len(y) - 1)
     weights = xp.where(rows < len(y), problem.weights[real], 0)
-    return dataclasses.replace(problem, gram=problem.gram._subset(real), y=y[real], weights=weights)
+    return problem._replace(gram=problem.gram._subset(real), y=y[real], weights=weights)
 
 
 def _one_pair(solver: Solver, shared: Any, own: Any) -> Solution:
     (problem, codes, key, verdicts), (rows, (first, second)) = shared, own
     weights = xp.where((codes == first) | (codes == second), problem.weights, 0)
     y = xp.where(codes == first, 1, -1).astype(problem.y.dtype)
-    problem = _on_rows(dataclasses.replace(problem, weights=weights), rows, y)
+    problem = _on_rows(problem._replace(weights=weights), rows, y)
     solution = solve_problem(problem, solver, key, None, False, verdicts, reports=False)
     return dataclasses.replace(solution, coef=set_at(xp.zeros_like(y), rows, solution.coef))
