@@ -11,7 +11,7 @@ import numpy as np
 import scipy.linalg
 from jax import Array
 
-from kernax._arrays import Record, either, when, xp
+from kernax._arrays import Record, either, is_on_host, xp
 from kernax._derivatives import constant, push_forward
 from kernax._geometry.route import routed_loop
 from kernax._linalg import blas
@@ -125,23 +125,17 @@ class _Lanczos(Iteration):
 
     def step(self, problem: Operator, state: SolverState) -> SolverState:
         vectors, images, _, residuals, blocks = state.memory
-        block, width = residuals.shape[1], vectors.shape[1]
-        if block == width:
-            vectors = xp.eye(width, dtype=vectors.dtype)
+        block = residuals.shape[1]
+        if block == problem.size:
+            vectors = xp.eye(block, dtype=vectors.dtype)
             images = problem(vectors)
         else:
             blocks = xp.where(blocks == _BLOCKS, _KEPT_BLOCKS, blocks)
-            is_kept = (xp.arange(width, dtype=xp.int32) < blocks * block)[None]
-            vectors, images = when(
-                blocks == _KEPT_BLOCKS,
-                lambda: (xp.where(is_kept, vectors, 0), xp.where(is_kept, images, 0)),
-                (vectors, images),
-            )
+            vectors, images = (_first_blocks(part, blocks, block) for part in (vectors, images))
             new = _orthonormal(_orthonormal(residuals, vectors, 1e-3), vectors, 0.25)
-            vectors = xp.hstack([vectors[:, :-block], new])
-            images = xp.hstack([images[:, :-block], problem(new)])
+            vectors, images = xp.hstack([vectors, new]), xp.hstack([images, problem(new)])
 
-        projected = dot(vectors.T, images)
+        projected, width = dot(vectors.T, images), vectors.shape[1]
         is_unused = xp.all(vectors == 0, 0)
         last = -2 * xp.max(xp.sum(xp.abs(projected), 0)) - problem.noise
         values, rotation = _eigh(-projected - xp.diag(xp.where(is_unused, last, 0)))
@@ -157,6 +151,14 @@ class _Lanczos(Iteration):
         error = xp.max(xp.linalg.norm(residuals[:, : self.count] / sizes[None], axis=0))
         basis = _Basis(vectors, images, values, residuals, blocks + 1)
         return SolverState(values, error, memory=basis, floor=10 * tol)
+
+
+def _first_blocks(basis: Array, blocks: Array, block: int) -> Array:
+    """A compiled loop needs one shape, so there the other columns stay, as zeros."""
+    if is_on_host():
+        return basis[:, : blocks * block]
+    is_kept = xp.arange(basis.shape[1] - block, dtype=xp.int32) < blocks * block
+    return xp.where(is_kept[None], basis[:, :-block], 0)
 
 
 def _eigh_on_host(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,6 +1,5 @@
 """Reductions over each row of an operator, a tile at a time, and the search that is one of them."""
 
-import dataclasses
 from typing import Any
 
 import jax
@@ -66,7 +65,7 @@ def _fold_on_host(gram: Any, start: Any, update: Partial, tags: Any) -> Any:
         return work - _WORTHWHILE * (shape == _USUAL and max(gram.shape) > _TINY[0])
 
     height, width = min(_SHAPES, key=cost)
-    blank, start = dataclasses.replace(gram, sides=()), _for_each(start, height)
+    blank, start = gram._replace(sides=()), _for_each(start, height)
     across, results = list(tiles._cut((gram.sides[-1], tags), width)), []
     for a in tiles._cut(gram.sides[0], height):
         state = start

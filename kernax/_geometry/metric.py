@@ -1,6 +1,5 @@
 """A kernel's distance between two batches, visited a tile at a time."""
 
-import dataclasses
 from collections.abc import Hashable
 from typing import Any, Self
 
@@ -64,8 +63,7 @@ class Metric(Record):
     @property
     def blank(self) -> Self:
         """Without its rows, so that a program which takes it does not depend on their number."""
-        blank = dataclasses.replace(self.separations, sides=())
-        return dataclasses.replace(self, separations=blank)
+        return self._replace(separations=self.separations._replace(sides=()))
 
     def squared(self, separations: Array) -> Array:
         if not is_on_host():
@@ -132,7 +130,7 @@ def distance(kernel: Any, X: Any, Z: Any = None) -> Array:
 @routed
 def distances_from(metric: Metric, rows: Any) -> Array:
     gram = metric.separations
-    gram = dataclasses.replace(gram, kernel=Distance(gram.kernel, metric._squared))
+    gram = gram._replace(kernel=Distance(gram.kernel, metric._squared))
     if is_on_host():
         found: Any = np.require(gram.rows(rows)._dense(), requirements="W")
         if gram._is_symmetric:

@@ -12,6 +12,7 @@ from kernax._arrays import either, is_on_host
 from kernax._batches import Batch
 from kernax._derivatives import constant, with_value
 from kernax._operators.base import Gram
+from kernax._operators.triangular import Triangular
 from kernax._programs import is_local, program, run_on_host, to_device
 from kernax._tracing import is_traced
 
@@ -20,7 +21,7 @@ T = TypeVar("T")
 
 
 def _is_gram(node: Any) -> bool:
-    return isinstance(node, Gram)
+    return isinstance(node, Gram | Triangular)
 
 
 def routed(fn: Callable[P, T]) -> Callable[P, T]:

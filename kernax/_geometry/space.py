@@ -1,6 +1,5 @@
 """The rows of a batch in feature space: products with their Gram matrix, and linear functions."""
 
-import dataclasses
 from typing import Any, Self
 
 import jax
@@ -96,15 +95,13 @@ def are_rows(indices: Any, count: int) -> Any:
 
 
 def as_triangular(gram: Gram, *, is_graph: bool) -> Triangular:
-    triangular = Triangular(gram, is_graph)
-    if not Triangular.fits(gram):
-        return triangular
-    return dataclasses.replace(triangular, tiles=_tiles(constant(triangular)))
+    tiles = _tiles(constant(gram), is_graph) if Triangular.fits(gram) else None
+    return Triangular(gram, is_graph, tiles)
 
 
 @routed
-def _tiles(triangular: Triangular) -> Array:
-    return triangular.every_tile()
+def _tiles(gram: Gram, is_graph: bool) -> Array:
+    return Triangular(gram, is_graph).every_tile()
 
 
 def centre(matrix: Array) -> Array:

@@ -1,8 +1,7 @@
 """A symmetric operator that computes, or stores, only the tiles of one triangle."""
 
-import dataclasses
+import functools
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import equinox as eqx
@@ -13,13 +12,15 @@ from jax import Array, lax
 
 from kernax import _device as device
 from kernax._arrays import Record, empty, is_on_host, xp
-from kernax._batches import cut
 from kernax._derivatives import push_forward
 from kernax._linalg.products import dot
-from kernax._operators import tiles as host_tiles
 from kernax._operators.base import Gram, matrix_bytes
-from kernax._operators.streamed import Streamed
+from kernax._operators.tiles import _in_turn
+from kernax._programs import start
 from kernax._tracing import ceil_divide, even_size
+
+# On more rows the host leaves products to XLA and its threads, with sides of a few sizes.
+_FEW_ROWS, _GRAIN = 4096, 72  # no multiple is a power of two, whose rows would collide in the cache
 
 
 class Triangular(Record):
@@ -52,56 +53,45 @@ class Triangular(Record):
         return self.source.dtype
 
     @property
+    def _runs_on_host(self) -> bool:
+        """A matrix that is too large to store costs far more than its compilation."""
+        return self.tiles is not None and self.source._runs_on_host
+
+    @property
     def _side(self) -> int:
-        return even_size(self.shape[0], math.isqrt(device.tuning().tile_entries))
+        if self.tiles is not None:
+            return self.tiles.shape[-1]
+        side = even_size(self.shape[0], math.isqrt(device.tuning().tile_entries))
+        return side + -side % _GRAIN if is_on_host() and self.shape[0] > _FEW_ROWS else side
 
     def _corners(self) -> tuple[Array, ...]:
-        """Down each column of the upper triangle, so that its stored tiles form one matrix."""
-        numbers = np.tril_indices(ceil_divide(self.shape[0], self._side))[::-1]
+        numbers = np.tril_indices(ceil_divide(self.shape[0], self._side))
         return tuple(xp.asarray(self._side * part, xp.int32) for part in numbers)
 
     def _tile(self, top: Array, left: Array) -> Array:
         rows, columns = (first + xp.arange(self._side, dtype=xp.int32) for first in (top, left))
         tile = self.source.block(*(xp.minimum(i, self.shape[0] - 1) for i in (rows, columns)))
-        return self._as_used(tile, top == left)
-
-    def _as_used(self, tile: Array, is_on_diagonal: Any) -> Array:
-        """A tile on the diagonal is halved, since it is used twice."""
-        if is_on_host() and not (is_on_diagonal or (self.is_graph and tile.min() < 0)):
-            return tile
-        if self.is_graph:
-            is_own = is_on_diagonal & xp.eye(len(tile), dtype=bool)
-            tile = xp.where(is_own, 0, xp.where(tile < 0, xp.nan, tile))
-        return tile * xp.where(is_on_diagonal, 0.5, 1).astype(tile.dtype)
+        return _as_used(tile, self.is_graph, top == left)
 
     def _matmul(self, matrix: Array) -> Array:
         return self._product_on_host(matrix) if is_on_host() else _product((self, matrix))
 
     def _product_on_host(self, matrix: Any) -> Any:
-        if self.tiles is not None and len(self.tiles) == 1:
+        assert self.tiles is not None
+        if len(self.tiles) == 1:
             return 2 * dot(self.tiles[0], matrix)
-        padded = np.zeros(
-            (len(matrix) + max(self._side, host_tiles.SIDE), matrix.shape[1]), self.dtype
+        padded = np.pad(np.ascontiguousarray(matrix), ((0, -len(matrix) % self._side), (0, 0)))
+        total, corners = np.zeros_like(padded), zip(*self._corners(), strict=True)
+        places = [[slice(first, first + self._side) for first in corner] for corner in corners]
+        run: Any = start if len(matrix) > _FEW_ROWS else functools.partial
+        started = (
+            ((top, left), run(_both_ways, tile, padded[top], padded[left]))
+            for (top, left), tile in zip(places, self.tiles, strict=True)
         )
-        padded[: len(matrix)], total = matrix, np.zeros_like(padded)
-        for top, left, block in self._blocks_on_host():
-            rows, columns = slice(top, top + block.shape[0]), slice(left, left + block.shape[1])
-            total[rows] += dot(block, padded[columns])  # type: ignore[arg-type]
-            total[columns] += dot(block.T, padded[rows])  # type: ignore[arg-type]
+        for (top, left), (down, across) in _in_turn(started):
+            total[top] += down
+            total[left] += across.T
         return total[: len(matrix)]
-
-    def _blocks_on_host(self) -> Iterator[tuple[int, int, Any]]:
-        count, source = self.shape[0], self.source
-        if self.tiles is not None:
-            for k, left in enumerate(range(0, count, self._side)):
-                first = k * (k + 1) // 2
-                yield 0, left, self.tiles[first : first + k + 1].reshape(-1, self._side)
-        elif isinstance(source, Streamed):
-            for top, left, tile in _upper_tiles(source):
-                yield top, left, self._as_used(tile, top == left)
-        else:
-            for corner in zip(*self._corners(), strict=True):
-                yield *corner, self._tile(*corner)  # type: ignore[misc]
 
     def _plain_product(self, matrix: Array) -> Array:
         side, count = self._side, len(matrix)
@@ -109,9 +99,9 @@ class Triangular(Record):
 
         @jax.checkpoint
         def both_ways(top: Array, left: Array, tile: Array | None) -> tuple[Array, Array]:
-            tile = self._tile(top, left) if tile is None else tile
-            upper, lower = (lax.dynamic_slice_in_dim(padded, first, side) for first in (left, top))
-            return dot(tile, upper), dot(lower.T, tile).T
+            parts = (lax.dynamic_slice_in_dim(padded, first, side) for first in (top, left))
+            down, across = _both_ways(self._tile(top, left) if tile is None else tile, *parts)
+            return down, across.T
 
         def add(total: Array, parts: Any) -> tuple[Array, None]:
             for first, term in zip(parts, both_ways(*parts), strict=False):
@@ -122,14 +112,19 @@ class Triangular(Record):
         return lax.scan(add, jnp.zeros_like(padded), (*self._corners(), self.tiles))[0][:count]
 
 
-def _upper_tiles(gram: Streamed) -> Iterator[tuple[int, int, Any]]:
-    shape, count = (host_tiles.SIDE,) * 2, gram.shape[0]
-    for top in range(0, count, host_tiles.SIDE):
-        band = dataclasses.replace(
-            gram, sides=tuple(cut(gram.sides[0], top, stop) for stop in (top + shape[0], count))
-        )
-        for (_, b), tile in host_tiles._on_pairs(host_tiles.kernel_values, band, shape):
-            yield top, top + b.places.start, tile
+def _as_used(tile: Array, is_graph: bool, is_on_diagonal: Any) -> Array:
+    """A tile on the diagonal is halved, since it is used twice."""
+    if is_on_host() and not (is_on_diagonal or (is_graph and tile.min() < 0)):
+        return tile
+    if is_graph:
+        is_own = is_on_diagonal & xp.eye(len(tile), dtype=bool)
+        tile = xp.where(is_own, 0, xp.where(tile < 0, xp.nan, tile))
+    return tile * xp.where(is_on_diagonal, 0.5, 1).astype(tile.dtype)
+
+
+def _both_ways(tile: Array, at_top: Array, at_left: Array) -> tuple[Array, Array]:
+    """The second is left transposed, or XLA would transpose the tile."""
+    return dot(tile, at_left), dot(at_top.T, tile)
 
 
 @eqx.filter_custom_jvp

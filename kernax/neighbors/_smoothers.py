@@ -1,6 +1,5 @@
 """Local regression, with the weights exp(-distance^2 / (2 bandwidth^2))."""
 
-import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -92,7 +91,7 @@ def _planes(metric: Metric, y: Array, bandwidth: Array, reg: Array, k: int) -> A
             return _fits(metric, targets, bandwidth, reg, *found)
         # The program gets a fixed number of queries, and only their neighbours.
         separations, rows = batches.take(found, xp.arange(count) % len(found[0]))
-        near = dataclasses.replace(metric, separations=metric.separations.T._subset(rows.ravel()))
+        near = metric._replace(separations=metric.separations.T._subset(rows.ravel()))
         places = np.arange(rows.size, dtype=np.int32).reshape(rows.shape)
         values = _fits(near, targets[rows.ravel()], bandwidth, reg, separations, places)  # type: ignore[arg-type]
         return values[: len(found[0])]

@@ -1,6 +1,5 @@
 """MMD and HSIC. Both are computed from squared distances, in which an offset does not cancel."""
 
-import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -168,7 +167,7 @@ def _on_tiles(x: Streamed, y: Streamed) -> tuple[Callable[[Array], Array], Array
     first, second = (
         (gram.sides[0], own, own - xp.mean(own)) for gram, own in zip((x, y), means, strict=True)
     )
-    kernel = _CentredProduct(tuple(dataclasses.replace(gram, sides=()) for gram in (x, y)))
+    kernel = _CentredProduct(tuple(gram._replace(sides=()) for gram in (x, y)))
 
     def mean_product(order: Array) -> Array:
         rows = first, batches.take(second, order)

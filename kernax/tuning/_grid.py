@@ -14,7 +14,7 @@ from kernax._arguments import as_floats, show
 from kernax._arrays import xp
 from kernax._kernels.base import Kernel
 from kernax._losses.base import Loss
-from kernax._programs import check, to_device
+from kernax._programs import check, program, to_device
 from kernax._solvers.base import Solver
 from kernax._solvers.many import map_problems, report_worst
 from kernax._solvers.solution import Solution, fitted_scores
@@ -41,25 +41,28 @@ class CrossValidation(eqx.Module):
 
     @property
     def mean_errors(self) -> Array:
-        return jnp.mean(self.errors, -1)
+        return _summary(self.errors, self.reg)[0]
 
     @property
     def best_reg(self) -> Array:
         """The `reg` of the least mean error, and of a tie the first. NaN if every fit failed."""
-        best = self.reg[self._best % len(self.reg)]
-        return jnp.where(self._best < 0, jnp.nan, best)
+        return _summary(self.errors, self.reg)[2]
 
     @property
     def best_kernel(self) -> Kernel:
-        return self._kernels[int(self._best) // len(self.reg)]
-
-    @property
-    def _best(self) -> Array:
-        return jnp.nanargmin(self.mean_errors)
+        return self._kernels[int(_summary(self.errors, self.reg)[1]) // len(self.reg)]
 
     def __repr__(self) -> str:
         least = show(jnp.nanmin(self.mean_errors))
         return f"CrossValidation(best_reg={show(self.best_reg)}, error={least})"
+
+
+@program
+def _summary(errors: Array, regs: Array) -> tuple[Array, Array, Array]:
+    """The mean errors, the place of the least, and its `reg`."""
+    means = jnp.mean(errors, -1)
+    best = jnp.nanargmin(means)
+    return means, best, jnp.where(best < 0, jnp.nan, regs[best % len(regs)])
 
 
 def cross_validate(

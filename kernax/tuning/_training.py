@@ -20,7 +20,7 @@ from kernax._losses.piecewise import Squared
 from kernax._operators.build import build_operator
 from kernax._padding import can_pad, resized
 from kernax._parametric import is_built_in
-from kernax._programs import check, to_device
+from kernax._programs import check, program, to_device
 from kernax._setup import Inputs, checked_inputs
 from kernax._solvers import checks
 from kernax._solvers.base import Problem, Solver
@@ -31,7 +31,7 @@ Metric = Callable[[Array, Array], Array]
 
 
 # On more rows, the cubic cost of padding a ridge problem would show in every later call.
-_MOST_PADDED_FOR_RIDGE = 2048
+_MOST_PADDED_FOR_RIDGE = 1024
 
 
 class Training(eqx.Module):
@@ -137,6 +137,11 @@ def mean_metric(metric: Metric, y: Array, f: Array, weights: Array) -> Array:
             f"metric must return a value for each score, of shape {y.shape}, got "
             f"{jnp.shape(values)}. Leave out the sum or the mean."
         )
-    by_row = jnp.mean(values.astype(f.dtype).reshape(len(y), -1), 1)
+    return _weighted_mean(values, f, weights)
+
+
+@program
+def _weighted_mean(values: Array, f: Array, weights: Array) -> Array:
+    by_row = jnp.mean(values.astype(f.dtype).reshape(len(f), -1), 1)
     mean = jnp.sum(jnp.where(weights > 0, weights * by_row, 0)) / jnp.sum(weights)
     return jnp.where(jnp.any(jnp.isnan(jax.lax.stop_gradient(f))), jnp.nan, mean)

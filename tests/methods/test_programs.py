@@ -11,6 +11,7 @@ from sklearn.cluster import DBSCAN
 import kernax as kx
 from kernax import _device, embed, neighbors, stats, tuning
 from kernax import sklearn as ks
+from kernax._operators import triangular
 from tests.methods.test_embed import centred, signed
 from tests.methods.test_stats import exact_hsic, exact_mmd
 from tests.reference import compilations, rbf, table
@@ -94,7 +95,7 @@ def test_the_host_gives_the_arrays_of_a_compiled_call(name):
         assert_allclose(ours, theirs, rtol=1e-3, atol=2e-4)
 
 
-@pytest.mark.parametrize("name", ["smoother", "search", "axes", "mmd", "propagation", "hsic"])
+@pytest.mark.parametrize("name", ["smoother", "axes", "mmd", "search", "propagation", "hsic"])
 @pytest.mark.quick(1)
 def test_plain_grad_keeps_the_value_and_has_the_compiled_slope(name):
     def loss(rows):
@@ -125,12 +126,21 @@ def test_a_wild_row_outside_the_sample_does_not_overflow():
     assert_allclose(kx.distance(LINEAR, rows[:3], rows), expected, rtol=2e-5)
 
 
-@pytest.mark.parametrize("room", [0, 2**30])
-def test_products_over_many_tiles(room, tune):
-    tune(dense_bytes=room, shares_host_memory=True)
+@pytest.mark.parametrize("few_rows", [4096, 0])
+def test_products_over_many_tiles(few_rows, monkeypatch):
+    monkeypatch.setattr(triangular, "_FEW_ROWS", few_rows)
     values, vectors = eigsh(centred(rbf(X, X, 3.0)), 2)
     expected = signed(vectors * np.sqrt(values))[:, ::-1]
     assert_allclose(embed.pca(RBF, X).coordinates, expected, atol=1e-3)
+    W = rbf(X, X, 3.0) - np.eye(len(X))
+    roots = np.sqrt(W.sum(0))
+    values = eigsh(W / roots / roots[:, None], 3, which="LA")[0]
+    assert_allclose(embed.spectral(RBF, X).eigenvalues, 1 - values[1::-1], atol=1e-5)
+
+
+@pytest.mark.parametrize("room", [0, 2**30])
+def test_statistics_over_many_tiles(room, tune):
+    tune(dense_bytes=room, shares_host_memory=True)
     A, B = X[:600], X[600:] + 0.25
     assert stats.mmd(RBF, A, B) == pytest.approx(exact_mmd(A, B, 3.0), rel=1e-4)
     assert stats.hsic(RBF, LINEAR, A, A**2) == pytest.approx(exact_hsic(A, A**2, 3.0), rel=1e-4)
