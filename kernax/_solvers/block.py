@@ -22,12 +22,12 @@ def solve_block(
     The violation falls by the factor `gain`, or to half of `tol`. The slots outside `real` are
     empty, and the first must be.
     """
+    index = xp.arange(len(real), dtype=f"int{8 * kernel.dtype.itemsize}")
     slope, fall, rise = block[:3]
     if groups == 0:
         # Without a prescribed sum, the empty first slot takes up the difference. A pair step
         # with it is then a step in one coordinate.
-        is_first = xp.arange(len(real)) == 0
-        fall, rise = xp.where(is_first, -np.inf, fall), xp.where(is_first, np.inf, rise)
+        fall, rise = xp.where(index == 0, -np.inf, fall), xp.where(index == 0, np.inf, rise)
     violation = xp.zeros_like(tol)
     for member in [block.group == g for g in range(groups)] if groups > 1 else [True]:
         top = xp.max(xp.where(member & (rise > 0), block.slope, -np.inf))
@@ -35,21 +35,21 @@ def solve_block(
         slope = xp.where(member, slope - midpoint(top, bottom), slope)
         violation = xp.maximum(violation, top - bottom)
     target = xp.maximum(violation / gain, xp.minimum(tol, violation) / 2)
+    block = Block(slope, fall, rise, index, block.group)
     diagonal = xp.where(real, xp.diagonal(kernel), 0)
-    # Each argument of a program costs the host a transfer.
-    parts = slope, fall, rise, diagonal, curvature, real, block.group
-    vectors = xp.stack([part.astype(kernel.dtype) for part in parts])
-    return _steps_on_block(kernel, vectors, target, max(groups, 1))
+    return _steps_on_block(kernel, diagonal, real, curvature, block, target, max(groups, 1))
 
 
 @program
 def _steps_on_block(
-    kernel: Array, vectors: Array, target: Array, groups: int
+    kernel: Array,
+    diagonal: Array,
+    real: Array,
+    curvature: Array,
+    block: Block,
+    target: Array,
+    groups: int,
 ) -> tuple[Array, Array]:
-    slope, fall, rise, diagonal, curvature, real, group = vectors
-    position = jnp.arange(len(kernel), dtype=f"int{8 * kernel.dtype.itemsize}")
-    block, real = Block(slope, fall, rise, position, group.astype(jnp.int32)), real > 0
-
     def both(operation: Callable[..., Array], vector: Array) -> Array:
         return operation(vector[:, None], vector[None])
 

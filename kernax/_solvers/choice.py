@@ -10,7 +10,7 @@ from kernax import _device as device
 from kernax._arguments import as_numbers
 from kernax._computed import ComputedRows
 from kernax._losses.base import Loss
-from kernax._losses.piecewise import Hinge, Piecewise, Squared
+from kernax._losses.piecewise import EpsilonInsensitive, Hinge, Piecewise, Squared
 from kernax._operators.dense import Dense
 from kernax._operators.factored import Factored
 from kernax._operators.sharded import is_sharded
@@ -33,6 +33,7 @@ _MANY_ROWS = 4096
 _MANY_FEATURES = 256
 _MANY_TARGETS = 16
 _MANY_ENTRIES = 2**19
+_WHOLE_BLOCK = 1024
 
 
 def choose_solver(problem: Problem, solver: Solver | None, reg: Any) -> Solver:
@@ -49,7 +50,7 @@ def choose_solver(problem: Problem, solver: Solver | None, reg: Any) -> Solver:
             problem, problem.gram.features.shape[1], concrete(as_numbers(reg, "reg"))
         )
     if isinstance(problem.gram, Dense) and isinstance(loss, Piecewise):
-        return WorkingSet(block_size=device.tuning().dense_block)
+        return WorkingSet(block_size=_dense_block(problem))
     return _for_kernel(loss)
 
 
@@ -101,6 +102,12 @@ def _for_ridge(problem: Problem) -> Solver:
     has_few_targets = problem.y.size <= _MANY_TARGETS * len(problem.y)
     is_large = isinstance(gram, Dense) and size > device.tuning().direct_rows
     return IterationOrCholesky() if is_large and has_few_targets else Cholesky()
+
+
+def _dense_block(problem: Problem) -> int:
+    """A block that holds every variable ends in a step or two, and needs no choice of rows."""
+    variables = len(problem.y) * (1 + isinstance(problem.loss, EpsilonInsensitive))
+    return _WHOLE_BLOCK if variables < _WHOLE_BLOCK else device.tuning().dense_block
 
 
 def _for_kernel(loss: Loss) -> Solver:

@@ -10,7 +10,7 @@ from kernax._arrays import Record, xp
 from kernax._linalg.projection import project
 from kernax._losses.piecewise import Piecewise
 from kernax._parametric import is_built_in
-from kernax._solvers.base import Accuracy, Limits, Problem, Solver, SolverState, rounding
+from kernax._solvers.base import Accuracy, Limits, Problem, Solver, SolverState
 from kernax._solvers.certificate import times_weight_over_reg
 from kernax._status import Status
 
@@ -39,6 +39,7 @@ class Dual(Record):
     unit: Array
     """The unit of the violation: 1 as in LIBSVM, unless the targets are too small or large."""
     largest_target: Array
+    largest_norm: Array
     has_uneven_rows: Array
     """Whether k(x, x) varies, as it does for a linear or a polynomial kernel."""
     may_be_cone: bool = eqx.field(static=True)
@@ -69,6 +70,7 @@ class Dual(Record):
             row_norms=norms,
             unit=xp.where(largest > 0, unit, 1),
             largest_target=xp.max(xp.where(lower < upper, xp.abs(target), 0)),
+            largest_norm=xp.max(norms),
             has_uneven_rows=xp.max(norms) > 1.01 * xp.min(xp.where(weights[0] > 0, norms, xp.inf)),
             may_be_cone=problem.may_be_hard_margin,
         )
@@ -155,7 +157,7 @@ class Dual(Record):
         cost = xp.sum(beta / gain * scores[None])
         radius = xp.sum(xp.abs(beta) / gain * self.row_norms[None])
         # A row at the origin can carry all of beta and has no size.
-        squared = xp.maximum(radius**2, limits.eps * xp.max(self.row_norms) ** 2 + limits.tiny)
+        squared = xp.maximum(radius**2, limits.eps * self.largest_norm**2 + limits.tiny)
         factor = 1 / xp.where(applies & (cost > 0), cost, 1)
         return factor, xp.where(applies, cost / gain / squared, xp.inf)
 
@@ -244,13 +246,14 @@ class DualSolver(Solver):
         top, bottom = dual.extremes(slope, *dual.movable(beta, awake))
         violation = xp.maximum(xp.max(top - bottom), 0)
         finite = xp.all(xp.isfinite(slope) & xp.isfinite(dual.row_norms)[None])
-        noise = xp.max(rounding(dual.row_norms, coef)) + eps * dual.largest_target
+        # The largest entry of `rounding`. In this unit no square overflows.
+        noise = dual.largest_norm * xp.sqrt(xp.sum((coef * dual.row_norms / dual.unit) ** 2))
         state = state._replace(
             coef=coef,
             scores=scores,
             memory=memory,
             error=xp.where(finite, violation / dual.unit, xp.nan),
-            floor=8 * noise / dual.unit,
+            floor=8 * eps * (noise + dual.largest_target / dual.unit),
             status=0,
         )
         if not dual.may_be_cone:
