@@ -1,10 +1,14 @@
 """What the default device is good at. Every choice that depends on hardware is made here."""
 
 import dataclasses
+import os
 
 import jax
 
 from kernax._host_memory import free_host_bytes
+
+SWITCH = "KERNAX_PORTABLE"
+"""The environment variable that turns all of kernax's own GPU kernels off."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,7 +58,15 @@ class Tuning:
     mosaic: bool = False
     """Whether the Mosaic GPU kernels can run."""
     fused: bool = False
-    """Whether `mode="auto"` takes the fused operator. Set it once its GPU tests have passed."""
+    """Whether `mode="auto"` takes the fused operator."""
+    mma: bool = False
+    """Whether a Mosaic kernel can reach the tensor cores."""
+    wgmma: bool = False
+    """Whether it can do so from shared memory, as on Hopper alone."""
+    turing: bool = False
+    """Whether the card lacks the instructions that Mosaic GPU has for a maximum or a minimum."""
+    exact_features: int = 128
+    """Past this, a streamed tile on tensor cores should beat a fused sum over single features."""
 
 
 CPU = Tuning(
@@ -93,7 +105,10 @@ GPU = Tuning(
     triton_products=False,
     split=True,
 )
-HOPPER = dataclasses.replace(GPU, mosaic=True)
+TURING = dataclasses.replace(GPU, mosaic=True, fused=True, turing=True, exact_features=64)
+AMPERE = dataclasses.replace(GPU, mosaic=True, fused=True, mma=True)
+"""Also Ada and Blackwell, which have its instructions."""
+HOPPER = dataclasses.replace(AMPERE, wgmma=True)
 
 
 def default_device() -> jax.Device:  # type: ignore[valid-type]
@@ -105,8 +120,29 @@ def tuning() -> Tuning:
     device = default_device()
     if device.platform != "gpu":
         return CPU if device.platform == "cpu" else TPU
-    is_hopper = getattr(device, "compute_capability", None) == "9.0"
-    return HOPPER if is_hopper and jax.__version_info__ >= (0, 11, 2) else GPU
+    if why_no_mosaic(device):
+        return GPU
+    major, _ = _capability(device)
+    return {7: TURING, 9: HOPPER}.get(major, AMPERE)
+
+
+def why_no_mosaic(device: jax.Device) -> str:  # type: ignore[valid-type]
+    """What keeps the Mosaic GPU kernels off this device. It is empty if nothing does."""
+    if _capability(device) == (0, 0):
+        return "this is no NVIDIA GPU"
+    if os.environ.get(SWITCH, "").lower() not in ("", "0", "false"):
+        return f"{SWITCH} is set"
+    if _capability(device) < (7, 5):
+        return "the card's compute capability is below 7.5"
+    if jax.__version_info__ < (0, 11, 2):
+        return f"Mosaic GPU needs JAX 0.11.2 or newer, and this is {jax.__version__}"
+    return ""
+
+
+def _capability(device: jax.Device) -> tuple[int, int]:  # type: ignore[valid-type]
+    """(0, 0) for any other device. AMD's cards give a name here, such as gfx90a."""
+    major, _, minor = str(getattr(device, "compute_capability", "")).partition(".")
+    return (int(major), int(minor)) if major.isdigit() and minor.isdigit() else (0, 0)
 
 
 def free_bytes() -> int:

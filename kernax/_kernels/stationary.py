@@ -149,6 +149,10 @@ class Matern(Radial):
     def _profile(self, squared: Array) -> Array:
         return _matern(2 * self.nu * squared, self.nu)
 
+    def _fused_profile(self, squared: Array) -> Array:
+        # Before JAX 0.12, Mosaic GPU cannot compile a function that has its own derivative.
+        return _matern_value(2 * self.nu * jnp.maximum(squared, 0.0), self.nu)
+
     def _complement(self, squared: Array) -> Array:
         r, plain = jnp.sqrt(2 * self.nu * lax.stop_gradient(squared)), 1 - self._profile(squared)
         near = {
@@ -199,6 +203,9 @@ class Laplacian(Stationary):
 
     def _distances(self, a: Batch, b: Batch) -> Array:
         return coordinate_sums(_magnitude, a, b, self._inverse_scale(a))
+
+    def _fused_profile(self, distance: Array) -> Array:
+        return jnp.exp(-distance)
 
 
 @jax.custom_jvp

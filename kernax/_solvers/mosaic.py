@@ -4,9 +4,11 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import jax
 from jax.experimental.pallas import mosaic_gpu as plgpu
 
 from kernax._tracing import next_power_of_two
+from kernax._turing import for_this_card
 
 _THREADS = 128
 
@@ -20,9 +22,10 @@ def loader(size: int) -> Any:
     return functools.partial(plgpu.load, layout=layout, optimized=False)
 
 
-def one_warpgroup(body: Callable[..., None], out_type: Any, *, approx_math: bool) -> Any:
+def one_warpgroup(name: str, body: Callable[..., None], out_type: Any, *, approx_math: bool) -> Any:
     parameters = plgpu.CompilerParams(
         approx_math=approx_math,
         lowering_semantics=plgpu.LoweringSemantics.Lane,  # the other cannot bitcast a scalar
     )
-    return plgpu.kernel(body, out_type=out_type, compiler_params=parameters)
+    kernel = plgpu.kernel(for_this_card(body), out_type=out_type, compiler_params=parameters)
+    return jax.named_scope(f"mosaic_{name}")(kernel)

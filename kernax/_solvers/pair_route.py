@@ -3,11 +3,12 @@
 import functools
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from kernax import _device as device
+from kernax import _guard as guard
 from kernax import _native as native
 from kernax._solvers.pair_steps import Block, solve_in_xla, solve_natively
+from kernax._solvers.pair_trial import pair_trial
 
 
 def run_pair_steps(distances: Array, block: Block, target: Array, groups: int) -> Array:
@@ -15,9 +16,9 @@ def run_pair_steps(distances: Array, block: Block, target: Array, groups: int) -
     if native.available():
         return native.run(functools.partial(solve_natively, groups=groups), *arguments)
     in_xla = functools.partial(solve_in_xla, groups=groups)
-    if distances.dtype != jnp.float32 or not device.tuning().mosaic:
+    if distances.dtype != jnp.float32 or not guard.allows(guard.PAIR_STEPS, pair_trial):
         return in_xla(*arguments)
     from kernax._solvers.pair_steps_mosaic import solve_in_mosaic
 
     in_mosaic = functools.partial(solve_in_mosaic, groups=groups)
-    return lax.platform_dependent(*arguments, cuda=in_mosaic, default=in_xla)
+    return guard.on_card(in_mosaic, in_xla, *arguments)

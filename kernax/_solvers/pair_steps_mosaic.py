@@ -27,5 +27,6 @@ def solve_in_mosaic(distances: Array, block: Block, target: Array, groups: int) 
             lambda i: load(distances_ref.at[i]), loaded, target_ref[0], groups
         )
 
-    kernel = one_warpgroup(body, jax.ShapeDtypeStruct((size,), jnp.float32), approx_math=True)
+    vector = jax.ShapeDtypeStruct((size,), jnp.float32)
+    kernel = one_warpgroup("pair_steps", body, vector, approx_math=True)
     return kernel(distances, target[None], *block)[:count]

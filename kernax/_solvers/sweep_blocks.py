@@ -10,9 +10,11 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from kernax import _device as device
+from kernax import _guard as guard
 from kernax import _native as native
 from kernax._linalg.products import dot
 from kernax._losses.base import Loss
@@ -98,12 +100,31 @@ def _walk(
         return in_xla(loss, influence, walk)
     if native.available() and size == 1:
         return native.run(in_xla, loss, influence, walk)
-    if influence.dtype != jnp.float32 or not device.tuning().mosaic:
+    trial = _walk_trial, respond, jax.tree.structure(loss)
+    if influence.dtype != jnp.float32 or not guard.allows(guard.SWEEP, *trial):
         return in_xla(loss, influence, walk)
     from kernax._solvers.sweep_mosaic import walk_in_mosaic
 
     in_mosaic = functools.partial(walk_in_mosaic, respond)
-    return lax.platform_dependent(loss, influence, walk, cuda=in_mosaic, default=in_xla)
+    return guard.on_card(in_mosaic, in_xla, loss, influence, walk)
+
+
+def _walk_trial(respond: Response, structure: Any) -> guard.Trial:
+    """Both routes on one short walk. The response and the loss are part of the kernel's code."""
+    from kernax._solvers.sweep_mosaic import walk_in_mosaic
+
+    def both(parameters: list[Array], influence: Array, walk: Walk) -> tuple[Any, Any]:
+        arguments = structure.unflatten(parameters), influence, walk
+        return walk_in_mosaic(respond, *arguments), walk_in_xla(respond, 1, *arguments)
+
+    rng = np.random.default_rng(0)
+    identity = rng.integers(60, size=100, dtype=np.int32)  # it reaches all four warps
+    X = rng.standard_normal((60, 16), np.float32)[identity] / 4
+    K = X @ X.T
+    walk = Walk(np.sign(X[:, 0]), np.diag(K), identity, 0 * X[:, 0], X[:, 1])  # type: ignore[arg-type]
+    # Every parameter of a built-in loss may be a half.
+    arguments = [np.float32(0.5)] * structure.num_leaves, -np.triu(K, 1) / 4, walk
+    return guard.Trial(both, arguments, lambda results: guard.difference(*results), 1e-4)
 
 
 def walk_in_xla(

@@ -54,6 +54,6 @@ def walk_in_mosaic(
 
     vector = jax.ShapeDtypeStruct((size,), jnp.float32)
     scalars = [parameter.astype(jnp.float32)[None] for parameter in parameters]
-    kernel = one_warpgroup(body, (vector, vector), approx_math=False)
+    kernel = one_warpgroup("sweep", body, (vector, vector), approx_math=False)
     slopes, changes = kernel(influence, jnp.arange(size, dtype=jnp.int32), walk, *scalars)
     return slopes[:count], changes[:count]

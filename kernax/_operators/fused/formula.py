@@ -1,37 +1,28 @@
-"""A kernel as a function of a few matrix products, which is the form that tensor cores take."""
+"""A kernel as a function of a few terms, each of which is a sum over the features."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 from jax import Array
 
 from kernax._batches import Batch
 from kernax._kernels.base import Kernel
 from kernax._kernels.closure import Elementwise, Product, Rescaled, Warped
 from kernax._kernels.dot_product import DotProduct, Linear, Polynomial
-from kernax._kernels.stationary import RBF, Matern, Periodic, Radial
-from kernax._linalg.distances import CENTRAL_NORM, Points
-from kernax._linalg.products import Operand, halves, power_of_two, squared_norms
+from kernax._kernels.stationary import RBF, Laplacian, Matern, Periodic, Radial, Stationary
+from kernax._linalg.products import Operand
+from kernax._operators.fused import terms
+from kernax._operators.fused.terms import InUnit, Term
 
-_LARGEST_HALF = 65_504.0
 # Each part holds a tile in registers.
 _MOST_PARTS = 4
 
 
-class Term(NamedTuple):
-    """`left @ right.T` is the argument of one profile, in a unit that the formula knows."""
-
-    left: Array
-    right: Array
-    is_accurate: Array
-    """False if float16 halves cannot hold this data."""
-
-
 class _Part(eqx.Module):
-    kernel: Radial | DotProduct
+    kernel: Any
+    """It has a `_fused_profile`, and no length scale."""
     unit: Array | None
 
 
@@ -41,38 +32,50 @@ class _Combination(eqx.Module):
 
 
 class Formula(eqx.Module):
-    """Kernel values from the products of the terms. Its leaves are scalars."""
+    """Kernel values from the values of the terms. Its leaves are scalars."""
 
     tree: Any
     is_approximable: bool = eqx.field(static=True)
     """Whether the GPU's fast instructions are accurate enough. Only its exp and sqrt are."""
 
-    def __call__(self, products: list[Array]) -> Array:
-        return _evaluate(self.tree, iter(products))
+    def __call__(self, sums: list[Array]) -> Array:
+        return _evaluate(self.tree, iter(sums))
 
 
-def _evaluate(node: Any, products: Iterator[Array]) -> Array:
+def _evaluate(node: Any, sums: Iterator[Array]) -> Array:
     if isinstance(node, _Combination):
-        return node.rule._combine(*[_evaluate(part, products) for part in node.parts])
-    product = next(products)
-    return node.kernel._fused_profile(product if node.unit is None else product * node.unit)
+        return node.rule._combine(*[_evaluate(part, sums) for part in node.parts])
+    argument = next(sums)
+    return node.kernel._fused_profile(argument if node.unit is None else argument * node.unit)
+
+
+def _profiles(kernel: Kernel) -> list[Kernel]:
+    """One kernel for each term."""
+    if isinstance(kernel, Elementwise):
+        return [profile for part in kernel._parts for profile in _profiles(part)]
+    if isinstance(kernel, Rescaled):
+        return [*_profiles(kernel.kernel), Linear()]
+    return _profiles(kernel.kernel) if isinstance(kernel, Warped) else [kernel]
 
 
 def can_fuse(kernel: Kernel) -> bool:
-    def parts(kernel: Kernel) -> float:
-        if isinstance(kernel, Elementwise):
-            return sum(map(parts, kernel._parts))
-        if isinstance(kernel, Warped | Rescaled):
-            return parts(kernel.kernel) + isinstance(kernel, Rescaled)
-        is_smooth = isinstance(kernel, Radial) and not kernel._is_rough
-        return 1 if is_smooth or isinstance(kernel, DotProduct | Periodic) else float("inf")
-
-    return parts(kernel) <= _MOST_PARTS
+    profiles = _profiles(kernel)
+    return len(profiles) <= _MOST_PARTS and all(
+        isinstance(profile, Radial | Laplacian | Periodic | DotProduct) for profile in profiles
+    )
 
 
-def decompose(kernel: Kernel, a: Batch, b: Batch) -> tuple[Formula, list[Term]]:
-    """For encoded rows `a` and columns `b`."""
-    terms, profiles = [], []
+def can_split(kernel: Kernel) -> bool:
+    """Laplacian has no product form, and the root in Matern 1/2 would magnify that form's error."""
+    return not any(
+        isinstance(profile, Laplacian) or (isinstance(profile, Radial) and profile._is_rough)
+        for profile in _profiles(kernel)
+    )
+
+
+def decompose(kernel: Kernel, a: Batch, b: Batch, *, split: bool) -> tuple[Formula, list[Term]]:
+    """For encoded rows `a` and columns `b`. The terms are all `Split`, or else all `Exact`."""
+    found = []
 
     def visit(kernel: Kernel, a: Batch, b: Batch) -> Any:
         if isinstance(kernel, Elementwise):
@@ -85,18 +88,25 @@ def decompose(kernel: Kernel, a: Batch, b: Batch) -> tuple[Formula, list[Term]]:
             factors = visit(Linear(), Operand(a[1][:, None]), Operand(b[1][:, None]))
             return _Combination(Product(Linear(), Linear()), [inner, factors])
         kernel = RBF() if isinstance(kernel, Periodic) else kernel
-        profiles.append(kernel)
-        if isinstance(kernel, Radial):
-            terms.append(_distances(a, b, kernel._inverse_scale(a.raw)))
-            return _Part(eqx.tree_at(lambda own: own.lengthscale, kernel, None), None)
-        assert isinstance(kernel, DotProduct)
-        term, unit = _inner_products(a, b)
-        terms.append(term)
+        assert isinstance(kernel, Radial | Laplacian | DotProduct)
+        term, unit = _term(kernel, a, b, split)
+        found.append(term)
+        if isinstance(kernel, Stationary):
+            kernel = eqx.tree_at(lambda own: own.lengthscale, kernel, None)
         return _Part(kernel, unit)
 
-    tree = visit(kernel, a, b)
-    is_approximable = all(isinstance(k, RBF | Matern | Linear | Polynomial) for k in profiles)
-    return Formula(tree, is_approximable), terms
+    approximable = RBF | Matern | Laplacian | Periodic | Linear | Polynomial
+    is_approximable = all(isinstance(profile, approximable) for profile in _profiles(kernel))
+    return Formula(visit(kernel, a, b), is_approximable), found
+
+
+def _term(kernel: Radial | Laplacian | DotProduct, a: Batch, b: Batch, split: bool) -> InUnit:
+    if isinstance(kernel, DotProduct):
+        return terms.split_products(a, b) if split else terms.exact_products(a, b)
+    if isinstance(kernel, Laplacian):
+        return terms.differences("magnitudes", a, b, kernel._inverse_scale(a))
+    arguments = a.raw, b.raw, kernel._inverse_scale(a.raw)
+    return terms.split_distances(*arguments) if split else terms.differences("squares", *arguments)
 
 
 def _without_parts(kernel: Elementwise) -> Elementwise:
@@ -104,39 +114,3 @@ def _without_parts(kernel: Elementwise) -> Elementwise:
         return isinstance(node, Kernel) and node is not kernel
 
     return jax.tree.map(lambda node: None if is_part(node) else node, kernel, is_leaf=is_part)
-
-
-def _distances(a: Points, b: Points, inverse_scale: Array) -> Term:
-    assert isinstance(a.raw, Array)
-    assert isinstance(b.raw, Array)
-    centre = jnp.mean(b.raw, 0, keepdims=True)
-    x, z = ((raw - centre) * inverse_scale.reshape(1, -1) for raw in (a.raw, b.raw))
-    x_norms, z_norms = squared_norms(x)[:, None], squared_norms(z)[:, None]
-    left, right = _paired(x, -2 * z)
-    left += [*halves(x_norms), jnp.ones((len(x), 2), jnp.float16)]
-    right += [jnp.ones((len(z), 2), jnp.float16), *halves(z_norms)]
-    # A far point is far from all central ones, so only one side has to be central.
-    largest = jnp.stack([jnp.max(x_norms), jnp.max(z_norms)])
-    is_accurate = (jnp.min(largest) <= CENTRAL_NORM) & (jnp.max(largest) <= _LARGEST_HALF)
-    return Term(jnp.hstack(left), jnp.hstack(right), is_accurate)
-
-
-def _inner_products(a: Operand, b: Operand) -> tuple[Term, Array]:
-    def in_range(side: Operand) -> tuple[Array, Array, Array]:
-        assert isinstance(side.rows, Array)
-        rows = side.rows if side.unit is None else side.rows * side.unit[:, None]
-        sizes = jnp.max(jnp.abs(rows), 1)
-        unit = power_of_two(jnp.frexp(jnp.max(sizes))[1] - 15)
-        # The low half of a smaller row would underflow.
-        is_held = (sizes == 0) | ((sizes >= unit / 8) & (sizes <= _LARGEST_HALF * unit))
-        return rows / unit, unit, jnp.all(is_held)
-
-    (x, x_unit, is_x_held), (z, z_unit, is_z_held) = in_range(a), in_range(b)
-    left, right = _paired(x, z)
-    return Term(jnp.hstack(left), jnp.hstack(right), is_x_held & is_z_held), x_unit * z_unit
-
-
-def _paired(x: Array, z: Array) -> tuple[list[Array], list[Array]]:
-    """The small products come first, because tensor cores truncate their running sum."""
-    (x_low, x_high), (z_low, z_high) = halves(x), halves(z)
-    return [x_low, x_high, x_high], [z_high, z_low, z_high]

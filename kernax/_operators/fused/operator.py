@@ -4,65 +4,85 @@ import dataclasses
 from typing import Any
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from kernax import _batches as batches
 from kernax import _device as device
+from kernax import _guard as guard
 from kernax._derivatives import push_forward
 from kernax._linalg.products import nonzero_first
-from kernax._operators.fused.formula import decompose
+from kernax._operators.fused.formula import can_split, decompose
+from kernax._operators.fused.product import fused_product
+from kernax._operators.fused.trial import product_trial
 from kernax._operators.streamed import Streamed
 from kernax._tracing import in_any_lane
 
+# Up to this many features an exact sum costs less than the exponential that follows it.
+_FEW_FEATURES = 4
+# Kernel values are computed again for every eight right-hand sides, and streamed ones only once.
+_MOST_TARGETS = 16
+
 
 class Fused(Streamed):
-    """Derivatives, other devices, and data that float16 cannot hold take the streamed route."""
+    """Derivatives, other devices, and a card that fails its check take the streamed route."""
 
     def _matmul(self, matrix: Array) -> Array:
-        if device.tuning().mosaic and self.dtype == jnp.float32:
-            return _product((self, matrix))
-        return super()._matmul(matrix)
+        if 0 in self.shape or not 0 < matrix.shape[1] <= _MOST_TARGETS:
+            return super()._matmul(matrix)
+        split, exact = self._forms()
+        split = split and guard.allows(guard.PRODUCT, product_trial, True)
+        exact = exact and guard.allows(guard.PRODUCT, product_trial, False)
+        if not (split or exact) or guard.PRODUCT in guard.failures:
+            return super()._matmul(matrix)
+        return _product((self, matrix), split=split, exact=exact)
+
+    def _forms(self) -> tuple[bool, bool]:
+        """Whether to try split terms, and whether exact terms are worth more than streaming."""
+        tuning = device.tuning()
+        if not tuning.mosaic or self.dtype != jnp.float32:
+            return False, False
+        _, terms = eqx.filter_eval_shape(
+            decompose, self.kernel, self.sides[0], self.sides[-1], split=False
+        )
+        if any(term.left.dtype != jnp.float32 for term in terms):  # a warp may widen its rows
+            return False, False
+        # Streaming has no faster way to magnitudes, however many there are.
+        width = max(0 if term.kind == "magnitudes" else term.left.shape[1] for term in terms)
+        split = tuning.mma and can_split(self.kernel) and width > _FEW_FEATURES
+        return split, width <= tuning.exact_features
 
     def _streamed(self) -> Streamed:
         return Streamed(*(getattr(self, field.name) for field in dataclasses.fields(self)))
 
 
 @eqx.filter_custom_jvp
-def _product(operands: tuple[Fused, Array]) -> Array:
+def _product(operands: tuple[Fused, Array], *, split: bool, exact: bool) -> Array:
     gram, matrix = operands
-    order, used = nonzero_first(matrix)
-    formula, terms = decompose(gram.kernel, gram.sides[0], batches.take(gram.sides[-1], order))
-    lefts, rights, are_accurate = map(list, zip(*terms, strict=True))
-    return lax.cond(
-        in_any_lane(~jnp.all(jnp.stack(are_accurate))),
-        lambda: gram._streamed()._matmul(matrix),
-        lambda: _on_gpu((formula, lefts, rights), matrix[order], used),
-    )
+
+    def streamed() -> Array:
+        return gram._streamed()._matmul(matrix)
+
+    def fused() -> Array:
+        order, used = nonzero_first(matrix)
+        sides, weights = (gram.sides[0], batches.take(gram.sides[-1], order)), matrix[order]
+
+        def exactly() -> Array:
+            return fused_product(decompose(gram.kernel, *sides, split=False), weights, used)
+
+        if not split:
+            return exactly()
+        formula, terms = decompose(gram.kernel, *sides, split=True)
+        return lax.cond(
+            in_any_lane(~jnp.all(jnp.stack([term.is_accurate for term in terms]))),  # type: ignore[union-attr]
+            exactly if exact else streamed,
+            lambda: fused_product((formula, terms), weights, used),
+        )
+
+    return guard.on_card(fused, streamed)
 
 
 @_product.def_jvp
-def _product_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+def _product_jvp(primals: Any, tangents: Any, **forms: bool) -> tuple[Array, Array]:
     _, tangent = push_forward(lambda p: p[0]._streamed()._matmul(p[1]), primals[0], tangents[0])
-    return _product(*primals), tangent
-
-
-@jax.custom_batching.custom_vmap
-def _on_gpu(kernel: Any, matrix: Array, used: Array) -> Array:
-    from kernax._operators.fused.mosaic import fused_product
-
-    formula, lefts, rights = kernel
-    return fused_product(formula, lefts, rights, matrix, used)
-
-
-@_on_gpu.def_vmap
-def _on_gpu_in_lanes(size: int, is_batched: Any, *arguments: Any) -> tuple[Array, bool]:
-    """Lanes that share a kernel become columns of one product. Others run one after another."""
-    kernel, matrix, used = arguments
-    if not any(jax.tree.leaves(is_batched[0])) and is_batched[1]:
-        side_by_side = jnp.moveaxis(matrix, 0, 1).reshape(matrix.shape[1], -1)
-        product = _on_gpu(kernel, side_by_side, jnp.max(used))
-        return jnp.moveaxis(product.reshape(len(product), size, -1), 1, 0), True
-    own, shared = eqx.partition(list(arguments), list(is_batched))
-    return lax.map(lambda lane: _on_gpu(*eqx.combine(lane, shared)), own), True
+    return _product(*primals, **forms), tangent

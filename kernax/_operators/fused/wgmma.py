@@ -1,4 +1,4 @@
-"""The Mosaic GPU kernel of the fused product. It needs JAX 0.11.2, and a Hopper GPU.
+"""The fused product of split terms on a Hopper GPU, whose tensor cores read shared memory.
 
 One warpgroup copies chunks of the operands into a ring of shared buffers. Each of the others owns
 some rows: it multiplies the chunks on tensor cores, applies the formula, and sums in registers.
@@ -10,19 +10,17 @@ import functools
 import itertools
 from typing import Any, NamedTuple, Self
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
 
+from kernax._operators.fused import grid
 from kernax._operators.fused.formula import Formula
+from kernax._operators.fused.terms import Term
 from kernax._tracing import ceil_divide
 
 _SHARED_BYTES = 220 * 1024
-# Two for each multiprocessor of an H100.
-_LEAST_BLOCKS = 264
-_TARGETS_AT_ONCE = 8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,50 +58,32 @@ class _Scratch(NamedTuple):
     emptied: Any
 
 
-def fused_product(
-    formula: Formula,
-    lefts: list[Array],
-    rights: list[Array],
-    matrix: Array,
-    used: Array,
-    tiling: Tiling | None = None,
+def product_by_wgmma(
+    formula: Formula, terms: list[Term], matrix: Array, used: Array, tiling: Tiling | None = None
 ) -> Array:
-    """formula(left @ right.T for each term) @ matrix, whose rows from `used` on are 0."""
-    widths = [left.shape[1] for left in lefts]
+    """formula(terms) @ matrix, whose rows from `used` on are 0."""
+    widths = [term.left.shape[1] for term in terms]
     tiling = tiling or Tiling.for_widths(widths)
-    count, (width, targets) = len(lefts[0]), matrix.shape
-    passes = ceil_divide(targets, _TARGETS_AT_ONCE)
-    at_once = ceil_divide(targets, passes)
+    rows, chunks = tiling.groups * tiling.rows, tiling.chunks(widths)
 
     def packed(parts: list[Array], multiple: int) -> Array:
-        """Padding repeats a row, since the formula may not be finite at a row of zeros."""
         table = jnp.hstack([jnp.pad(p, ((0, 0), (0, -p.shape[1] % tiling.depth))) for p in parts])
-        return jnp.pad(table, ((0, -len(table) % multiple), (0, 0)), mode="edge")
+        return grid.padded_rows(table, multiple)
 
-    left, right = packed(lefts, tiling.groups * tiling.rows), packed(rights, tiling.columns)
-    weights = jnp.pad(matrix.T, ((0, passes * at_once - targets), (0, len(right) - width)))
-    blocks = len(left) // (tiling.groups * tiling.rows)
-    # With few rows, several blocks share out the columns of the same rows.
-    shares = min(
-        ceil_divide(_LEAST_BLOCKS, blocks * passes), ceil_divide(width, 8 * tiling.columns)
-    )
-    parameters, structure = jax.tree.flatten(formula)
-    chunks = tiling.chunks(widths)
-    kernel = plgpu.kernel(
-        functools.partial(_body, tiling, chunks, at_once, structure),
-        out_type=jax.ShapeDtypeStruct((shares, len(weights), len(left)), jnp.float32),
-        grid=(passes, shares, blocks),
-        grid_names=("pass", "share", "block"),
+    left = packed([term.left for term in terms], rows)
+    right = packed([term.right for term in terms], tiling.columns)
+    return grid.launch(
+        functools.partial(_body, tiling, chunks),
+        (left, right),
+        formula,
+        matrix,
+        used,
+        height=len(terms[0].left),
+        block=(rows, tiling.columns),
         num_threads=tiling.groups + 1,
         thread_name="group",
         scratch_types=tuple(_scratch(tiling, sum(chunks))),
-        compiler_params=plgpu.CompilerParams(
-            approx_math=formula.is_approximable, lowering_semantics=plgpu.LoweringSemantics.Lane
-        ),
     )
-    tiles = ceil_divide(used, tiling.columns).astype(jnp.int32)[None]
-    scalars = jnp.array([*parameters, 0], jnp.float32)
-    return jnp.sum(kernel(left, right, weights, tiles, scalars), 0)[:targets, :count].T
 
 
 def _scratch(tiling: Tiling, chunks: int) -> _Scratch:
@@ -119,24 +99,16 @@ def _scratch(tiling: Tiling, chunks: int) -> _Scratch:
     )
 
 
-def _body(tiling: Tiling, chunks: list[int], at_once: int, structure: Any, *refs: Any) -> None:
-    left_ref, right_ref, weights_ref, tiles_ref, scalars_ref, out_ref = refs[:6]
-    shared, stages, per_tile = _Scratch(*refs[6:]), tiling.stages, sum(chunks)
-    group, share, shares = lax.axis_index("group"), lax.axis_index("share"), out_ref.shape[0]
-    first_group, first_target = (
-        lax.axis_index("block") * tiling.groups,
-        lax.axis_index("pass") * at_once,
-    )
-    tiles = lax.div(tiles_ref[0] + (shares - 1) - share, jnp.int32(shares))
+def _body(tiling: Tiling, chunks: list[int], share: grid.Share, operands: Any, *refs: Any) -> None:
+    (left_ref, right_ref), shared = operands, _Scratch(*refs)
+    stages, per_tile = tiling.stages, sum(chunks)
+    group, first_group = lax.axis_index("group"), lax.axis_index("block") * tiling.groups
 
     def slot_of(step: Array) -> Array:
         return lax.rem(step, jnp.int32(stages))
 
     def rows_of(group: Any) -> Any:
         return pl.ds((first_group + group) * tiling.rows, tiling.rows)
-
-    def columns_of(tile: Array) -> Any:
-        return pl.ds((tile * shares + share) * tiling.columns, tiling.columns)
 
     def fetch(source: Any, rows: Any, chunk: Any, buffer: Any, barrier: Any) -> None:
         features = pl.ds(chunk * tiling.depth, tiling.depth)
@@ -145,7 +117,7 @@ def _body(tiling: Tiling, chunks: list[int], at_once: int, structure: Any, *refs
     @pl.when(group == tiling.groups)
     def _copy() -> None:
         plgpu.set_max_registers(40, action="decrease")
-        steps = tiles * per_tile
+        steps = share.tile_count() * per_tile
 
         @pl.loop(jnp.int32(0), steps)
         def _(step: Array) -> None:
@@ -153,7 +125,7 @@ def _body(tiling: Tiling, chunks: list[int], at_once: int, structure: Any, *refs
             slot = slot_of(step)
             pl.when(step >= stages)(lambda: plgpu.barrier_wait(shared.emptied.at[slot]))
             filled = shared.filled.at[slot]
-            fetch(right_ref, columns_of(tile), chunk, shared.right.at[slot], filled)
+            fetch(right_ref, share.columns_of(tile), chunk, shared.right.at[slot], filled)
             for other in range(0 if tiling.keeps_rows else tiling.groups):
                 fetch(left_ref, rows_of(other), chunk, shared.left.at[slot, other], filled)
 
@@ -165,7 +137,6 @@ def _body(tiling: Tiling, chunks: list[int], at_once: int, structure: Any, *refs
     @pl.when(group < tiling.groups)
     def _compute() -> None:
         plgpu.set_max_registers(min(464 // tiling.groups // 8 * 8, 232), action="increase")
-        formula = structure.unflatten(scalars_ref[k] for k in range(structure.num_leaves))
         if tiling.keeps_rows:
             ready = shared.rows_ready.at[group]
             for chunk in range(per_tile):
@@ -187,21 +158,5 @@ def _body(tiling: Tiling, chunks: list[int], at_once: int, structure: Any, *refs
 
             return pl.run_scoped(accumulate, plgpu.ACC((tiling.rows, tiling.columns), jnp.float32))
 
-        def add_tile(tile: Array, sums: list[tuple[Array, Array]]) -> list[tuple[Array, Array]]:
-            spans = itertools.pairwise([0, *itertools.accumulate(chunks)])
-            values, new = formula([product(tile, *span) for span in spans]), []
-            for target, (total, excess) in enumerate(sums):
-                weights = plgpu.load(  # type: ignore[call-arg]
-                    weights_ref.at[first_target + target, columns_of(tile)],
-                    layout=plgpu.Layout.WGMMA.reduce(0),
-                    optimized=False,
-                )
-                term = jnp.sum(values * lax.broadcast_in_dim(weights, values.shape, [1]), 1)
-                term = term - excess  # Kahan's summation
-                new.append((total + term, (total + term) - total - term))
-            return new
-
-        zeros = plgpu.layout_cast(jnp.zeros(tiling.rows, jnp.float32), plgpu.Layout.WGMMA.reduce(1))
-        sums = lax.fori_loop(jnp.int32(0), tiles, add_tile, [(zeros, zeros)] * at_once)
-        for target, (total, _) in enumerate(sums):
-            out_ref[share, first_target + target, rows_of(group)] = total
+        spans = list(itertools.pairwise([0, *itertools.accumulate(chunks)]))
+        share.sum_tiles(rows_of(group), lambda tile: [product(tile, *span) for span in spans])
