@@ -6,8 +6,10 @@ VENV ?= .venv
 NVIDIA := $(shell command -v nvidia-smi)
 JAX ?= $(if $(NVIDIA),jax[cuda13],jax)
 PYTEST_ARGS ?=
+GPU_VENV ?= $(if $(NVIDIA),.venv-cuda,.venv-pallas)
 
 .PHONY: demo benchmarks test test-full test-mesh test-pallas test-x64 lint notebooks docs clean
+.PHONY: gpu-compile gpu-check
 
 demo: $(VENV)/.benchmarks
 	$(VENV)/bin/python -m benchmarks.demo
@@ -40,6 +42,14 @@ lint: $(VENV)/.test
 test-pallas: .venv-pallas/.test
 	.venv-pallas/bin/python -m pytest -q -n 2 -m "mosaic or native" $(PYTEST_ARGS)
 
+# The real GPU compiler, for cards that need not be there.
+gpu-compile: .venv-cuda/.test
+	.venv-cuda/bin/python -m benchmarks.gpu_compile $(GPU_COMPILE_ARGS)
+
+# An environment that exists is used as it is, so that a machine with no network can run this.
+gpu-check: $(if $(wildcard $(GPU_VENV)/.test),,$(GPU_VENV)/.test)
+	$(GPU_VENV)/bin/python -m benchmarks.gpu_check $(KERNAX_DATA) $(GPU_CHECK_ARGS)
+
 notebooks: $(VENV)/.notebooks
 	KERNAX_DATA="$(abspath $(KERNAX_DATA))" PATH="$(abspath $(VENV))/bin:$$PATH" \
 		jupyter execute --inplace notebooks/*.ipynb
@@ -48,7 +58,7 @@ docs: $(VENV)/.docs
 	$(VENV)/bin/mkdocs build
 
 clean:
-	rm -rf build .venv .venv-pallas .mypy_cache .pytest_cache .ruff_cache
+	rm -rf build .venv .venv-pallas .venv-cuda .mypy_cache .pytest_cache .ruff_cache
 
 $(VENV)/bin/python:
 	$(PYTHON) -m venv $(VENV)
@@ -57,10 +67,14 @@ $(VENV)/.%: pyproject.toml | $(VENV)/bin/python
 	$(VENV)/bin/python -m pip install -q -e ".[$*]" "$(JAX)"
 	touch $@
 
-.venv-pallas/bin/python:
-	if python3.12 -c "" 2>/dev/null; then python3.12 -m venv .venv-pallas; \
-	else micromamba create -q -y -p ./.venv-pallas -c conda-forge python=3.12 pip; fi
+.venv-pallas/bin/python .venv-cuda/bin/python: %/bin/python:
+	if python3.12 -c "" 2>/dev/null; then python3.12 -m venv $*; \
+	else micromamba create -q -y -p ./$* -c conda-forge python=3.12 pip; fi
 
 .venv-pallas/.test: pyproject.toml | .venv-pallas/bin/python
 	.venv-pallas/bin/python -m pip install -q -e ".[test]" "$(JAX)>=0.11.2"
+	touch $@
+
+.venv-cuda/.test: pyproject.toml | .venv-cuda/bin/python
+	.venv-cuda/bin/python -m pip install -q -e ".[test]" "jax[cuda13]>=0.11.2"
 	touch $@
