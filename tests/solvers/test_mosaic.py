@@ -1,6 +1,5 @@
-"""The Mosaic GPU kernels: interpreted and lowered anywhere, and run on a Hopper GPU."""
+"""The Mosaic GPU kernels: interpreted and lowered anywhere, and run on a GPU."""
 
-import contextlib
 import functools
 
 import jax
@@ -10,28 +9,24 @@ import pytest
 from numpy.testing import assert_allclose
 
 import kernax as kx
-from kernax import _device
+from benchmarks import gpu_accuracy
 from kernax._solvers import sdca, sweep_blocks
 from kernax._solvers.pair_steps import Block
 from kernax._solvers.primal import derivative_at
 from kernax._solvers.sweep_blocks import Walk, walk_in_xla
 from tests import reference
+from tests.cards import lowered, running
 from tests.losses.catalogue import LOSSES, SMOOTH
 from tests.reference import labels, rbf, table
 
 pytestmark = [pytest.mark.mosaic, pytest.mark.usefixtures("x32")]
 
 
-def on_this_machine():
-    from jax.experimental.pallas import mosaic_gpu
-
-    if _device.tuning().mosaic:
-        return contextlib.nullcontext()
-    return mosaic_gpu.force_gpu_interpret_mode()
+CARDS = ["h100", "a100", "t4"]
 
 
-@pytest.mark.parametrize("groups", [1, 2])
-def test_the_kernel_solves_a_block(groups):
+@pytest.mark.parametrize(("card", "groups"), [("a100", 1), ("a100", 2), ("t4", 2)])
+def test_the_kernel_solves_a_block(card, groups):
     from kernax._solvers.pair_steps_mosaic import solve_in_mosaic
 
     X = table(50)
@@ -40,25 +35,22 @@ def test_the_kernel_solves_a_block(groups):
     distances = np.maximum(np.diag(K)[:, None] + np.diag(K) - 2 * K, 1e-7)
     lower, upper = np.minimum(y, 0), np.maximum(y, 0)
     block = jax.tree.map(jnp.asarray, Block(y, lower, upper, np.arange(50), group))
-    with on_this_machine():
+    with running(card):
         change = solve_in_mosaic(jnp.asarray(distances), block, jnp.float32(1e-3), groups)
     expected, _ = reference.box_qp(K, y, lower, upper, np.eye(groups)[group].T)
     assert_allclose(K @ change, K @ expected, atol=5e-3)
 
 
-@pytest.mark.cross(rows=[50, 3000], fit_intercept=[True, False], batched=[False, True])
+@pytest.mark.cross(card=CARDS, rows=[50, 3000], fit_intercept=[True, False], batched=[False, True])
 @pytest.mark.quick(1)
-def test_a_fit_lowers_for_cuda(rows, fit_intercept, batched, tune):
-    tune(_device.HOPPER)
+def test_a_fit_lowers_for_cuda(card, rows, fit_intercept, batched):
     X = table(rows, 20)
 
     def fit(C):
         return kx.svm(kx.RBF(4.0), X, labels(X), C=C, fit_intercept=fit_intercept).coef
 
-    traced = jax.jit(jax.vmap(fit)).trace(jnp.ones(3)) if batched else jax.jit(fit).trace(1.0)
-    text = traced.lower(lowering_platforms=("cuda",)).as_text()
-    assert "mosaic_gpu" in text
-    assert "xf16>" in text
+    program, C = (jax.vmap(fit), jnp.ones(3)) if batched else (fit, 1.0)
+    assert "pair_steps" in lowered(card, program, C)
 
 
 @pytest.mark.gpu
@@ -75,9 +67,17 @@ def test_fits_on_a_gpu_are_right_and_repeatable(block_size):
         assert np.array_equal(fit().coef, model.coef)
 
 
-@pytest.mark.parametrize("name", ["hinge", "logistic", "tube", "huber", "gradient"])
+@pytest.mark.cross(card=["a100", "t4"], name=list(gpu_accuracy.RESPONSES))
 @pytest.mark.quick(2)
-def test_the_kernel_walks_a_block_as_the_scan_does(name):
+def test_the_kernel_walks_a_block_as_numpy_does(card, name):
+    with running(card):
+        outcome = gpu_accuracy.walk_case(name, visits=40, runs=1)
+    assert outcome.is_right, outcome.figures
+
+
+@pytest.mark.cross(card=["a100", "t4"], name=["hinge", "logistic", "tube", "huber", "gradient"])
+@pytest.mark.quick(2)
+def test_the_kernel_walks_a_block_as_the_scan_does(card, name):
     from kernax._solvers.sweep_mosaic import walk_in_mosaic
 
     respond, name = (derivative_at, "logistic") if name == "gradient" else (sdca._respond, name)
@@ -86,20 +86,20 @@ def test_the_kernel_walks_a_block_as_the_scan_does(name):
     K = (X @ X.T)[np.ix_(identity, identity)]
     walk = Walk(labels(X)[identity], np.diag(K), identity, np.zeros(30), X[identity, 0])
     arguments = jax.tree.map(jnp.asarray, (loss, -np.triu(K, 1), walk))
-    with on_this_machine():
+    with running(card):
         walked = walk_in_mosaic(respond, *arguments)
     assert_allclose(walked, walk_in_xla(respond, 1, *arguments), atol=1e-5)
 
 
 @pytest.mark.cross(
-    only=lambda solver, loss, batched: solver is not kx.SAGA or loss in SMOOTH,
+    only=lambda solver, loss, **_: solver is not kx.SAGA or loss in SMOOTH,
     solver=[kx.SDCA, kx.SAGA, kx.SGD],
     loss=[name for name in LOSSES if not name.startswith("own")],
     batched=[False, True],
+    card=CARDS,
 )
 @pytest.mark.quick(4)
-def test_a_pass_lowers_for_cuda(solver, loss, batched, tune):
-    tune(_device.HOPPER)
+def test_a_pass_lowers_for_cuda(solver, loss, batched, card):
     respond = sdca._respond if solver is kx.SDCA else derivative_at
     vector = jnp.ones(1024)
     walk = Walk(vector, vector, vector.astype(int), vector, vector)
@@ -107,18 +107,20 @@ def test_a_pass_lowers_for_cuda(solver, loss, batched, tune):
     def run(influence):
         return sweep_blocks._walk(respond, 1, LOSSES[loss].make(), influence, walk)
 
-    traced = jax.jit(jax.vmap(run) if batched else run).trace(jnp.ones([2] * batched + [1024] * 2))
-    assert "mosaic_gpu" in traced.lower(lowering_platforms=("cuda",)).as_text()
+    influence = jnp.ones([2] * batched + [1024] * 2)
+    assert lowered(card, jax.vmap(run) if batched else run, influence) == {"sweep"}
 
 
 @pytest.mark.parametrize("solver", [kx.SDCA(), kx.SAGA(batch_size=4)], ids=repr)
 @pytest.mark.parametrize("kernel", [kx.Linear(), kx.RBF()], ids=repr)
 @pytest.mark.quick(1)
-def test_a_stochastic_fit_lowers_for_cuda(solver, kernel, tune):
-    tune(_device.HOPPER)
+def test_a_stochastic_fit_lowers_for_cuda(solver, kernel):
     X = table(3000, 20)
-    fit = jax.jit(lambda reg: kx.logistic(kernel, X, labels(X), reg=reg, solver=solver).coef)
-    assert "mosaic_gpu" in fit.trace(1.0).lower(lowering_platforms=("cuda",)).as_text()
+
+    def fit(reg):
+        return kx.logistic(kernel, X, labels(X), reg=reg, solver=solver).coef
+
+    assert "sweep" in lowered("l4", fit, 1.0)
 
 
 @pytest.mark.gpu
