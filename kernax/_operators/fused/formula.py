@@ -37,6 +37,8 @@ class Formula(eqx.Module):
     tree: Any
     is_approximable: bool = eqx.field(static=True)
     """Whether the GPU's fast instructions are accurate enough. Only its exp and sqrt are."""
+    bulk: int = eqx.field(static=True)
+    """Roughly the tiles of registers that it needs. An accurate cosine or logarithm takes many."""
 
     def __call__(self, sums: list[Array]) -> Array:
         return _evaluate(self.tree, iter(sums))
@@ -97,7 +99,8 @@ def decompose(kernel: Kernel, a: Batch, b: Batch, *, split: bool) -> tuple[Formu
 
     approximable = RBF | Matern | Laplacian | Periodic | Linear | Polynomial
     is_approximable = all(isinstance(profile, approximable) for profile in _profiles(kernel))
-    return Formula(visit(kernel, a, b), is_approximable), found
+    tree = visit(kernel, a, b)
+    return Formula(tree, is_approximable, len(found) if is_approximable else _MOST_PARTS), found
 
 
 def _term(kernel: Radial | Laplacian | DotProduct, a: Batch, b: Batch, split: bool) -> InUnit:

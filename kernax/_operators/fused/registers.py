@@ -23,7 +23,7 @@ _DEPTH = 16
 def product_in_registers(formula: Formula, terms: list[Term], matrix: Array, used: Array) -> Array:
     """formula(terms) @ matrix, whose rows from `used` on are 0."""
     # The tiles of all terms share 64 registers of a thread, so that several blocks run at once.
-    shape = {1: (128, 64), 2: (64, 64)}.get(len(terms), (64, 32))
+    shape = {1: (128, 64), 2: (64, 64)}.get(formula.bulk, (64, 32))
 
     def body(share: grid.Share, operands: list[Any]) -> None:
         rows = pl.ds(lax.axis_index("block") * shape[0], shape[0])

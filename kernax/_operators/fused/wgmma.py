@@ -36,9 +36,9 @@ class Tiling:
     """Whether a block's rows stay in shared memory. If not, they pass through the ring too."""
 
     @classmethod
-    def for_widths(cls, widths: list[int]) -> Self:
+    def for_widths(cls, widths: list[int], bulk: int) -> Self:
         # The tiles of all terms share 128 registers of a thread.
-        rows, columns = {1: (128, 128), 2: (64, 128)}.get(len(widths), (64, 64))
+        rows, columns = {1: (128, 128), 2: (64, 128)}.get(bulk, (64, 64))
         tiling = cls(rows, columns, 32 if max(widths) <= 320 else 64)
         return dataclasses.replace(tiling, keeps_rows=tiling.shared_bytes(widths) <= _SHARED_BYTES)
 
@@ -63,7 +63,7 @@ def product_by_wgmma(
 ) -> Array:
     """formula(terms) @ matrix, whose rows from `used` on are 0."""
     widths = [term.left.shape[1] for term in terms]
-    tiling = tiling or Tiling.for_widths(widths)
+    tiling = tiling or Tiling.for_widths(widths, formula.bulk)
     rows, chunks = tiling.groups * tiling.rows, tiling.chunks(widths)
 
     def packed(parts: list[Array], multiple: int) -> Array:
