@@ -92,7 +92,7 @@ def product_case(
             worst.append(np.max(np.abs(product[part] - K @ V) / (np.abs(K) @ np.abs(V))))
         return float(np.max(worst))
 
-    return repeated(program, (X, Z, V), error, 2e-6, runs)
+    return repeated(program, (X, Z, V), error, 1e-6, runs)
 
 
 def products(is_small: bool) -> Cases:

@@ -70,7 +70,7 @@ def product_case(name: str, count: int, features: int, mode: str) -> Outcome:
     timing, x = timed(lambda: product(*on_device), 2), X.astype(np.float64) / scale
     K = formula(x[rows], x)
     error = np.max(np.abs(np.asarray(timing.result)[rows] - K @ v) / (K @ np.abs(v)))
-    return _outcome(timing, error, 2e-6, **{"1e9 values / s": count**2 / timing.later / 1e9})
+    return _outcome(timing, error, 1e-6, **{"1e9 values / s": count**2 / timing.later / 1e9})
 
 
 def first_fit() -> Cases:
