@@ -4,8 +4,10 @@ import contextlib
 import re
 
 import jax
+import pytest
 
 from benchmarks.gpu_cards import interpreting, tracing_for, unguarded
+from kernax import _device
 
 
 @contextlib.contextmanager
@@ -15,6 +17,8 @@ def running(card):
     No guard is in the way, since it would replace a wrong kernel by the portable route.
     """
     is_real = jax.default_backend() == "gpu"
+    if is_real and (reason := _device.why_no_mosaic(_device.default_device())):
+        pytest.skip(reason)
     with (
         contextlib.nullcontext() if is_real else interpreting(card, detect_races=True),
         unguarded(),
