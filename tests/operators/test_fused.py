@@ -94,6 +94,8 @@ def test_other_devices_take_the_streamed_route(tune):
         ("a100", "laplacian", 130, 70, 130, 1),
         ("t4", "matern 1/2", 130, 900, 9, 2),
         ("t4", "normalize", 70, 100, 5, 1),
+        ("a100", "rational quadratic", 70, 100, 6, 1),
+        ("h100", "sigmoid", 140, 100, 6, 1),
     ],
 )
 @pytest.mark.quick(3)
