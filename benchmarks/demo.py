@@ -1,5 +1,7 @@
 """An SVM and a ridge classifier on handwritten digits, beside scikit-learn."""
 
+import logging
+import logging.handlers
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +12,7 @@ from sklearn.svm import SVC
 import kernax as kx
 from benchmarks.data import shifted_digits
 from benchmarks.harness import Table, machine, timed, timed_peer
+from kernax._routes import describe_routes
 
 GAMMA, C, REG = 0.25, 10.0, 0.1
 
@@ -21,12 +24,16 @@ def main(rows: int | None = None) -> None:
     X_double, kernel = X.astype(np.float64), kx.RBF.from_gamma(GAMMA)
     print(machine())
     print(f"Data: scikit-learn's digits with one-pixel shifts, {len(X):,} training rows.\n")
+    log, routes = logging.getLogger("kernax"), logging.handlers.BufferingHandler(100)
+    log.setLevel(logging.INFO)
+    log.addHandler(routes)
     table = Table(
         "Fit",
         "First call, s",
         "Later call, s",
         "scikit-learn, s",
-        "Ratio",
+        "Ratio, first",
+        "Ratio, later",
         "Accuracy",
         "scikit-learn's",
         first_width=21,
@@ -38,8 +45,9 @@ def main(rows: int | None = None) -> None:
         model, first, later = timed(ours, repeats=3)
         peer, seconds = timed_peer(theirs)
         accuracies = (np.mean(correct(np.asarray(f(X_test)))) for f in (model, peer.predict))
-        times = f"{first:.2f}", f"{later:.3f}", f"{seconds:.3f}", f"{seconds / later:.1f}"
-        table.row(name, *times, *(f"{accuracy:.2%}" for accuracy in accuracies))
+        times = f"{first:.2f}", f"{later:.3f}", f"{seconds:.3f}"
+        ratios = f"{seconds / first:.1f}", f"{seconds / later:.1f}"
+        table.row(name, *times, *ratios, *(f"{accuracy:.2%}" for accuracy in accuracies))
 
     compare(
         "SVM, even against odd",
@@ -53,7 +61,11 @@ def main(rows: int | None = None) -> None:
         lambda: KernelRidge(alpha=REG, kernel="rbf", gamma=GAMMA).fit(X_double, one_hot),
         lambda scores: scores.argmax(1) == digits.y_test,
     )
-    print("\nThe first call compiles. kernax works in float32, and scikit-learn in float64.")
+    log.removeHandler(routes)
+    log.setLevel(logging.NOTSET)
+    print("\nThe first call compiles. kernax works in float32, and scikit-learn in float64.\n")
+    print(*dict.fromkeys(record.getMessage() for record in routes.buffer), sep="\n")
+    print(describe_routes())
 
 
 if __name__ == "__main__":

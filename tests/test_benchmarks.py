@@ -12,8 +12,10 @@ from benchmarks import demo, estimators, gradients, products, scale, stochastic,
 from tests.reference import labels, table, targets
 
 
-def rows_printed(capsys):
-    first_table = "|" + capsys.readouterr().out.partition("|")[2].split("\n\n")[0]
+def rows_printed(capsys, mentions=()):
+    printed = capsys.readouterr().out
+    assert all(words in printed for words in mentions)
+    first_table = "|" + printed.partition("|")[2].split("\n\n")[0]
     lines = [line for line in first_table.splitlines() if line.startswith("|")]
     headings, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in lines)
     return [dict(zip(headings, row, strict=True)) for row in rows]
@@ -86,7 +88,7 @@ def test_every_stochastic_solver_and_peer_reaches_the_accuracy(tmp_path, capsys)
 
 def test_the_demo(capsys):
     demo.main(rows=500)
-    rows = rows_printed(capsys)
+    rows = rows_printed(capsys, mentions=["WorkingSet runs", "Cholesky runs", "fused product: "])
     assert len(rows) == 2
     for row in rows:
         ours, theirs = (float(row[key].rstrip("%")) for key in ("Accuracy", "scikit-learn's"))

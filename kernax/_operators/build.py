@@ -46,9 +46,9 @@ def gram_operator(
 
     Args:
         mode: "dense" stores the matrix. "streamed" computes it a tile at a time, in bounded
-            memory. "fused" does that in one kernel on a Hopper GPU. "factored" stores the
+            memory. "fused" does that in one kernel on an NVIDIA GPU. "factored" stores the
             kernel's features. "auto" takes "factored" if there are features that fit, "dense" if
-            the matrix is small beside free memory, else "streamed".
+            the matrix is small beside free memory, else "fused" where it can, or "streamed".
         mesh: Devices over which to share out the rows.
 
     >>> G = kx.gram_operator(kx.RBF(), jnp.zeros((3000, 2)), mode="streamed")
@@ -175,8 +175,8 @@ def _require_possible(kernel: Kernel, sides: tuple[Batch, ...], mode: str) -> No
         )
     if mode == "fused" and not (kernel._computed_width or _is_fusable(kernel, sides)):
         raise ValueError(
-            'mode="fused" needs dense rows, and at most four radial or dot-product kernels other '
-            f'than Matern(nu=0.5), got {kernel!r}. Use mode="auto".'
+            'mode="fused" needs dense rows, and at most four radial, Laplacian, periodic or '
+            f'dot-product kernels, got {kernel!r}. Use mode="auto".'
         )
     if mode == "dense":
         require_memory((rows, batches.size(sides[-1])), dtype)

@@ -60,7 +60,7 @@ class Streamed(TwoSided):
 
     @property
     def _runs_on_host(self) -> bool:
-        return type(self) is Streamed and batches.is_plain(self.sides)
+        return batches.is_plain(self.sides)
 
     @property
     def dtype(self) -> np.dtype:

@@ -34,7 +34,7 @@ class WorkingSet(DualSolver):
     """The dual in blocks, without storing K. The fastest way to one large SVM or SVR.
 
     A step keeps half of the last block, adds the worst violators, and makes pair steps on the
-    block until its violation has fallen tenfold. On a GPU those run inside one kernel.
+    block until its violation has fallen tenfold. On an NVIDIA GPU those run inside one kernel.
 
     Args:
         tol: LIBSVM's optimality violation. The default is 1e-3. Where k(x, x) varies, it aims

@@ -27,6 +27,10 @@ _MOST_TARGETS = 16
 class Fused(Streamed):
     """Derivatives, other devices, and a card that fails its check take the streamed route."""
 
+    @property
+    def _runs_on_host(self) -> bool:
+        return False
+
     def _matmul(self, matrix: Array) -> Array:
         if 0 in self.shape or not 0 < matrix.shape[1] <= _MOST_TARGETS:
             return super()._matmul(matrix)
