@@ -93,13 +93,12 @@ def _planes(metric: Metric, y: Array, bandwidth: Array, reg: Array, k: int) -> A
         separations, rows = batches.take(found, xp.arange(count) % len(found[0]))
         near = metric._replace(separations=metric.separations.T._subset(rows.ravel()))
         places = np.arange(rows.size, dtype=np.int32).reshape(rows.shape)
-        values = _fits(near, targets[rows.ravel()], bandwidth, reg, separations, places)  # type: ignore[arg-type]
+        values = program(_fits)(near, targets[rows.ravel()], bandwidth, reg, separations, places)  # type: ignore[arg-type]
         return values[: len(found[0])]
 
     return map_tiles(fits, smallest(metric.separations, k), count).reshape(-1, *y.shape[1:])
 
 
-@program
 def _fits(
     metric: Metric, y: Array, bandwidth: Array, reg: Array, separations: Array, rows: Array
 ) -> Array:

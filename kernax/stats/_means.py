@@ -217,7 +217,8 @@ def _as_test(statistics: Array, size: Array, is_valid: Array) -> PermutationTest
     """A permutation that ties with the data, up to rounding in terms of this size, counts."""
     own = statistics[0] * xp.where(is_valid, 1, xp.nan).astype(statistics.dtype)
     leeway = 64 * xp.finfo(own.dtype).eps * (size + xp.abs(own))
-    share = xp.mean(statistics >= own - leeway, dtype=own.dtype)
+    # XLA turns a division into this product, and the host must round alike.
+    share = xp.sum(statistics >= own - leeway, dtype=own.dtype) * (1 / len(statistics))
     return PermutationTest(own, xp.where(xp.isnan(own), own, share))
 
 
