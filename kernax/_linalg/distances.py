@@ -116,7 +116,8 @@ def squared_distances(
     distances = _by_best_route(a, b, held, rough, relative)
     if inverse_scale.ndim:
         return distances
-    return distances * with_value(jnp.ones_like(held), (inverse_scale / held) ** 2)
+    # Under `vmap` the 1 must be batched as its tangent is, which `ones_like` would not be.
+    return distances * with_value(held**0, (inverse_scale / held) ** 2)
 
 
 def _by_best_route(
