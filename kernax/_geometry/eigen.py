@@ -164,7 +164,7 @@ def _first_blocks(basis: Array, blocks: Array, block: int) -> Array:
 def _eigh_on_host(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if not np.isfinite(matrix).all():
         return matrix[0] * np.nan, matrix * np.nan
-    with blas._one_thread() if len(matrix) < _THREADED_ORDER else contextlib.nullcontext():
+    with blas.one_thread() if len(matrix) < _THREADED_ORDER else contextlib.nullcontext():
         return scipy.linalg.eigh((matrix + matrix.T) / 2, check_finite=False, driver="evd")
 
 

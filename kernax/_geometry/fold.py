@@ -66,8 +66,8 @@ def _fold_on_host(gram: Any, start: Any, update: Partial, tags: Any) -> Any:
 
     height, width = min(_SHAPES, key=cost)
     blank, start = gram._replace(sides=()), _for_each(start, height)
-    across, results = list(tiles._cut((gram.sides[-1], tags), width)), []
-    for a in tiles._cut(gram.sides[0], height):
+    across, results = list(tiles.cut((gram.sides[-1], tags), width)), []
+    for a in tiles.cut(gram.sides[0], height):
         state = start
         with on_host(False):  # the state stays with XLA, which need not wait for the host
             for b in across:

@@ -84,7 +84,7 @@ class Metric(Record):
             is_own = rows[:, None] == xp.arange(self.shape[1], dtype=rows.dtype)[None]
             return xp.where(is_own, 0, gram._dense())
         found: Any = np.empty(gram.shape, gram.dtype)
-        for (a, b), values in tiles._on_pairs(tiles.kernel_values, gram, _FLAT_TILE):
+        for (a, b), values in tiles.on_pairs(tiles.kernel_values, gram, _FLAT_TILE):
             found[a.places, b.places] = values[: a.size, : b.size]
         found[np.arange(len(rows)), rows] = 0
         return found

@@ -52,14 +52,14 @@ class _OneThread:
             library.set_num_threads(count)
 
 
-_one_thread = _OneThread()
+one_thread = _OneThread()
 
 
 def _call(name: str, work: float, *arguments: Any, **options: Any) -> Any:
     """A routine of BLAS or LAPACK, in the type of its last argument."""
     library = scipy.linalg.lapack if name == "potrf" else scipy.linalg.blas
     routine = getattr(library, ("s" if arguments[-1].dtype == np.float32 else "d") + name)
-    with _one_thread() if _TINY < work < _FEW else contextlib.nullcontext():
+    with one_thread() if _TINY < work < _FEW else contextlib.nullcontext():
         return routine(*arguments, **options)
 
 

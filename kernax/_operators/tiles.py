@@ -28,11 +28,12 @@ Shape = tuple[int, int]
 SIDE = 512
 _SQUARE = SIDE, SIDE
 _OTHER_SHAPES = (128, 128), (1024, 1024), (128, 4096), (8, 4096), (4096, 32)
-# A product sums in its program, `_STRIDE` columns at a time, and stops after the last that is used.
-_PRODUCT, _STRIDE = (2048, 1024), 256
+# A product sums in its program, in loops over strides that stop after the last real row and column.
+_STRIDE, _PRODUCT = (2048, 256), (16384, 1024)
+_MOST_GATHERED = 2**22
 _MANY_ROWS = 8192
 # Rough nanoseconds: to start a program, and the least saving for which another shape is compiled.
-_START, _WORTHWHILE = 100_000, 3_000_000
+_START, _WORTHWHILE = 200_000, 3_000_000
 
 
 class _Tile(NamedTuple):
@@ -47,28 +48,35 @@ class _Tile(NamedTuple):
         return self.places.stop - self.places.start
 
 
-def _cut(batch: Batch, size: int, chosen: np.ndarray | None = None) -> Iterator[_Tile]:
+def cut(
+    batch: Batch, size: int, chosen: np.ndarray | None = None, stride: int | None = None
+) -> Iterator[_Tile]:
+    """Tiles of all rows, or of these. The last is filled only up to a multiple of `stride`."""
     leaves, structure = jax.tree.flatten(batch)
-    count = len(leaves[0] if chosen is None else chosen)
+    count, stride = len(leaves[0] if chosen is None else chosen), stride or size
     for first in range(0, count, size):
-        places = slice(first, min(first + size, count))
-        if chosen is None and first + size <= count:
-            parts = [leaf[places] for leaf in leaves]
+        real = min(size, count - first)
+        if chosen is None and real == size:
+            parts = [leaf[first : first + size] for leaf in leaves]
         else:
-            rows = np.minimum(np.arange(first, first + size), count - 1)
-            parts = [_gather(leaf, rows if chosen is None else chosen[rows]) for leaf in leaves]
+            rows = np.minimum(first + np.arange(stride * ceil_divide(real, stride)), count - 1)
+            parts = [
+                _gather(leaf, rows if chosen is None else chosen[rows], size) for leaf in leaves
+            ]
         norms = distances.largest_norms(tile := jax.tree.unflatten(structure, parts))
-        reach = 0.0 if norms is None else float(norms.max())
-        if first + size > count:
-            distances.set_apart(tile, count - first)
-        yield _Tile(tile, places, reach)
+        reach = 0.0 if norms is None else float(norms[:real].max())
+        if real < size:
+            distances.set_apart(tile, real)
+        yield _Tile(tile, slice(first, first + real), reach)
 
 
-def _gather(leaf: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    return leaf.take(rows, 0, arrays.empty((len(rows), *leaf.shape[1:]), leaf.dtype), "clip")
+def _gather(leaf: np.ndarray, rows: np.ndarray, size: int) -> np.ndarray:
+    tile = arrays.empty((size, *leaf.shape[1:]), leaf.dtype)
+    leaf.take(rows, 0, tile[: len(rows)], "clip")
+    return tile
 
 
-def _in_turn(started: Iterable[tuple[Any, Callable[[], Any]]]) -> Iterator[tuple[Any, Any]]:
+def in_turn(started: Iterable[tuple[Any, Callable[[], Any]]]) -> Iterator[tuple[Any, Any]]:
     """Labels and results. The next program starts before a result is read, so that XLA is busy."""
     waiting: collections.deque[Any] = collections.deque()
     for entry in started:
@@ -84,8 +92,8 @@ def map_rows(fn: Callable[..., Any], batch: Batch, *shared: Any) -> Any:
     if not arrays.is_on_host():
         return fn(batch, *shared)
     count, whole = batches.size(batch), list[np.ndarray]()
-    tiles = _cut(batch, SIDE if count <= _MANY_ROWS else _MANY_ROWS // 2)
-    for tile, result in _in_turn((tile, start(fn, tile.rows, *shared)) for tile in tiles):
+    tiles = cut(batch, SIDE if count <= _MANY_ROWS else _MANY_ROWS // 2)
+    for tile, result in in_turn((tile, start(fn, tile.rows, *shared)) for tile in tiles):
         parts, structure = jax.tree.flatten(result)
         whole = whole or [arrays.empty((count, *part.shape[1:]), part.dtype) for part in parts]
         for array, part in zip(whole, parts, strict=True):
@@ -95,35 +103,37 @@ def map_rows(fn: Callable[..., Any], batch: Batch, *shared: Any) -> Any:
 
 def _cost(size: Shape, shape: Shape, width: int) -> float:
     tiles = math.prod(map(ceil_divide, size, shape))
-    return tiles * (_START + math.prod(shape) * (1 + width / 64) + sum(shape) * width)
+    return tiles * (_START + math.prod(shape) * (1 + width / 48) + sum(shape) * width)
 
 
 def _best_shape(size: Shape, width: int, *, is_product: bool = False) -> Shape:
     costs = {shape: _cost(size, shape, width) for shape in _OTHER_SHAPES}
     costs[_SQUARE] = _cost(size, _SQUARE, width) - _WORTHWHILE
     if is_product:  # no value is written out and read back
-        columns = min(_STRIDE * ceil_divide(size[1], _STRIDE), _PRODUCT[1])
-        costs[_PRODUCT] = _cost(size, (_PRODUCT[0], columns), width) / 3
+        costs[_PRODUCT] = _cost(size, _STRIDE, width) / 2
     return min(costs, key=costs.__getitem__)
 
 
-def _on_pairs(
+def on_pairs(
     fn: Callable[..., Array],
     gram: Any,
     shape: Shape,
     rows: np.ndarray | None = None,
     columns: np.ndarray | None = None,
-    extras: Callable[[_Tile], tuple[Any, ...]] = lambda _: (),
+    extras: Callable[[_Tile, _Tile], tuple[Any, ...]] = lambda a, b: (),
+    stride: Shape | None = None,
 ) -> Iterator[tuple[tuple[_Tile, _Tile], np.ndarray]]:
-    blank = gram._replace(sides=())
+    """Each pair of tiles, with `fn(the operator without rows, a, b, is_accurate, *extras)`."""
+    blank, stride = gram._replace(sides=()), stride or shape
     has_dear_fallback = _width(gram) > distances.UNROLL  # else it is one kernel, and always there
-    across = [(tile, extras(tile)) for tile in _cut(gram.sides[-1], shape[1], columns)]
+    across = list(cut(gram.sides[-1], shape[1], columns, stride[1]))
 
-    def started(a: _Tile, b: _Tile, extra: tuple[Any, ...]) -> Any:
+    def started(a: _Tile, b: _Tile) -> Any:
         is_accurate = has_dear_fallback and bool(distances.is_product_accurate(a.reach, b.reach))
-        return (a, b), start(fn, blank, a.rows, b.rows, is_accurate, *extra)
+        return (a, b), start(fn, blank, a.rows, b.rows, is_accurate, *extras(a, b))
 
-    return _in_turn(started(a, *b) for a in _cut(gram.sides[0], shape[0], rows) for b in across)
+    down = cut(gram.sides[0], shape[0], rows, stride[0])
+    return in_turn(started(a, b) for a in down for b in across)
 
 
 def kernel_values(blank: Any, a: Batch, b: Batch, is_accurate: bool) -> Array:
@@ -131,21 +141,27 @@ def kernel_values(blank: Any, a: Batch, b: Batch, is_accurate: bool) -> Array:
 
 
 def kernel_product(
-    blank: Any, a: Batch, b: Batch, is_accurate: bool, weights: Array, count: Array
+    blank: Any, a: Batch, b: Batch, is_accurate: bool, weights: Array, strides: Array
 ) -> Array:
-    def add_columns(k: Array, sums: tuple[Array, Array]) -> tuple[Array, Array]:
-        window = functools.partial(
-            lax.dynamic_slice_in_dim,
-            start_index=k * _STRIDE,
-            slice_size=_STRIDE,
-            allow_negative_indices=False,
-        )
-        tile = kernel_values(blank, a, jax.tree.map(window, b), is_accurate)
-        return add_compensated(sums, contract(tile, window(weights)))
+    def window(tree: Any, k: Array, size: int) -> Any:
+        part = functools.partial(lax.dynamic_slice_in_dim, allow_negative_indices=False)
+        # Fused into the loop over the tile, a slice would keep that from being vectorised.
+        return lax.optimization_barrier(jax.tree.map(lambda a: part(a, k * size, size), tree))
+
+    def add_rows(i: Array, product: Array) -> Array:
+        rows = window(a, i, _STRIDE[0])
+
+        def add_columns(j: Array, sums: tuple[Array, Array]) -> tuple[Array, Array]:
+            columns, own = window((b, weights), j, _STRIDE[1])
+            tile = kernel_values(blank, rows, columns, is_accurate)
+            return add_compensated(sums, contract(tile, own))
+
+        zeros = jnp.zeros((_STRIDE[0], weights.shape[1]), weights.dtype)
+        total, lost = lax.fori_loop(jnp.int32(0), strides[1], add_columns, (zeros, zeros))
+        return lax.dynamic_update_slice_in_dim(product, total + lost, i * _STRIDE[0], 0)
 
     zeros = jnp.zeros((batches.size(a), weights.shape[1]), weights.dtype)
-    total, lost = lax.fori_loop(jnp.int32(0), count, add_columns, (zeros, zeros))
-    return total + lost
+    return lax.fori_loop(jnp.int32(0), strides[0], add_rows, zeros)
 
 
 def _width(gram: Any) -> int:
@@ -154,11 +170,11 @@ def _width(gram: Any) -> int:
 
 def dense(gram: Any) -> Any:
     """The matrix of a `Streamed` operator."""
+    if gram.shape in (_SQUARE, *_OTHER_SHAPES):
+        return next(on_pairs(kernel_values, gram, gram.shape))[1]
     shape = _best_shape(gram.shape, _width(gram))
-    if gram.shape == shape:
-        return next(_on_pairs(kernel_values, gram, shape))[1]
     matrix = arrays.empty(gram.shape, gram.dtype)
-    for (a, b), values in _on_pairs(kernel_values, gram, shape):
+    for (a, b), values in on_pairs(kernel_values, gram, shape):
         matrix[a.places, b.places] = values[: a.size, : b.size]
     return matrix
 
@@ -174,16 +190,18 @@ def product(gram: Any, matrix: Any, wanted: Any = None, *, is_precise: bool = Fa
     shape = _best_shape((len(total), len(columns)), _width(gram), is_product=not is_precise)
     weights = matrix[columns]
 
-    def extras(b: _Tile) -> tuple[np.ndarray, np.int32]:
+    def extras(a: _Tile, b: _Tile) -> tuple[np.ndarray, np.ndarray]:
         padded = np.zeros((shape[1], weights.shape[1]), gram.dtype)
         padded[: b.size] = weights[b.places]
-        return padded, np.int32(ceil_divide(b.size, _STRIDE))
+        return padded, np.array([*map(ceil_divide, (a.size, b.size), _STRIDE)], np.int32)
 
     if shape == _PRODUCT:
-        for (a, _), sums in _on_pairs(kernel_product, gram, shape, rows, columns, extras):
+        if shape[0] * max(_width(gram), weights.shape[1]) > _MOST_GATHERED:
+            shape = _STRIDE[0], shape[1]
+        for (a, _), sums in on_pairs(kernel_product, gram, shape, rows, columns, extras, _STRIDE):
             total[a.places] += sums[: a.size]
     else:
-        for (a, b), values in _on_pairs(kernel_values, gram, shape, rows, columns):
+        for (a, b), values in on_pairs(kernel_values, gram, shape, rows, columns):
             total[a.places] += wide_dot(values[: a.size, : b.size], weights[b.places])
     result[slice(None) if rows is None else rows] = total
     return result

@@ -15,7 +15,7 @@ from kernax._arrays import Record, empty, is_on_host, xp
 from kernax._derivatives import push_forward
 from kernax._linalg.products import dot
 from kernax._operators.base import Gram, matrix_bytes
-from kernax._operators.tiles import _in_turn
+from kernax._operators.tiles import in_turn
 from kernax._programs import start
 from kernax._tracing import ceil_divide, even_size
 
@@ -88,7 +88,7 @@ class Triangular(Record):
             ((top, left), run(_both_ways, tile, padded[top], padded[left]))
             for (top, left), tile in zip(places, self.tiles, strict=True)
         )
-        for (top, left), (down, across) in _in_turn(started):
+        for (top, left), (down, across) in in_turn(started):
             total[top] += down
             total[left] += across.T
         return total[: len(matrix)]
