@@ -59,17 +59,16 @@ on_a_cpu = pytest.mark.skipif(not _device.tuning().shares_host_memory, reason="n
 
 @on_a_cpu
 @pytest.mark.parametrize("name", CALLS)
-def test_a_first_call_compiles_little_and_other_sizes_nothing(name):
+def test_a_first_call_compiles_little_and_other_sizes_one_block_at_most(name):
     most, call = CALLS[name]
     jax.clear_caches()
     with compilations() as first:
         call(X[:500])
     assert len(first) <= most, first
-    call(X[:513])  # the one-class machine takes a larger block from here on
     with compilations() as later:
-        for rows in (300, 501, 900):
+        for rows in (300, 501, 513, 700, 900):
             call(X[:rows])
-    assert later == []
+    assert [entry["fun_name"] for entry in later] in ([], ["jit(_steps_on_block)"])
 
 
 @on_a_cpu

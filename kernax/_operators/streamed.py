@@ -86,6 +86,11 @@ class Streamed(TwoSided):
     def _matmul(self, matrix: Array) -> Array:
         return tiles.product(self, matrix) if is_on_host() else self._by_tiles(matrix, contract)
 
+    def _sum_rows(self, rows: Array, weights: Array) -> Array:
+        if not is_on_host():
+            return super()._sum_rows(rows, weights)
+        return tiles.product(self.T, np.bincount(rows, weights, self.shape[0])[:, None])[:, 0]
+
     def _precise_scores(self, coef: Array, is_needed: Array) -> Array:
         if is_on_host():
             return tiles.product(self, coef[:, None], is_precise=bool(is_needed))[:, 0]

@@ -25,6 +25,11 @@ class TwoSided(Gram):
         chosen = batches.take(self.sides[0], self._checked(indices))
         return self._replace(sides=(chosen, self.sides[-1]))
 
+    def _block(self, rows: Array, columns: Array) -> Array:
+        if rows is columns and self._is_symmetric:  # one gather serves both sides
+            return self._subset(rows)._dense()
+        return super()._block(rows, columns)
+
     def _subset(self, indices: Array) -> Self:
         return self._replace(sides=(batches.take(self.sides[0], indices),))
 

@@ -62,4 +62,5 @@ class Rest(NamedTuple):
     def _is_over(self, dual: Dual, beta: Array, scores: Array, tol: Array) -> Array:
         top, bottom = dual.extremes(dual.slope(beta, scores), *dual.movable(beta, self.awake))
         enough = xp.maximum(self.violation / _FALL, tol)
-        return ~(xp.max(top - bottom) > enough) | (self.steps >= _LONGEST_REST)
+        longest = _LONGEST_REST * xp.mean(~self.awake)  # if few rows rest, few are caught up
+        return ~(xp.max(top - bottom) > enough) | (self.steps > longest)
