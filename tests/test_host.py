@@ -56,6 +56,21 @@ def test_plain_grad_changes_no_value(name):
     assert_array_equal(coef, FITS[name](X).solution.coef)
 
 
+def test_plain_grad_in_more_rows_than_the_host_centres_on():
+    rows, direction = np.float64(X) + 2, table(300, 10, seed=1)
+    slope = jax.grad(lambda X: (kx.gram_operator(RBF, X, mode="streamed") @ WEIGHTS).sum())(X + 2)
+    above, below = rows + 1e-5 * direction, rows - 1e-5 * direction
+    rise = np.sum((rbf(above, above, 3) - rbf(below, below, 3)) @ WEIGHTS)
+    assert_allclose(np.sum(slope * direction), rise / 2e-5, rtol=1e-4)
+
+
+def test_the_slope_in_a_length_scale_that_vmap_has_batched():
+    scales, rows = np.array([2.0, 3.0]), np.float64(X[:20])
+    totals = jax.vmap(lambda scale: kx.gram(kx.RBF(scale), X[:20]).sum())
+    rises = [np.sum(rbf(rows, rows, s + 1e-5) - rbf(rows, rows, s - 1e-5)) for s in scales]
+    assert_allclose(jax.grad(lambda s: totals(s).sum())(scales), np.divide(rises, 2e-5), rtol=1e-4)
+
+
 @pytest.mark.parametrize("shape", [tiles._SQUARE, tiles._PRODUCT, (8, 4096), (4096, 32)])
 def test_a_product_by_tiles_of_any_shape(shape, monkeypatch):
     monkeypatch.setattr(tiles, "_best_shape", lambda *_, **__: shape)
