@@ -12,6 +12,7 @@ from kernax import _batches as batches
 from kernax import _device as device
 from kernax._batches import Batch
 from kernax._kernels.base import Kernel
+from kernax._kernels.functions import Costly
 from kernax._operators.build import builds_on_host, unstored
 from kernax._operators.factored import Factored, can_factor
 from kernax._operators.streamed import Streamed
@@ -40,7 +41,7 @@ def predict(
     if is_eager and builds_on_host(kernel, sides, version):
         return to_device(run_on_host(_on_host, X, kernel, *function, intercept, version))
     count = batches.size(X)
-    if is_eager and all(map(can_pad, sides)):
+    if is_eager and all(map(can_pad, sides)) and not isinstance(version, Costly):
         X = resized(X, size_class(count), repeats=True)
         if weights is None:
             size = size_class(len(coef))

@@ -11,7 +11,7 @@ from kernax._arguments import require_finite
 from kernax._arrays import is_on_host
 from kernax._batches import Batch, as_batch, example_size, example_type, size
 from kernax._kernels.base import Kernel
-from kernax._kernels.functions import as_kernel, fingerprint
+from kernax._kernels.functions import Costly, as_kernel, fingerprint
 from kernax._model import Model, Task, stamp
 from kernax._operators.build import builds_on_host, require_in_domain, unstored
 from kernax._operators.factored import Factored, can_factor
@@ -44,6 +44,8 @@ def padded_rows(inputs: Inputs, loss: Any, solver: Solver | None, mode: str, *ot
     solver = None if solver is None else checks.as_solver(solver)
     is_able = solver is None or (is_built_in(type(solver)) and solver._takes_padding)
     if not (is_able and can_pad(X, kernel, loss, *others)):
+        return X
+    if isinstance(fingerprint(kernel, example_type(X)), Costly):
         return X
     rows, width = size(X), kernel._computed_width or example_size(X)
     features = (rows, width) if mode in ("auto", "factored") and can_factor(kernel, X) else None

@@ -1,5 +1,7 @@
 """The host route gives what the traced one gives, from tiles of every shape."""
 
+import tracemalloc
+
 import jax
 import numpy as np
 import pytest
@@ -135,9 +137,56 @@ def test_a_fit_with_jit_disabled():
 def test_the_log_names_the_route(caplog):
     with caplog.at_level("INFO", "kernax"):
         FITS["svm"](X)
-        jax.eval_shape(FITS["ridge"], X)
+        jax.eval_shape(lambda: FITS["ridge"](X))  # a new function, so no trace is reused
     operator = "with the operator Dense(shape=(300, 300), dtype=float32)."
     assert caplog.messages == [
         f"WorkingSet runs on the host, {operator}",
         f"Cholesky runs in a compiled loop, {operator}",
     ]
+
+
+def test_a_few_very_wide_rows_are_not_copied_into_tiles():
+    rows = np.random.default_rng(0).standard_normal((10, 40_000), np.float32)
+    tracemalloc.start()
+    try:
+        scores = kx.ridge(kx.RBF(200.0), rows, rows[:, 0], reg=1.0)(rows)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    K = rbf(np.float64(rows), np.float64(rows), 200.0)
+    assert_allclose(scores, K @ np.linalg.solve(K + np.eye(10), rows[:, 0]), atol=1e-4)
+    assert peak < 256 * rows[0].nbytes
+
+
+@pytest.mark.parametrize("mode", ["dense", "streamed", "factored"])
+def test_a_block_by_masks(mode):
+    gram = kx.gram_operator(kx.Linear(), [[1], [2], [3]], mode=mode)
+    assert gram.block([False, True, True], [True, False, False]).tolist() == [[2], [3]]
+
+
+def test_a_users_metric_sees_no_padding():
+    rows, costs = table(20), np.arange(20.0)
+    y, K = rows[:, 0], rbf(rows, rows)
+    f = K @ np.linalg.solve(K + np.eye(20), y)
+    criterion = kx.tuning.HoldOut(rows, y, rows, y, metric=lambda y, f: costs * (f - y) ** 2)
+    assert_allclose(criterion(kx.RBF(), 1.0), np.mean(costs * (f - y) ** 2), rtol=1e-4)
+    search = kx.tuning.cross_validate(kx.RBF(), rows, y, reg=1, folds=2, metric=lambda y, f: costs)
+    assert_allclose(search.mean_errors, costs.mean())
+
+
+def test_a_costly_kernel_gets_no_rows_that_only_fill_a_tile():
+    shapes = set()
+
+    class OnSets(kx.Kernel):
+        def __call__(self, a, b):
+            return jax.numpy.mean(jax.numpy.exp(a @ b.T))
+
+        def pairwise(self, X, Z):
+            shapes.add((len(X), len(Z)))
+            return super().pairwise(X, Z)
+
+    sets = table(10 * 100, 2).reshape(10, 100, 2) / 2
+    K, y = np.exp(np.einsum("aik,bjk->abij", sets, sets)).mean((2, 3)), np.arange(10.0)
+    scores = kx.ridge(OnSets(), sets, y, reg=0.1)(sets[:3])
+    assert_allclose(scores, K[:3] @ ridge(K, y, 0.1)[0], rtol=1e-3)
+    assert max(map(max, shapes)) <= 16

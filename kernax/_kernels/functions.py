@@ -1,6 +1,7 @@
 """Users' own functions as kernels, and as parts of kernels."""
 
 import hashlib
+import math
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -8,13 +9,15 @@ import equinox as eqx
 import jax
 import numpy as np
 from jax import Array
-from jax.extend.core import Literal
+from jax.extend.core import Jaxpr, Literal, jaxprs_in_params
 
 from kernax._arguments import as_floats, float_type, show
 from kernax._kernels.base import Kernel
 from kernax._linalg.products import at_full_precision
 from kernax._parametric import is_built_in
 from kernax._tracing import is_traced
+
+_COSTLY_PAIR = 2048
 
 
 def _with_array_leaves(tree: Any) -> Any:
@@ -115,6 +118,10 @@ class Unrepeatable:
     """The fingerprint of a kernel that closes over traced values. No two are equal."""
 
 
+class Costly(bytes):
+    """The fingerprint of a kernel on which rows that only fill a shape cost more than compiling."""
+
+
 def fingerprint(kernel: Kernel, example: Any) -> Hashable:
     """Changes whenever a user's function computes something else.
 
@@ -140,7 +147,27 @@ def fingerprint(kernel: Kernel, example: Any) -> Hashable:
     for constant in constants:
         is_key = jax.dtypes.issubdtype(getattr(constant, "dtype", float), jax.dtypes.prng_key)
         digest.update(np.asarray(jax.random.key_data(constant) if is_key else constant).tobytes())
-    return digest.digest()
+    size = sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(example))
+    is_costly = _pair_work(traced.jaxpr, len(jax.tree.leaves(example))) > _COSTLY_PAIR + 8 * size
+    return (Costly if is_costly else bytes)(digest.digest())
+
+
+def _pair_work(jaxpr: Jaxpr, parts: int) -> int:
+    """The numbers computed from both examples. What depends on one is computed once for a row."""
+    of_x, of_z, work = set(jaxpr.invars[-2 * parts : -parts]), set(jaxpr.invars[-parts:]), 0
+    for equation in jaxpr.eqns:
+        inputs = [var for var in equation.invars if not isinstance(var, Literal)]
+        sides = [side for side in (of_x, of_z) if side.intersection(inputs)]
+        for side in sides:
+            side.update(equation.outvars)
+        work += _work(equation) if len(sides) == 2 else 0
+    return work
+
+
+def _work(equation: Any) -> int:
+    inner = sum(_work(own) for jaxpr in jaxprs_in_params(equation.params) for own in jaxpr.eqns)
+    results = sum(math.prod(getattr(var.aval, "shape", ())) for var in equation.outvars)
+    return results + inner * equation.params.get("length", 1)
 
 
 def is_user_code(node: Any) -> bool:

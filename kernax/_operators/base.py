@@ -47,11 +47,9 @@ class Gram(Record):
         if is_on_host():
             return indices
         count, known = self.shape[axis], None if is_traced(indices) else np.asarray(indices)
-        if (
-            known is not None
-            and known.dtype != bool
-            and np.any((known < -count) | (known >= count))
-        ):
+        if known is not None and known.dtype == bool:
+            known = np.arange(count)[known]
+        if known is not None and np.any((known < -count) | (known >= count)):
             raise IndexError(
                 f"Indices must lie from {-count} to {count - 1}, for an operator of shape "
                 f"{self.shape}, got {known.min()} to {known.max()}."

@@ -24,6 +24,7 @@ from kernax._operators.fused.formula import can_fuse
 from kernax._operators.fused.operator import Fused
 from kernax._operators.sharded import Sharded, ShardedRows
 from kernax._operators.streamed import Streamed
+from kernax._operators.tiles import can_tile
 from kernax._programs import is_local, program, run_on_host, stage, to_device
 from kernax._ragged import Ragged
 from kernax._sparse import SparseRows
@@ -126,7 +127,7 @@ def builds_on_host(kernel: Kernel, sides: tuple[Batch, ...], version: Hashable) 
     """Whether the operator can come from tiles, and so from programs that fit any size."""
     return (
         kernel._splits_into_tiles
-        and batches.is_plain(sides)
+        and can_tile(sides, version)
         and not isinstance(version, Unrepeatable)
         and is_local(constant((kernel, sides)))
     )

@@ -60,7 +60,7 @@ class Streamed(TwoSided):
 
     @property
     def _runs_on_host(self) -> bool:
-        return batches.is_plain(self.sides)
+        return tiles.can_tile(self.sides, self.fingerprint)
 
     @property
     def dtype(self) -> np.dtype:

@@ -7,7 +7,7 @@ It also sees which rows are needed and which route is accurate, so the programs 
 import collections
 import functools
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -18,6 +18,7 @@ from jax import Array, lax
 from kernax import _arrays as arrays
 from kernax import _batches as batches
 from kernax._batches import Batch
+from kernax._kernels.functions import Costly
 from kernax._linalg import distances
 from kernax._linalg.products import add_compensated, contract, interleaved, wide_dot
 from kernax._programs import start
@@ -32,6 +33,7 @@ _OTHER_SHAPES = (128, 128), (1024, 1024), (128, 4096), (8, 4096), (4096, 32)
 _STRIDE, _PRODUCT = (1024, 256), (16384, 1024)
 _MOST_GATHERED = 2**22
 _MANY_ROWS = 8192
+_VERY_WIDE = 2**15
 # Rough nanoseconds: to start a program, and the least saving for which another shape is compiled.
 _START, _WORTHWHILE = 200_000, 3_000_000
 
@@ -46,6 +48,18 @@ class _Tile(NamedTuple):
     @property
     def size(self) -> int:
         return self.places.stop - self.places.start
+
+
+def can_tile(sides: tuple[Batch, ...], fingerprint: Hashable) -> bool:
+    """Not where the copies that fill a tile would be most of the time, or of the memory."""
+    return (
+        batches.is_plain(sides)
+        and not isinstance(fingerprint, Costly)
+        and all(
+            leaf.size <= _VERY_WIDE * len(leaf) or len(leaf) >= SIDE
+            for leaf in jax.tree.leaves(sides[-1:])
+        )
+    )
 
 
 def cut(

@@ -28,7 +28,7 @@ from kernax._solvers.many import map_problems, report_worst
 from kernax._solvers.solution import Solution, fitted_scores
 from kernax._solvers.solve import solve_problem
 from kernax._tracing import concrete, known_false, size_class
-from kernax.tuning._training import Metric, Training, mean_metric, without
+from kernax.tuning._training import Metric, Training, mean_metric, takes_padding, without
 
 
 class Criterion(eqx.Module):
@@ -112,7 +112,8 @@ class HoldOut(OnData):
         if training.loss.takes_labels and known_false(_are_signs(constant(self._y_valid))):
             raise ValueError("y_valid must hold the labels -1 and +1. Recode it like y.")
         self._metric = training.loss if metric is None else metric
-        size = size_class(shape[0]) if can_pad(self._X_valid, self._y_valid) else shape[0]
+        is_padded = takes_padding(metric) and can_pad(self._X_valid, self._y_valid)
+        size = size_class(shape[0]) if is_padded else shape[0]
         self._is_real = jax.device_put(np.arange(size) < shape[0])
         self._X_valid = resized(self._X_valid, size, repeats=True)
         self._y_valid = resized(self._y_valid, size, repeats=True)
@@ -152,7 +153,7 @@ class KFold(OnData):
         metric: Metric | None = None,
         **options: Any,
     ) -> None:
-        self._training = Training(X, y, loss, **options)
+        self._training = Training(X, y, loss, metric, **options)
         self._folds = self._training.folds(folds)
         self._metric = self._training.loss if metric is None else metric
 

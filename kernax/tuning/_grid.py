@@ -98,7 +98,7 @@ def cross_validate(
     is_list = isinstance(kernel, list | tuple | np.ndarray)
     if is_list and len(kernel) == 0:
         raise ValueError("kernel is an empty list. Give at least one kernel.")
-    training, given = Training(X, y, loss, **options), as_regs(reg, C)
+    training, given = Training(X, y, loss, metric, **options), as_regs(reg, C)
     masks, regs = training.folds(folds), as_floats(given, "reg", training.y.dtype)
     if metric is None:
         metric = _is_wrong if training.loss.takes_labels else training.loss

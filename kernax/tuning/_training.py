@@ -34,6 +34,11 @@ Metric = Callable[[Array, Array], Array]
 _MOST_PADDED_FOR_RIDGE = 1024
 
 
+def takes_padding(metric: Metric | None) -> bool:
+    """A user's own may read all of y, or hold an array with an entry for each row."""
+    return metric is None or is_built_in(type(metric))
+
+
 class Training(eqx.Module):
     """Eagerly it is padded to a size class with rows of weight 0, so near sizes share programs."""
 
@@ -53,6 +58,8 @@ class Training(eqx.Module):
         X: Any,
         y: Any,
         loss: Loss | None,
+        metric: Metric | None = None,
+        /,
         *,
         weights: Any = None,
         fit_intercept: bool | None = None,
@@ -69,7 +76,7 @@ class Training(eqx.Module):
         self.fit_intercept = as_in_recipes if fit_intercept is None else fit_intercept
         self.solver = None if solver is None else checks.as_solver(solver)
         self.key, self.mode, self.rows = key, mode, np.array(rows, np.int32)
-        if (size := self._padded_size()) > rows:
+        if takes_padding(metric) and (size := self._padded_size()) > rows:
             self.X, self.y = (resized(part, size, repeats=True) for part in (self.X, self.y))
             self.weights = resized(self.weights, size)
 
