@@ -1,8 +1,6 @@
 """Batches of graphs, from the forms in which users have them."""
 
-import os
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -101,43 +99,3 @@ def from_networkx(graphs: Iterable[Any], label: str | None = None) -> Ragged:
         if label is not None and any(own is None for own in labels[-1]):
             raise ValueError(f"graphs[{row}] has a node without the attribute {label!r}. Set it.")
     return from_edges(edges, None if label is None else labels, sizes=sizes)
-
-
-def read_tu(
-    folder: str | os.PathLike[str], *, labels: bool = True
-) -> tuple[Ragged, np.ndarray | None]:
-    """The graphs in a folder of the TU format, and their classes or targets if it has them.
-
-    Args:
-        labels: Whether to use the nodes' labels, if there are any. Edges' labels are not read.
-    """
-    found = sorted(Path(folder).glob("*_graph_indicator.txt"))
-    if len(found) != 1:
-        raise ValueError(
-            f"folder {folder} must hold one NAME_graph_indicator.txt, and has {len(found)}. "
-            "Give the folder of one unpacked data set."
-        )
-
-    def table(part: str, dtype: Any = np.int64) -> Any:
-        path = found[0].with_name(found[0].name.replace("graph_indicator", part))
-        return np.loadtxt(path, dtype, delimiter=",", ndmin=2) if path.exists() else None
-
-    owner, edges, own = table("graph_indicator")[:, 0] - 1, table("A"), table("node_labels")
-    if (
-        edges is None
-        or np.any(np.diff(owner, prepend=0) < 0)
-        or np.any((edges < 1) | (edges > len(owner)))
-        or np.any(np.diff(owner[edges - 1]))
-        or (own is not None and len(own) != len(owner))
-    ):
-        raise ValueError(
-            f"The files in folder {folder} do not fit together. NAME_A.txt must join nodes of one "
-            "graph, counted from 1 in the order of the graphs, and each node needs one label."
-        )
-    keys = None
-    if labels and own is not None:
-        keys = keys_of(own[:, 0].tolist() if own.shape[1] == 1 else map(tuple, own), "labels")
-    y = table("graph_labels")
-    y = table("graph_attributes", float) if y is None else y
-    graphs = pack(np.bincount(owner, minlength=0 if y is None else len(y)), edges - 1, keys)
-    return graphs, y[:, 0] if y is not None and y.shape[1] == 1 else y

@@ -112,6 +112,49 @@ def test_mutag_equals_grakel(name, request):
     np.testing.assert_allclose(kx.gram(kernel, X[rows]), expected, rtol=1e-5)
 
 
+TWO_GRAPHS = {
+    "A": "1, 2\n2, 1\n3, 4\n4, 3\n4, 5\n5, 4\n",
+    "graph_indicator": "1\n1\n2\n2\n2\n",
+    "node_labels": "7\n8\n7\n7\n9, 1\n",
+    "graph_labels": "1\n-1\n",
+}
+
+
+def read_written(folder, files):
+    for part, text in files.items():
+        (folder / f"T_{part}.txt").write_bytes(text.encode())
+    return kx.graphs.read_tu(folder)
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [str, lambda t: "\ufeff" + t, lambda t: t + "  \n", lambda t: t.replace("\n", "\r\n").strip()],
+)
+def test_tu_files_as_people_have_them(saved, tmp_path):
+    (tmp_path / "._T_graph_indicator.txt").write_bytes(b"\x00\x05\x16\x07")
+    X, y = read_written(tmp_path, {part: saved(text) for part, text in TWO_GRAPHS.items()})
+    expected = kx.graphs.from_edges([[(0, 1)], [(0, 1), (1, 2)]], [[7, 8], [7, 7, (9, 1)]])
+    jax.tree.map(np.testing.assert_array_equal, X, expected)
+    assert y.tolist() == [1, -1]
+
+
+@pytest.mark.parametrize(
+    ("part", "text"),
+    [
+        ("graph_labels", "1\n"),
+        ("graph_labels", "1\n1\n1\n"),
+        ("node_labels", "7\n"),
+        ("node_labels", "a\n" * 5),
+        ("A", "2, 3\n"),
+        ("A", "1; 2\n"),
+        ("graph_indicator", ""),
+    ],
+)
+def test_a_tu_file_that_does_not_fit_is_named(part, text, tmp_path):
+    with pytest.raises(ValueError, match=f"T_{part}.txt"):
+        read_written(tmp_path, TWO_GRAPHS | {part: text})
+
+
 def test_every_encoder_gives_one_batch():
     labels = [[g.nodes[u]["kind"] for u in g] for g in GRAPHS]
     matrices = [nx.to_numpy_array(g) for g in GRAPHS]

@@ -1,0 +1,85 @@
+"""The TU format of sets of graphs."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from kernax._linalg.hashing import keys_of
+from kernax._ragged import Ragged
+from kernax.graphs._graph import pack
+
+
+def read_tu(
+    folder: str | os.PathLike[str], *, labels: bool = True
+) -> tuple[Ragged, np.ndarray | None]:
+    """The graphs in a folder of the TU format, and their classes or targets if it has them.
+
+    Args:
+        labels: Whether to use the nodes' labels, if there are any. Edges' labels are not read.
+    """
+    found = sorted(Path(folder).glob("[!.]*_graph_indicator.txt"))  # macOS adds hidden twins
+    if len(found) != 1:
+        raise ValueError(
+            f"folder {folder} must hold one NAME_graph_indicator.txt, and has {len(found)}. "
+            "Give the folder of one unpacked data set."
+        )
+
+    def path(part: str) -> Path:
+        return found[0].with_name(found[0].name.replace("graph_indicator", part))
+
+    owner = _table(found[0], np.int64, 1)[:, 0] - 1
+    if not len(owner) or np.any(np.diff(owner, prepend=0) < 0):
+        raise ValueError(f"{found[0]} must give each node's graph, in order and counted from 1.")
+    edges = _table(path("A"), np.int64, 2) - 1
+    if np.any((edges < 0) | (edges >= len(owner))) or np.any(np.diff(owner[edges])):
+        raise ValueError(
+            f"{path('A')} and {found[0].name} do not fit together. Each edge must join two nodes "
+            "of one graph, counted from 1."
+        )
+    keys, sizes = None, np.bincount(owner)
+    if labels and path("node_labels").exists():
+        own = [row[0] if len(row) == 1 else row for row in _rows(path("node_labels"), int)]
+        keys = keys_of(_counted(own, len(owner), "nodes", path("node_labels")), "labels")
+    for part, dtype in (("graph_labels", np.int64), ("graph_attributes", float)):
+        if path(part).exists():
+            y = _counted(_table(path(part), dtype), len(sizes), "graphs", path(part))
+            return pack(sizes, edges, keys), y[:, 0] if y.shape[1] == 1 else y
+    return pack(sizes, edges, keys), None
+
+
+def _lines(path: Path) -> list[str]:
+    return [line for line in path.read_text("utf-8-sig").splitlines() if line.strip()]
+
+
+def _rows(path: Path, kind: type) -> list[tuple[Any, ...]]:
+    """They may differ in length."""
+    try:
+        return [tuple(map(kind, line.split(","))) for line in _lines(path)]
+    except ValueError as error:
+        raise _unreadable(path, error) from error
+
+
+def _table(path: Path, dtype: Any, columns: int | None = None) -> np.ndarray:
+    try:
+        if not (lines := _lines(path)):
+            return np.zeros((0, columns or 1), dtype)
+        table = np.loadtxt(lines, dtype, delimiter=",", ndmin=2)
+        if columns not in (None, table.shape[1]):
+            raise ValueError(f"a line has {table.shape[1]} numbers, and must have {columns}")
+    except (FileNotFoundError, ValueError) as error:
+        raise _unreadable(path, error) from error
+    return table
+
+
+def _unreadable(path: Path, error: Exception) -> ValueError:
+    return ValueError(f"{path} must be UTF-8 text, of numbers with commas between them: {error}")
+
+
+def _counted(lines: Any, count: int, things: str, path: Path) -> Any:
+    if len(lines) != count:
+        raise ValueError(
+            f"{path} has {len(lines)} lines, and there are {count} {things}. Give one for each."
+        )
+    return lines
