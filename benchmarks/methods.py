@@ -140,8 +140,8 @@ def films(args: argparse.Namespace) -> Iterator[Result]:
     is_judged = seen.sum(1) > 0
     history, held_out = seen[is_judged], items[is_last][is_judged]
 
-    def hit_rate(top: Any) -> str:
-        return f"{np.mean(np.any(top == held_out[:, None], 1)):.2%}"
+    def hit_rate(top: Any) -> float:
+        return float(np.mean(np.any(top == held_out[:, None], 1)))
 
     def most_popular() -> list[np.ndarray]:
         order, own = np.argsort(-seen.sum(0)), np.split(history.indices, history.indptr[1:-1])
@@ -149,21 +149,14 @@ def films(args: argparse.Namespace) -> Iterator[Result]:
             np.setdiff1d(order[: 10 + len(rated)], rated, assume_unique=True)[:10] for rated in own
         ]
 
-    def recommend(kernel: Any) -> Any:
-        return kx.neighbors.recommend(
-            history, kx.neighbors.similar_items(seen, k=50, kernel=kernel)
-        )
+    def recommend() -> Any:
+        return kx.neighbors.recommend(history, kx.neighbors.similar_items(seen))
 
     top, seconds = once(most_popular)
-    for name, kernel in [("cosine", None), ("common users", kx.Linear())]:
-        timing = timed(partial(recommend, kernel), 1)
-        yield Result(
-            f"Recommendation, {name}",
-            timing,
-            hit_rate(timing.result.items),
-            True,
-            Peer("most popular", seconds, hit_rate(top)),
-        )
+    timing = timed(recommend, 1)
+    ours, theirs = hit_rate(timing.result.items), hit_rate(top)
+    peer = Peer("most popular", seconds, f"{theirs:.2%}")
+    yield Result("Recommendation", timing, f"{ours:.2%}", ours > theirs, peer)
 
 
 def results(args: argparse.Namespace) -> Iterator[Result]:

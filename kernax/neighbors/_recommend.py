@@ -28,13 +28,12 @@ def similar_items(ratings: Any, *, k: int = 20, kernel: Any = None) -> Ranking:
 
     Args:
         ratings: (users, items), sparse or dense.
-        kernel: None means the cosine, `kx.Linear().normalize()`.
+        kernel: None means `kx.Linear()`, which for ratings of 1 counts the users in common. The
+            cosine, `kx.Linear().normalize()`, favours rare items that share one user by chance.
     """
     columns = _as_ratings(ratings).T
     k = count_up_to(k, "k", columns.shape[0] - 1)
-    kernel, X, _ = checked_inputs(
-        Linear().normalize() if kernel is None else kernel, columns, "ratings"
-    )
+    kernel, X, _ = checked_inputs(Linear() if kernel is None else kernel, columns, "ratings")
     scores, items = _smallest(build_operator(kernel, (X,), "streamed"), k, -1)
     return Ranking(np.asarray(require_numbers(scores)), np.asarray(items))
 

@@ -132,7 +132,11 @@ def test_recommendation():
     ratings = rng.uniform(1, 5, (300, 30)) * (rng.random((300, 30)) < 0.1)
     cosines = cosine_similarity(ratings.T) - 2 * np.eye(30)
     best = np.argsort(-cosines, 1, stable=True)[:, :4]
-    similar = kx.neighbors.similar_items(scipy.sparse.coo_array(ratings), k=4)
+    products = ratings.T @ ratings * (1 - np.eye(30))
+    default = kx.neighbors.similar_items(ratings, k=1)
+    np.testing.assert_array_equal(default.items[:, 0], products.argmax(1))
+    cosine = kx.Linear().normalize()
+    similar = kx.neighbors.similar_items(scipy.sparse.coo_array(ratings), k=4, kernel=cosine)
     np.testing.assert_array_equal(similar.items, best)
     kept = np.zeros((30, 30))
     np.put_along_axis(kept, best, np.take_along_axis(cosines, best, 1), 1)
