@@ -17,6 +17,9 @@ from kernax._operators.base import Gram
 from kernax._sparse import SparseRows
 
 _SWEEPS = 6
+# A bound this many times beyond the low ones says nothing of x, as when 1e20 stands for none.
+_REMOTE = 1e7
+_LARGEST_BOUND = 1e4
 
 
 class Point(NamedTuple):
@@ -180,12 +183,21 @@ def _units(given: Program) -> tuple[Array, Array, Array]:
     b = jnp.where(row_factor > 0, row_factor * given.b, 0)
     slope, bend = largest(x_unit * given.c), largest(weights * diagonal)
     pushed = largest(given.cone(-b))
-    typical = jnp.exp(jnp.sum(jnp.log(jnp.where(b > 0, b, 1))) / jnp.sum(b > 0, dtype=b.dtype))
+    low = _geometric_mean(b, b <= 2 * _geometric_mean(b, True))
+    typical = _geometric_mean(b, b <= _REMOTE * low)
     pull = largest(jnp.where(_is_held(given), 0, x_unit * given.c))
     reach = jnp.fmax(pushed, jnp.fmin(pull / bend, typical))
     reach = jnp.where((reach > 0) & (reach < jnp.inf), reach, 1)
     cost = jnp.maximum(bend * reach, slope) * reach
-    return x_unit * reach, row_factor / reach, jnp.where(cost > 0, cost, 1)
+    # A far row is scaled down, so that its slack does not swamp the others'.
+    row_unit = jnp.where(given.is_inequality, jnp.maximum(reach, b / _LARGEST_BOUND), reach)
+    return x_unit * reach, row_factor / row_unit, jnp.where(cost > 0, cost, 1)
+
+
+def _geometric_mean(values: Array, is_used: Any) -> Array:
+    """Of the positive ones in a mask."""
+    is_used = is_used & (values > 0)
+    return jnp.exp(jnp.mean(jnp.log(jnp.where(is_used, values, 1)), where=is_used))
 
 
 def _is_held(given: Program) -> Array:
