@@ -2,7 +2,7 @@
 
 import dataclasses
 import numbers
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,9 +13,11 @@ from kernax import _device as device
 from kernax._arrays import is_on_host, xp
 from kernax._programs import check, is_local
 from kernax._status import Status, warn_caller
-from kernax._tracing import MOST_INDEXED, concrete, is_traced, known_false
+from kernax._tracing import MOST_INDEXED, ceil_divide, concrete, is_traced, known_false
 
 Sign = Literal["positive", "non-negative", "between 0 and 1", "real"]
+
+_SAMPLE = 256
 
 
 def float_type(dtype: Any = int) -> np.dtype:
@@ -63,6 +65,27 @@ def as_floats(value: Any, name: str, dtype: Any = None) -> Array:
     copy = True if device.default_device().platform == "cpu" else None
     with np.errstate(over="ignore"):  # the check for infinities names this cause
         return jax.block_until_ready(jax.device_put(np.array(value, dtype, order="C", copy=copy)))
+
+
+class Columns(NamedTuple):
+    sample: np.ndarray
+    range: np.ndarray
+    rounding: np.ndarray
+    """The most by which float32 moves an entry, and 0 in a column that is constant or overflows."""
+
+
+def rounding_in_columns(values: Array | np.ndarray) -> Columns | None:
+    """From a sample of the rows. None if float32 is not the type to come, or holds them all."""
+    dtype = values.dtype
+    is_narrowed = float_type(dtype) == np.float32 and dtype != np.float32 and dtype.itemsize >= 4
+    if not is_narrowed or is_traced(values) or not values.size:
+        return None
+    sample = np.asarray(values)[:: ceil_divide(len(values), _SAMPLE)].astype(np.float64)
+    with np.errstate(all="ignore"):  # the check for infinities comes later
+        spread, size = np.ptp(sample, axis=0), np.max(np.abs(sample), 0)
+        lost = np.max(np.abs(sample.astype(np.float32) - sample), 0)
+        # A far smaller spread is the rounding in a column that is meant to be constant.
+        return Columns(sample, spread, np.where((spread > 1e-13 * size) & (lost < np.inf), lost, 0))
 
 
 def on_device(tree: Any, name: str) -> Any:
@@ -155,6 +178,13 @@ def show(value: Any) -> str:
         return f"{known.dtype}{list(known.shape)}"
     text = ", ".join(f"{entry:.6g}" for entry in known.ravel())
     return f"[{text}]" if known.ndim else text
+
+
+def show_uncalled(value: Any) -> str:
+    """`repr`, with the remedy if the value is a class."""
+    if not isinstance(value, type):
+        return repr(value)
+    return f"the class {value.__name__} itself. Add parentheses, as in {value.__name__}(...)"
 
 
 def show_status(status: Any) -> str:

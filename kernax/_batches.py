@@ -13,7 +13,13 @@ import scipy.sparse
 from jax import Array, lax
 from jax.experimental.sparse import BCOO, BCSR
 
-from kernax._arguments import as_floats, as_numbers, float_type, require_indexable
+from kernax._arguments import (
+    as_floats,
+    as_numbers,
+    float_type,
+    require_indexable,
+    rounding_in_columns,
+)
 from kernax._computed import ComputedRows
 from kernax._ragged import Indexed, Ragged, is_padded, padded_parts
 from kernax._sparse import SparseRows
@@ -24,7 +30,6 @@ Batch = Any
 
 DENSE_TILE_FLOATS = 2**22
 """Floats of a sparse batch that may be dense at one time."""
-_SAMPLE = 256
 
 
 def as_batch(X: Any, name: str) -> Batch:
@@ -55,23 +60,21 @@ def as_batch(X: Any, name: str) -> Batch:
 
 def _as_table(values: Any, name: str) -> Array:
     """Warns of a column, such as a time stamp, whose differences float32 would round away."""
-    if values.dtype.itemsize > float_type(values.dtype).itemsize and len(values) > 1:
-        sample = np.asarray(values[:: ceil_divide(len(values), _SAMPLE)], np.float64)
-        with np.errstate(all="ignore"):  # the check for infinities comes later
-            spread, size = np.ptp(sample, axis=0), np.max(np.abs(sample), 0)
-            lost = np.max(np.abs(sample.astype(np.float32) - sample), 0)
-            # A far smaller spread is the rounding in a column that is meant to be constant.
-            is_lost = np.ravel((lost > 1e-2 * spread) & (spread > 1e-13 * size) & (lost < np.inf))
-        if is_lost.any():
-            warn_caller(
-                f"Column {is_lost.argmax()} of {name} varies by too little beside its size, so "
-                "float32 loses the differences. Subtract its mean first, or enable x64."
-            )
+    columns = rounding_in_columns(values)
+    if columns is not None and (is_lost := columns.rounding > 1e-4 * columns.range).any():
+        warn_caller(
+            f"Column {is_lost.argmax()} of {name} varies by too little beside its size, so "
+            "float32 loses the differences. Subtract its mean first, or enable x64."
+        )
     return as_floats(values, name)
 
 
 def is_sparse_input(value: Any) -> bool:
     return scipy.sparse.issparse(value) or isinstance(value, BCOO | BCSR)
+
+
+def is_dense_input(value: Any) -> bool:
+    return not (is_sparse_input(value) or isinstance(value, tuple | dict | eqx.Module))
 
 
 def _as_structure(X: Any, name: str) -> Batch:

@@ -5,7 +5,7 @@ import os
 
 import jax
 
-from kernax._host_memory import free_host_bytes
+from kernax._host_limits import free_host_bytes
 
 SWITCH = "KERNAX_PORTABLE"
 """The environment variable that turns all of kernax's own GPU kernels off."""

@@ -90,7 +90,7 @@ def _diagnose(
         scores = gram.scores(solution.primal_weights)
     else:
         scores = gram._precise_matmul(as_columns(solution.coef)).reshape(solution.coef.shape)
-    conditions = linearise(problem, Solved(solution, scores, None), task.accuracy)
+    conditions = linearise(problem, Solved(solution, scores, True, None), task.accuracy)
     residual = backward_residual(conditions, problem, (coef, intercept, weights))
     pieces: Pieces = conditions.pieces  # type: ignore[attr-defined]
     is_free = pieces.at_kink | (pieces.curvatures(problem) > 0)

@@ -12,9 +12,10 @@ from kernax._losses.piecewise import EpsilonInsensitive, Hinge, Squared
 from kernax._mesh import adopted, as_mesh
 from kernax._model import Model, Task
 from kernax._operators.build import build_operator
+from kernax._origin import near_origin
 from kernax._setup import as_model, checked_inputs, padded_rows
 from kernax._solvers.base import Solver
-from kernax._solvers.checks import reg_from
+from kernax._solvers.checks import as_limits, reg_from
 from kernax._solvers.choice import choose_solver, dense_rows, needs_matrix
 from kernax._solvers.solve import make_problem, solve_problem
 
@@ -29,16 +30,20 @@ def fit(
     weights: Any = None,
     fit_intercept: bool = False,
     solver: Solver | None = None,
+    tol: Any = None,
+    max_steps: Any = None,
     key: Array | None = None,
     init: Any = None,
     mode: str = "auto",
     mesh: Mesh | None = None,
     progress: bool = False,
+    keep_unconverged: bool = False,
 ) -> Model:
     """Minimises sum_i w_i loss(y_i, f_i) + (reg / 2) coef' K coef, where f = K coef + intercept.
 
     Called eagerly, a bad value raises `ValueError`, a failed solve raises `SolveError`, and an
-    unmet tolerance warns. Under `jit` or `vmap`, read `model.solution.status` instead.
+    unmet tolerance warns. Under `jit` or `vmap`, a fit that fails or ends far from the optimum
+    gives NaN, and `model.solution.status` says why.
 
     Args:
         kernel: A `Kernel`, or any function k(x, z) of two examples.
@@ -49,19 +54,24 @@ def fit(
         weights: One for each row. 0 deletes a row, and 2 repeats it.
         fit_intercept: Whether to add an unpenalised constant.
         solver: A `Solver`. None picks the fastest that is right for the problem and the device.
+        tol: For the solver that is picked. None means its default.
+        max_steps: Likewise.
         key: A random key for a solver that needs one. None means a fixed seed.
         init: A warm start: a `Model`, a `Solution`, or its `coef`.
         mode: The Gram operator, as in `gram_operator`.
         mesh: Devices over which to share out the rows, for the fit and its predictions.
         progress: Whether an eager fit shows a progress bar.
+        keep_unconverged: Whether a fit under `jit` or `vmap` that ends far from the optimum returns
+            its last iterate, as an eager one does.
     """
-    mesh = as_mesh(mesh)
+    mesh, limits = as_mesh(mesh), as_limits(solver, tol, max_steps)
+    X, shift = near_origin(kernel, X, is_centred=fit_intercept is True)
     X, y, weights = adopted((X, y, weights), mesh)
     kernel, X, verdicts = inputs = checked_inputs(kernel, X)
     rows = (
         X
         if mesh is not None
-        else padded_rows(inputs, loss, solver, mode, y, reg, weights, init, key)
+        else padded_rows(inputs, loss, solver, mode, y, reg, weights, init, key, limits)
     )
     gram = build_operator(
         kernel,
@@ -72,9 +82,11 @@ def fit(
         mesh=mesh,
     )
     problem = make_problem(gram, y, loss, reg, weights, fit_intercept, size(X))
-    solver = choose_solver(problem, solver, reg)
-    solution = solve_problem(problem, solver, key, init, progress, verdicts)
-    return as_model(kernel, X, solution, Task.of(problem, solver), mesh)
+    solver = choose_solver(problem, solver, reg, limits)
+    solution = solve_problem(
+        problem, solver, key, init, progress, verdicts, withholds=not keep_unconverged
+    )
+    return as_model(kernel, X, solution, Task.of(problem, solver), mesh, shift)
 
 
 def ridge(kernel: Any, X: Any, y: Any, *, reg: Any, **options: Any) -> Model:

@@ -10,11 +10,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
-from jax import Array, lax
+from jax import Array
 from jax.sharding import Mesh
 
 from kernax import _batches as batches
-from kernax._arguments import as_floats, as_numbers, require_finite, whole_number
+from kernax._arguments import require_finite, whole_number
 from kernax._arrays import rsqrt, xp
 from kernax._batches import Batch
 from kernax._derivatives import constant
@@ -25,13 +25,14 @@ from kernax._mesh import adopted
 from kernax._operators.base import Gram
 from kernax._operators.build import require_in_domain
 from kernax._operators.factored import Factored
+from kernax._origin import less_shift
 from kernax._prediction import predict
 from kernax._programs import check, is_readable, to_device, to_host
 from kernax._solvers.base import Accuracy, Problem, Solver
 from kernax._solvers.checks import as_targets
 from kernax._solvers.solution import Solution
 from kernax._status import warn_caller
-from kernax._tracing import concrete, is_traced, known_false
+from kernax._tracing import concrete, known_false
 
 
 class Task(eqx.Module):
@@ -77,7 +78,7 @@ class Model(eqx.Module):
 
     @property
     def shift(self) -> np.ndarray | None:
-        """For an estimator's model: what is taken off each row before it meets the `centres`."""
+        """What is taken off each row before it meets the `centres`, if they were far from 0."""
         return None if self._shift is None else np.sum(np.asarray(self._shift, np.float64), 0)
 
     @property
@@ -98,18 +99,9 @@ class Model(eqx.Module):
     def __call__(self, X: Any) -> Array:
         """Real-valued scores for the rows of `X`, in bounded memory."""
         self._require_one()
-        return self._scores(adopted(X, self._mesh) if self._shift is None else self._shifted(X))
-
-    def _shifted(self, X: Any) -> Any:
-        assert self._shift is not None
-        X = as_numbers(X.toarray() if scipy.sparse.issparse(X) else X, "X")
-        if X.shape[1:] != self._shift.shape[1:]:
-            return X  # the check of its shape comes next
-        if isinstance(X, np.ndarray) and not is_traced(shift := constant(self._shift)):
-            return X - np.sum(np.asarray(shift, np.float64), 0)
-        X = as_floats(X, "X")
-        high, low = constant(self._shift).astype(X.dtype)[:, None]
-        return lax.optimization_barrier(X - high) - low
+        if self._shift is not None:
+            X = less_shift(X.toarray() if scipy.sparse.issparse(X) else X, self._shift, "X")
+        return self._scores(adopted(X, self._mesh))
 
     def _scores(self, X: Any) -> Array:
         X = batches.as_batch(X, "X")

@@ -8,33 +8,38 @@ import numpy as np
 from jax import Array
 
 from kernax import _batches as batches
-from kernax._arguments import show
+from kernax._arguments import show, show_uncalled
 from kernax._arrays import xp
 from kernax._derivatives import constant, with_value
 from kernax._losses.base import Loss
 from kernax._losses.piecewise import EpsilonInsensitive, Hinge
 from kernax._model import Model
 from kernax._operators.build import build_operator
+from kernax._origin import near_origin
 from kernax._programs import check, run_on_host, stage, to_device
 from kernax._setup import as_model, checked_inputs, padded_rows
 from kernax._solvers import checks, prescribed
-from kernax._solvers.base import Problem, rounding
+from kernax._solvers.base import Problem, SolverState, rounding
+from kernax._solvers.centring import centre_targets, raised
 from kernax._solvers.choice import runs_on_host
-from kernax._solvers.driver import Run
+from kernax._solvers.driver import Run, is_near_optimum
 from kernax._solvers.dual import Dual, DualSolver
 from kernax._solvers.projected_gradient import ProjectedGradient
 from kernax._solvers.report import report
-from kernax._solvers.solution import Solution, unpadded
+from kernax._solvers.solution import Solution, unpadded, withheld
 from kernax._solvers.solve import make_problem
 from kernax._solvers.working_set import WorkingSet
 from kernax._status import SolveError, Status, or_nan
 from kernax._tracing import concrete, is_traced, known_false
 
+# The most by which a prediction differs from the fit's own score, in units of its likely rounding.
+_ROUNDINGS = 64
+
 
 def one_class_svm(kernel: Any, X: Any, *, nu: Any = 0.5, **options: Any) -> Model:
     """Scores are positive where the data is dense, and negative on at most a share `nu` of it.
 
-    The options are `weights`, `solver`, `mode` and `progress`, as in `fit`.
+    The options are those of `fit`, but for `fit_intercept`, `key`, `init` and `mesh`.
 
     >>> model = kx.one_class_svm(kx.RBF(), [[0.0], [0.1], [0.2], [0.3]])
     >>> (model([[0.15], [3.0]]) > 0).tolist()
@@ -61,8 +66,8 @@ def nu_svr(kernel: Any, X: Any, y: Any, *, nu: Any = 0.5, C: Any = 1.0, **option
 def _one_class(problem: Problem, nu: Array) -> Dual:
     upper = problem.weights[None]
     zeros = xp.zeros_like(upper)
-    unit = xp.minimum(xp.max(problem.row_norms()) ** 2 * xp.max(upper), 1)
     totals = nu * xp.sum(upper)[None]
+    unit = xp.minimum(xp.max(problem.row_norms()) ** 2 * xp.minimum(xp.max(upper), totals[0]), 1)
     return dataclasses.replace(
         Dual.of(problem),
         target=zeros,
@@ -72,7 +77,7 @@ def _one_class(problem: Problem, nu: Array) -> Dual:
         group=zeros.astype(xp.int32),
         totals=totals,
         unit=xp.where(unit > 0, unit, 1),
-        largest_target=xp.zeros_like(unit),
+        score_cap=xp.full_like(unit, xp.inf),
     )
 
 
@@ -104,14 +109,18 @@ def _fit(
     *,
     weights: Any = None,
     solver: Any = None,
+    tol: Any = None,
+    max_steps: Any = None,
     mode: str = "auto",
     progress: bool = False,
+    keep_unconverged: bool = False,
 ) -> Model:
-    solver = constant(WorkingSet() if solver is None else solver)
+    limits = checks.as_limits(solver, tol, max_steps)
+    solver = constant(WorkingSet(**limits) if solver is None else solver)
     if not isinstance(solver, WorkingSet | ProjectedGradient):
-        raise TypeError(
-            f"solver must be kx.WorkingSet() or kx.ProjectedGradient(), got {solver!r}."
-        )
+        got = show_uncalled(solver)
+        raise TypeError(f"solver must be kx.WorkingSet() or kx.ProjectedGradient(), got {got}.")
+    X, shift = near_origin(kernel, X, is_centred=dual_of is not _one_class)
     kernel, X, verdicts = inputs = checked_inputs(kernel, X)
     count, rows = batches.size(X), padded_rows(inputs, loss, solver, mode, y, nu, reg, weights)
     gram = build_operator(kernel, (rows,), mode, dense_rows=solver._dense_rows())
@@ -122,6 +131,7 @@ def _fit(
     is_valid = checks.all_hold(
         (*verdicts, *checks.require_valid(problem, None), _require_feasible(problem, nu))
     )
+    problem, level = centre_targets(problem)
     fixed = constant(problem)
     arguments = dual_of, solver, fixed, constant(nu), is_valid, progress
     by_numpy = runs_on_host(solver, fixed, constant(nu), is_valid)
@@ -135,7 +145,11 @@ def _fit(
     report(solver, fixed, solution)
     if is_traced((problem, nu)):
         solution = with_value(solution, _conclude(_with_dual(dual_of, problem, nu), run))
-    return as_model(kernel, X, unpadded(solution, count))
+    if is_traced(run) and not keep_unconverged:
+        posed = _with_dual(dual_of, fixed, constant(nu))
+        is_near = (run.status == solution.status) & is_near_optimum(solver, posed, run)
+        solution = withheld(solution, is_near)
+    return as_model(kernel, X, unpadded(raised(solution, level), count), shift=shift)
 
 
 def _solve(
@@ -198,6 +212,8 @@ def _conclude(problem: Problem, run: Run) -> Solution:
     if problem.loss.takes_labels:
         margin = _margin(levels)
         status = _status_at_margin(dual, run, margin)
+    elif len(dual.totals) == 1:
+        levels = levels + _inlier_allowance(dual, state, constant(levels))
     gap = or_nan(status, prescribed.gap_at(dual, state))
     return Solution(
         coef=or_nan(status, xp.sum(beta, 0) / margin),
@@ -209,6 +225,16 @@ def _conclude(problem: Problem, run: Run) -> Solution:
         status=status,
         primal_weights=None,
     )
+
+
+def _inlier_allowance(dual: Dual, state: SolverState, levels: Array) -> Array:
+    """What the intercept must gain, so that neither `tol` nor rounding puts a row on the boundary
+    outside it. Only a row whose coefficient is at its upper bound may be an outlier."""
+    assert state.scores is not None
+    is_inlier = state.memory.beta < dual.upper
+    lowest = xp.min(xp.where(is_inlier, state.scores[None], -levels[0]))
+    noise = xp.finfo(levels.dtype).eps * xp.abs(lowest) / 8 + rounding(dual.row_norms, state.coef)
+    return -levels[0] - lowest + _ROUNDINGS * xp.max(noise)
 
 
 def _status_at_margin(dual: Dual, run: Run, margin: Array) -> Array:

@@ -14,6 +14,8 @@ from kernax._arrays import xp
 from kernax._programs import check
 from kernax._tracing import known_false
 
+_REAL_TYPES = float, Array, "float", "Array", "jax.Array"
+
 
 def leaf(name: str, sign: Sign, *, per_feature: bool = False) -> Any:
     """Declares a hyperparameter. It is checked when given, and again by a fit."""
@@ -31,6 +33,27 @@ class Parametric(eqx.Module):
                 f"{cls.__name__} cannot subclass {built_in[0].__name__}. Subclass "
                 f"kx.{built_in[-1].__name__}, and hold a {built_in[0].__name__} in a field."
             )
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        try:
+            super().__setattr__(name, value)
+        except dataclasses.FrozenInstanceError:
+            cls = type(self)
+            remedy = (
+                f"Make a new {cls.__name__} with that value."
+                if name in (field.name for field in dataclasses.fields(cls))
+                else f"Declare it in the class, with the line `{name}: jax.Array`."
+            )
+            raise dataclasses.FrozenInstanceError(
+                f"Cannot set {name} on {cls.__name__}, which is immutable. {remedy}"
+            ) from None
+
+    def __check_init__(self) -> None:
+        """A whole number in a field for reals would have no derivative, and never be tuned."""
+        for field in () if is_built_in(type(self)) else dataclasses.fields(self):
+            value = getattr(self, field.name)
+            if type(value) is int and field.type in _REAL_TYPES:
+                object.__setattr__(self, field.name, float(value))
 
     def __hash__(self) -> int:
         return id(self)  # for jax.jit(kernel); the default would hash the arrays

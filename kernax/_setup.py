@@ -17,6 +17,7 @@ from kernax._operators.build import builds_on_host, require_in_domain, unstored
 from kernax._operators.factored import Factored, can_factor
 from kernax._padding import can_pad, resized
 from kernax._parametric import is_built_in, require_in_range
+from kernax._plausibility import require_plausible
 from kernax._programs import run_on_host, stage, to_device
 from kernax._solvers import checks
 from kernax._solvers.base import Solver
@@ -32,10 +33,11 @@ class Inputs(NamedTuple):
     """False if a value is wrong under `jit`, where it cannot raise."""
 
 
-def checked_inputs(kernel: Any, X: Any, name: str = "X") -> Inputs:
+def checked_inputs(kernel: Any, X: Any, name: str = "X", *, is_graph: bool = False) -> Inputs:
     kernel, X = as_kernel(kernel), as_batch(X, name)
-    verdicts = require_finite(X, name), require_in_range(kernel, "kernel")
-    return Inputs(kernel, X, (*verdicts, require_in_domain(kernel, X, name)))
+    verdicts: tuple[Any, ...] = require_finite(X, name), require_in_range(kernel, "kernel")
+    verdicts += require_in_domain(kernel, X, name), require_plausible(kernel, X, is_graph)
+    return Inputs(kernel, X, verdicts)
 
 
 def padded_rows(inputs: Inputs, loss: Any, solver: Solver | None, mode: str, *others: Any) -> Batch:
@@ -58,7 +60,12 @@ def padded_rows(inputs: Inputs, loss: Any, solver: Solver | None, mode: str, *ot
 
 
 def as_model(
-    kernel: Kernel, X: Batch, solution: Solution, task: Task | None = None, mesh: Mesh | None = None
+    kernel: Kernel,
+    X: Batch,
+    solution: Solution,
+    task: Task | None = None,
+    mesh: Mesh | None = None,
+    shift: Array | None = None,
 ) -> Model:
     version = fingerprint(kernel, example_type(X))
     if solution.primal_weights is None and can_factor(kernel, X):
@@ -68,7 +75,7 @@ def as_model(
         else:
             primal_weights = _primal_weights(*parts)
         solution = dataclasses.replace(solution, primal_weights=primal_weights)
-    return Model(kernel, X, solution.coef, solution, stamp(version), task, mesh)
+    return Model(kernel, X, solution.coef, solution, stamp(version), task, mesh, shift)
 
 
 @stage

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterator
 from contextvars import ContextVar
 from types import FrameType
+from typing import NamedTuple
 
 from jax import Array
 
@@ -44,6 +45,28 @@ class SolveError(RuntimeError):
 def or_nan(status: Array, values: Array) -> Array:
     """NaN after a failure. It multiplies, so that the derivatives are NaN too."""
     return values * xp.where(status < Status.INVALID_INPUT.value, 1, xp.nan).astype(values.dtype)
+
+
+class Words(NamedTuple):
+    """How a message names the caller's own remedies."""
+
+    penalty: str = "a larger reg (a smaller C)"
+    steps: str = "max_steps or tol"
+    float64: str = "float64 data with jax_enable_x64"
+
+
+_FUNCTIONS = Words()
+_words = ContextVar("words", default=_FUNCTIONS)
+words = _words.get
+
+
+@contextlib.contextmanager
+def in_words(own: Words) -> Iterator[None]:
+    token = _words.set(own)
+    try:
+        yield
+    finally:
+        _words.reset(token)
 
 
 _held: ContextVar[list[Warning] | None] = ContextVar("held", default=None)

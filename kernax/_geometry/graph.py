@@ -16,6 +16,7 @@ from kernax._kernels.lookup import Lookup
 from kernax._operators.build import build_operator
 from kernax._operators.sparse import Sparse
 from kernax._operators.triangular import Triangular
+from kernax._origin import near_origin
 from kernax._setup import checked_inputs
 from kernax._solvers.checks import all_hold
 from kernax._sparse import SparseRows
@@ -53,7 +54,8 @@ class Graph(Record):
     def of(cls, kernel: Any, X: Any, neighbors: int | None) -> Self:
         weights: Triangular | Sparse
         if neighbors is None:
-            kernel, X, verdicts = checked_inputs(kernel, X)
+            X, _ = near_origin(kernel, X, is_centred=False)
+            kernel, X, verdicts = checked_inputs(kernel, X, is_graph=True)
             # Tiles of a precomputed matrix would compile for its size.
             mode = "dense" if isinstance(kernel, Lookup) else "streamed"
             weights = as_triangular(build_operator(kernel, (X,), mode), is_graph=True)

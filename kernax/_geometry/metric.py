@@ -23,6 +23,7 @@ from kernax._operators import tiles
 from kernax._operators.base import require_memory
 from kernax._operators.build import builds_on_host, require_in_domain
 from kernax._operators.streamed import Streamed
+from kernax._origin import both_near_origin
 from kernax._programs import program, run_on_host
 from kernax._setup import checked_inputs
 from kernax._solvers.checks import all_hold
@@ -44,6 +45,7 @@ class Metric(Record):
     def of(
         cls, kernel: Any, X: Any, queries: Any = None, names: tuple[str, str] = ("X", "queries")
     ) -> Self:
+        X, queries = both_near_origin(kernel, X, queries, names, is_centred=True)
         kernel, X, verdicts = checked_inputs(kernel, X, names[0])
         sides: tuple[Batch, ...] = (X,)
         if queries is not None:

@@ -9,7 +9,7 @@ from kernax._arguments import show, show_status
 from kernax._arrays import xp
 from kernax._derivatives import constant
 from kernax._programs import check
-from kernax._status import SolveError, Status, warn_unconverged
+from kernax._status import SolveError, Status, warn_unconverged, words
 from kernax._tracing import concrete, known_false
 
 
@@ -27,10 +27,10 @@ class Outcome(eqx.Module):
     def _report(self, name: str, breakdown: str = "") -> None:
         if (known := concrete(self.status)) is None or known == Status.CONVERGED:
             return
-        status, wider = Status(int(known)), "float64 data with jax_enable_x64"
+        status, (_, steps, wider) = Status(int(known)), words()
         if status >= Status.INVALID_INPUT:
             raise SolveError(f"{name} broke down. {breakdown or OVERFLOW}", status)
-        remedy = "Allow a larger max_steps or tol" if status == Status.MAX_STEPS else f"Try {wider}"
+        remedy = f"Allow a larger {steps}" if status == Status.MAX_STEPS else f"Try {wider}"
         warn_unconverged(
             f"{name} ended as {status.name}, at error {show(self.error)} after {show(self.steps)} "
             f"steps. {remedy}."

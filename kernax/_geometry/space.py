@@ -17,6 +17,7 @@ from kernax._operators.base import Gram
 from kernax._operators.build import build_operator
 from kernax._operators.factored import Factored
 from kernax._operators.triangular import Triangular
+from kernax._origin import near_origin
 from kernax._programs import to_device
 from kernax._setup import as_model, checked_inputs
 from kernax._solvers.checks import all_hold
@@ -30,16 +31,20 @@ class Space(Record):
     """The mean that was taken off dense features, or else their products would cancel."""
     diagonal: Array
     is_valid: Array
+    shift: Array | None
+    """What was taken off the rows themselves."""
 
     @classmethod
     def of(cls, kernel: Any, X: Any, name: str = "X") -> tuple[Kernel, Batch, Self]:
+        X, shift = near_origin(kernel, X, name, is_centred=True)
         kernel, X, verdicts = checked_inputs(kernel, X, name)
         gram: Any = build_operator(kernel, (X,), "auto", dense_rows=0)
         origin = None
         if isinstance(gram, Factored) and isinstance(gram.features, Array):
             gram, origin = _centred(gram.features)
         products = gram if isinstance(gram, Factored) else as_triangular(gram, is_graph=False)
-        return kernel, X, cls(products, origin, _diagonal(gram), to_device(all_hold(verdicts)))
+        is_valid = to_device(all_hold(verdicts))
+        return kernel, X, cls(products, origin, _diagonal(gram), is_valid, shift)
 
     @property
     def size(self) -> int:
@@ -71,9 +76,8 @@ class Space(Record):
         if isinstance(self.gram, Factored):
             offset, weights = _on_features(self, coef, offset, weights)
         unknown, zero = jax.device_put((np.full((), np.inf, coef.dtype), np.int32(0)))
-        return as_model(
-            kernel, X, Solution(coef, offset, unknown, unknown, unknown, zero, zero, weights)
-        )
+        solution = Solution(coef, offset, unknown, unknown, unknown, zero, zero, weights)
+        return as_model(kernel, X, solution, shift=self.shift)
 
 
 @routed

@@ -175,6 +175,8 @@ def _closure() -> ModuleType:
 
 
 def _scalar(value: Any) -> Array:
+    if value is None:
+        raise TypeError("kernel returned None. End it with `return` and the value of k(x, z).")
     if jnp.shape(value) != ():
         raise ValueError(
             f"kernel must return a scalar for two examples, got shape {jnp.shape(value)}. "

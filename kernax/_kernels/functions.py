@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 from jax.extend.core import Jaxpr, Literal, jaxprs_in_params
 
-from kernax._arguments import as_floats, float_type, show
+from kernax._arguments import as_floats, float_type, show, show_uncalled
 from kernax._kernels.base import Kernel
 from kernax._linalg.products import at_full_precision
 from kernax._parametric import is_built_in
@@ -103,10 +103,12 @@ def as_kernel(fn: Callable[..., Any], params: Any = None) -> Kernel:
     >>> kx.as_kernel(cauchy, 2.0) * kx.Linear()
     as_kernel(cauchy, 2) * Linear()
     """
-    if isinstance(fn, type) or not callable(fn):
+    if isinstance(fn, type):
+        raise TypeError(f"kernel must be a kernel such as kx.RBF(1.0), got {show_uncalled(fn)}.")
+    if not callable(fn):
         raise TypeError(
-            f"kernel must be a kernel such as kx.RBF(1.0), or a function k(x, z), got {fn!r}. "
-            "For a precomputed matrix, use kx.solve."
+            f"kernel must be a kernel such as kx.RBF(1.0), or a function, got {show(fn)}. "
+            "It is the first argument. For a precomputed matrix, use kx.solve."
         )
     if isinstance(fn, Kernel) and params is None:
         return fn if all(map(eqx.is_array, jax.tree.leaves(fn))) else _with_array_leaves(fn)
@@ -128,7 +130,7 @@ def fingerprint(kernel: Kernel, example: Any) -> Hashable:
     `jit` knows a function by its identity, and would go on using the old value of a global
     variable that the function reads. As a static argument, this makes it trace again.
     """
-    if not any(map(is_user_code, jax.tree.leaves(kernel, is_leaf=is_user_code))):
+    if not has_user_code(kernel):
         return None
     arrays, others = eqx.partition(kernel, eqx.is_array)
     trace = jax.make_jaxpr(lambda arrays, x, z: eqx.combine(arrays, others)(x, z))
@@ -168,6 +170,10 @@ def _work(equation: Any) -> int:
     inner = sum(_work(own) for jaxpr in jaxprs_in_params(equation.params) for own in jaxpr.eqns)
     results = sum(math.prod(getattr(var.aval, "shape", ())) for var in equation.outvars)
     return results + inner * equation.params.get("length", 1)
+
+
+def has_user_code(kernel: Kernel) -> bool:
+    return any(map(is_user_code, jax.tree.leaves(kernel, is_leaf=is_user_code)))
 
 
 def is_user_code(node: Any) -> bool:

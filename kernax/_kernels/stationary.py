@@ -18,9 +18,21 @@ from kernax._linalg.distances import Points, coordinate_sums, points, squared_di
 from kernax._parametric import leaf
 from kernax._tracing import is_traced
 
+_OTHER_NAMES = {
+    "gamma": "For scikit-learn's gamma, use kx.RBF.from_gamma(gamma) or kx.Laplacian(1 / gamma).",
+    "length_scale": "Leave out the underscore.",
+    "sigma": "In exp(-|x - z|^2 / (2 sigma^2)) they are the same.",
+    "variance": "Multiply the kernel by it, as in 2.0 * kx.RBF().",
+}
+
 
 class Stationary(StagedKernel):
     lengthscale: Array = leaf("lengthscale", "positive", per_feature=True)
+
+    def __new__(cls, *_given: Any, **options: Any) -> Self:
+        if name := next((name for name in _OTHER_NAMES if name in options), None):
+            raise TypeError(f"{cls.__name__} takes lengthscale, not {name}. {_OTHER_NAMES[name]}")
+        return super().__new__(cls)
 
     def __init__(self, lengthscale: Any = 1.0) -> None:
         self.lengthscale = lengthscale

@@ -201,7 +201,9 @@ def _split_inner(_a: Array, _b: Array, a_halves: Any, b_halves: Any) -> Array:
     # Pairs (low, high, high) with (high, low, high). The small terms come first, because
     # tensor cores truncate their running sum.
     low, high, _ = jnp.split(b_halves, 3, axis=1)
-    return jnp.matmul(a_halves, jnp.hstack([high, low, high]).T, preferred_element_type=jnp.float32)
+    # The halves are exact as they are, whatever precision the caller has set for products.
+    options: dict[str, Any] = {"precision": "default", "preferred_element_type": jnp.float32}
+    return jnp.matmul(a_halves, jnp.hstack([high, low, high]).T, **options)
 
 
 @_split_inner.defjvp

@@ -25,6 +25,7 @@ from kernax._operators.fused.operator import Fused
 from kernax._operators.sharded import Sharded, ShardedRows
 from kernax._operators.streamed import Streamed
 from kernax._operators.tiles import can_tile
+from kernax._origin import both_near_origin, near_origin
 from kernax._programs import is_local, program, run_on_host, stage, to_device
 from kernax._ragged import Ragged
 from kernax._sparse import SparseRows
@@ -56,7 +57,12 @@ def gram_operator(
     >>> float((G @ jnp.ones(3000))[0])
     3000.0
     """
-    kernel, sides = as_kernel(kernel), as_sides(X, Z)
+    kernel = as_kernel(kernel)
+    if Z is None:
+        X, _ = near_origin(kernel, X, is_centred=False)
+    else:  # the last side is the training data
+        Z, X = both_near_origin(kernel, Z, X, ("Z", "X"), is_centred=False)
+    sides = as_sides(X, Z)
     for side, name in zip(sides, "XZ", strict=False):
         require_in_domain(kernel, side, name)
     return build_operator(kernel, sides, mode, mesh=as_mesh(mesh))

@@ -38,6 +38,8 @@ class Problem(Record):
     known_norms: Array | None = None
     may_be_hard_margin: bool = eqx.field(static=True, default=True)
     """False if `reg` is known to be above 0, so that no code for a hard margin is compiled."""
+    parts_of_y: tuple[Array, Array] | None = None
+    """If y lost digits when it was narrowed: its differences from a level, and that level."""
 
     @property
     def dtype(self) -> np.dtype:
@@ -52,10 +54,17 @@ class Problem(Record):
         if (size := self.gram.shape[0]) == len(self.y):
             return self
         y, weights = resized(self.y, size, repeats=True), resized(self.weights, size)
-        return self._replace(y=y, weights=weights)
+        parts = self.parts_of_y
+        parts = parts and (resized(parts[0], size, repeats=True), parts[1])
+        return self._replace(y=y, weights=weights, parts_of_y=parts)
 
     def largest_target(self) -> Array:
         return xp.max(xp.where(self.weights > 0, xp.abs(self.y).reshape(len(self.y), -1).max(1), 0))
+
+    def typical_target(self) -> Array:
+        """A size of the targets that a few wild ones do not move. It is 0 only if all are."""
+        sizes = xp.abs(self.y)
+        return quantile(sizes, (self.weights > 0) & (sizes > 0), 0.75)
 
     def mean_row(self, table: Features) -> Array:
         """The weighted mean of the rows if there is an intercept, else zeros, as one row."""
@@ -81,6 +90,14 @@ class Problem(Record):
         if self.known_norms is not None:
             return self.known_norms
         return xp.where(self.weights > 0, xp.sqrt(xp.abs(self.gram.diagonal())), 0)
+
+
+def quantile(values: Array, is_used: Array, level: float) -> Array:
+    """Of the rows of a mask, and always one of their values. It is 0 if there is none."""
+    count = xp.sum(is_used, dtype=xp.int32)
+    place = (level * xp.maximum(count - 1, 0).astype(xp.float32)).astype(xp.int32)
+    ordered = xp.sort(xp.where(is_used.reshape(-1, *[1] * (values.ndim - 1)), values, xp.inf), 0)
+    return xp.where(count > 0, ordered[place], 0)
 
 
 def rounding(row_norms: Array, coef: Array) -> Array:
@@ -133,6 +150,16 @@ class Limits(NamedTuple):
     """Steps without a new best error, under the state's `floor`, that suggest a stall."""
 
 
+def as_tol(tol: Any) -> Array:
+    return hyperparameter(tol, "tol", "non-negative")
+
+
+def as_max_steps(steps: Any) -> Array:
+    if isinstance(steps, Array):
+        return steps.astype(np.int32)
+    return jax.device_put(np.int32(min(whole_number(steps, "max_steps", least=0), 2**31 - 1)))
+
+
 class Iteration(Record):
     """What the driver needs of a solver, whatever its problem is. A problem has a `dtype`."""
 
@@ -144,11 +171,8 @@ class Iteration(Record):
     """Whether its methods also work on the host. See `_arrays`."""
 
     def __init__(self, *, tol: Any = None, max_steps: Any = None) -> None:
-        self.tol = None if tol is None else hyperparameter(tol, "tol", "non-negative")
-        if max_steps is not None and not isinstance(max_steps, Array):
-            steps = min(whole_number(max_steps, "max_steps", least=0), 2**31 - 1)
-            max_steps = jax.device_put(np.int32(steps))
-        self.max_steps = None if max_steps is None else max_steps.astype(np.int32)
+        self.tol = None if tol is None else as_tol(tol)
+        self.max_steps = None if max_steps is None else as_max_steps(max_steps)
 
     @abc.abstractmethod
     def step(self, problem: Any, state: SolverState) -> SolverState:

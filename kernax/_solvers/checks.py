@@ -8,14 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from kernax._arguments import all_finite, as_floats, as_numbers, show
+from kernax._arguments import all_finite, as_floats, as_numbers, show, show_uncalled
 from kernax._arrays import xp
 from kernax._losses.base import Loss
 from kernax._losses.piecewise import Hinge
 from kernax._operators.factored import Factored
 from kernax._parametric import is_built_in, require_in_range
 from kernax._programs import check, program
-from kernax._solvers.base import Iteration, Problem, Solver
+from kernax._solvers.base import Iteration, Problem, Solver, as_max_steps, as_tol
 from kernax._solvers.solution import Solution
 from kernax._tracing import concrete, is_traced
 
@@ -24,7 +24,7 @@ _RECODE = "Recode them, as in np.where(y == positive_class, 1, -1)."
 
 def as_targets(y: Any, loss: Loss, rows: int, dtype: Any) -> Array:
     if not isinstance(loss, Loss):
-        raise TypeError(f"loss must be a loss such as kx.Hinge(), got {loss!r}.")
+        raise TypeError(f"loss must be a loss such as kx.Hinge(), got {show_uncalled(loss)}.")
     if not is_built_in(type(loss)):
         _require_no_closure(loss, dtype)
     try:
@@ -55,8 +55,22 @@ def _require_no_closure(loss: Loss, dtype: Any) -> None:
 
 def as_solver(solver: Any) -> Solver:
     if not isinstance(solver, Iteration):
-        raise TypeError(f"solver must be None or a solver such as kx.WorkingSet(), got {solver!r}.")
+        raise TypeError(
+            f"solver must be None or a solver such as kx.WorkingSet(), got {show_uncalled(solver)}."
+        )
     return solver._for_fit()
+
+
+def as_limits(solver: Any, tol: Any, max_steps: Any) -> dict[str, Any]:
+    """Those that were given, as the fields of a solver."""
+    given = {n: value for n, value in (("tol", tol), ("max_steps", max_steps)) if value is not None}
+    if given and solver is not None:
+        name = next(iter(given))
+        raise TypeError(
+            f"{name} is for solver=None. Give it to your solver, as in kx.WorkingSet({name}=...)."
+        )
+    checked = {"tol": as_tol, "max_steps": as_max_steps}
+    return {name: checked[name](value) for name, value in given.items()}
 
 
 def as_shaped(value: Any, name: str, shape: tuple[int, ...], dtype: Any) -> Array:

@@ -36,10 +36,16 @@ _MANY_ENTRIES = 2**19
 _WHOLE_BLOCK = 1024
 
 
-def choose_solver(problem: Problem, solver: Solver | None, reg: Any) -> Solver:
+def choose_solver(
+    problem: Problem, solver: Solver | None, reg: Any, limits: dict[str, Array] | None = None
+) -> Solver:
     """`reg` is as the caller gave it, since under `jit` the problem's own is always hidden."""
     if solver is not None:
         return checks.as_solver(solver)
+    return _default(problem, reg)._replace(**limits or {})
+
+
+def _default(problem: Problem, reg: Any) -> Solver:
     loss = problem.loss
     if isinstance(loss, Squared):
         return _for_ridge(problem)

@@ -49,7 +49,7 @@ class IterationOrCholesky(Cholesky):
 
     def _shortcut(self, problem: Problem) -> Solver:
         # A failed attempt then wastes about half the time of the factorisation.
-        return ConjugateGradient(max_steps=max(len(problem.y) // 128, 30))
+        return ConjugateGradient(tol=self.tol, max_steps=max(len(problem.y) // 128, 30))
 
     @property
     def _name(self) -> str:

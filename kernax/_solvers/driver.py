@@ -24,6 +24,7 @@ _RUNNING = -1
 _STRIKES = 3
 _PROGRESS = 0.7
 _CHUNK_SECONDS = 0.25
+_NEAR, _MOST_NEAR = 10, 2e-2
 
 
 class Run(NamedTuple):
@@ -134,6 +135,12 @@ def _audit(solver: Iteration, problem: Any, run: Run) -> Run:
         best_audited=xp.minimum(error, run.best_audited),
         strikes=strikes,
     )
+
+
+def is_near_optimum(solver: Iteration, problem: Any, run: Run) -> Array:
+    """Whether the error is within `tol`, or not far beyond the solver's default for it."""
+    usual = solver._replace(tol=None)._limits(problem).tol
+    return run.state.error <= xp.maximum(run.limits.tol, xp.minimum(_NEAR * usual, _MOST_NEAR))
 
 
 def typed(state: SolverState, dtype: Any) -> SolverState:

@@ -18,6 +18,8 @@ from kernax._status import Status
 # it. Such a K also tends to have low rank, where slow progress looks like a stall.
 _UNEVEN_AIM = 2e-5
 _UNEVEN_PATIENCE = 100
+# A violation of 1e-3 of this many eps of a score is still clear of its rounding.
+_RESOLVED = 1e5
 
 
 class Dual(Record):
@@ -37,13 +39,15 @@ class Dual(Record):
     row_norms: Array
     """sqrt(k(x, x))."""
     unit: Array
-    """The unit of the violation: 1 as in LIBSVM, unless the targets are too small or large."""
+    """The least unit of the violation: 1 as in LIBSVM, unless the scores will be smaller."""
     largest_target: Array
     largest_norm: Array
     has_uneven_rows: Array
     """Whether k(x, x) varies, as it does for a linear or a polynomial kernel."""
     may_be_cone: bool = eqx.field(static=True)
     """False if no hard margin can be meant."""
+    score_cap: Array | None
+    """Scores up to this size make the unit larger, so that rounding stays below `tol`."""
 
     @classmethod
     def of(cls, problem: Problem) -> Self:
@@ -56,8 +60,9 @@ class Dual(Record):
             target = xp.stack([y - tube, y + tube])
             lower, upper = xp.vstack([0 * lower, lower]), xp.vstack([upper, 0 * upper])
         curvature = xp.full_like(target, curvature)
-        largest = problem.largest_target()
-        unit = xp.clip(1.0, 1e5 * xp.finfo(y.dtype).eps * largest, largest)
+        has_labels = problem.loss.takes_labels
+        typical = xp.ones_like(reg) if has_labels else problem.typical_target()
+        unit = xp.clip(1.0, _RESOLVED * xp.finfo(y.dtype).eps * typical, typical)
         lower, upper = (times_weight_over_reg(bound, weights, reg) for bound in (lower, upper))
         norms = problem.row_norms()
         return cls(
@@ -68,12 +73,26 @@ class Dual(Record):
             group=xp.zeros(target.shape, xp.int32),
             totals=xp.zeros(int(problem.fit_intercept), y.dtype),
             row_norms=norms,
-            unit=xp.where(largest > 0, unit, 1),
+            unit=xp.where(typical > 0, unit, 1),
             largest_target=xp.max(xp.where(lower < upper, xp.abs(target), 0)),
             largest_norm=xp.max(norms),
             has_uneven_rows=xp.max(norms) > 1.01 * xp.min(xp.where(weights[0] > 0, norms, xp.inf)),
             may_be_cone=problem.may_be_hard_margin,
+            score_cap=None if has_labels else problem.largest_target(),
         )
+
+    def sizes(self, scores: Array) -> tuple[Array, Array]:
+        """The unit of the violation at these scores, and the size of the terms in a slope.
+
+        Both follow the scores, so a wild target that the fit does not reach loosens nothing.
+        """
+        if self.score_cap is None:
+            return self.unit, self.largest_target
+        size = xp.max(xp.abs(scores))
+        coarse = _RESOLVED * xp.minimum(size, self.score_cap)
+        in_float32 = float(xp.finfo(xp.float32).eps) * coarse
+        needed = xp.minimum(in_float32, xp.maximum(xp.finfo(scores.dtype).eps * coarse, 1))
+        return xp.maximum(self.unit, needed), size + self.unit
 
     def members(self) -> list[Any]:
         """A mask for each group that has a total."""
@@ -246,14 +265,15 @@ class DualSolver(Solver):
         top, bottom = dual.extremes(slope, *dual.movable(beta, awake))
         violation = xp.maximum(xp.max(top - bottom), 0)
         finite = xp.all(xp.isfinite(slope) & xp.isfinite(dual.row_norms)[None])
+        unit, size = dual.sizes(scores)
         # The largest entry of `rounding`. In this unit no square overflows.
-        noise = dual.largest_norm * xp.sqrt(xp.sum((coef * dual.row_norms / dual.unit) ** 2))
+        noise = dual.largest_norm * xp.sqrt(xp.sum((coef * dual.row_norms / unit) ** 2))
         state = state._replace(
             coef=coef,
             scores=scores,
             memory=memory,
-            error=xp.where(finite, violation / dual.unit, xp.nan),
-            floor=8 * eps * (noise + dual.largest_target / dual.unit),
+            error=xp.where(finite, violation / unit, xp.nan),
+            floor=8 * eps * (noise + size / unit),
             status=0,
         )
         if not dual.may_be_cone:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from operator import itemgetter
@@ -17,6 +16,7 @@ from tqdm import tqdm
 from kernax import _arrays as arrays
 from kernax import _device as device
 from kernax._derivatives import constant
+from kernax._host_limits import usable_cores
 from kernax._programs import program, run_on_host, to_device, to_host
 from kernax._solvers.base import Problem, Solver
 from kernax._solvers.report import report
@@ -25,6 +25,8 @@ from kernax._tracing import is_traced
 
 _FEW_ROWS = 512
 _MOST_HOST_THREADS = 4
+# A stack, an arena of the allocator, and tiles.
+_THREAD_BYTES = 2**27
 
 
 def map_problems(
@@ -48,24 +50,30 @@ def map_problems(
     if is_traced((solver, shared, arguments)) or not (on_host or has_threads or is_watched):
         return _in_one_loop(fn, solver, shared, arguments)
     # Settings are per thread.
-    is_double, chosen = jax.config.jax_enable_x64, device.default_device()  # type: ignore[attr-defined]
+    is_double, chosen = jax.config.jax_enable_x64, jax.config.jax_default_device  # type: ignore[attr-defined]
     solver, shared = to_host((solver, shared)) if on_host else (solver, shared)
+
+    def with_settings(work: Callable[..., Any], *given: Any) -> Any:
+        with jax.enable_x64(is_double), jax.default_device(chosen):
+            return work(*given)
 
     def run(first: int) -> Any:
         def rows(leaf: Any) -> Any:
             return np.take(leaf, first + np.arange(min(lanes, count)), 0, mode="clip")
 
         own = jax.tree.map(rows, known)
-        with jax.enable_x64(is_double), jax.default_device(chosen):
-            if on_host:
-                return run_on_host(arrays.map_rows, functools.partial(fn, solver, shared), own)
-            return jax.device_get(_in_one_loop(fn, solver, shared, own))
+        if on_host:
+            return run_on_host(arrays.map_rows, functools.partial(fn, solver, shared), own)
+        return jax.device_get(_in_one_loop(fn, solver, shared, own))
 
     known, results = jax.device_get(arguments), []
     threads = _threads(on_host, known) if has_threads else 1
     pool = ThreadPoolExecutor(threads)
     try:
-        for k, result in enumerate((pool.map if threads > 1 else map)(run, range(0, count, lanes))):
+        if threads > 1 and pool.submit(with_settings, _settings).result() != _settings():
+            threads = 1  # the caller is inside a context that other threads would not see
+        work, firsts = functools.partial(with_settings, run), range(0, count, lanes)
+        for k, result in enumerate(pool.map(work, firsts) if threads > 1 else map(run, firsts)):
             results.append(result)
             if bar is not None:
                 bar.update(min(lanes, count - k * lanes))
@@ -76,11 +84,17 @@ def map_problems(
 
 def _threads(on_host: bool, arguments: Any) -> int:
     """XLA keeps a serial solver on one core, so threads fill the others."""
-    if not on_host:
-        return 3 * (os.cpu_count() or 1)  # so that none idles while the last problems finish
-    # Small problems are mostly Python, and would only wait for each other.
     rows = max(leaf[0].size for leaf in jax.tree.leaves(arguments))
-    return 1 if rows < _FEW_ROWS else min(os.cpu_count() or 1, _MOST_HOST_THREADS)
+    if on_host and rows < _FEW_ROWS:
+        return 1  # small problems are mostly Python, and would only wait for each other
+    # With three compiled loops for a core, none idles while the last problems finish.
+    wanted = min(usable_cores(), _MOST_HOST_THREADS) if on_host else 3 * usable_cores()
+    each = _THREAD_BYTES + min(8 * rows**2, device.dense_room())  # it may copy its part of K
+    return max(min(wanted, device.free_bytes() // each - 1), 1)
+
+
+def _settings() -> dict[str, Any]:
+    return jax.config.values
 
 
 @program

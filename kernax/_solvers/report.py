@@ -5,7 +5,7 @@ import numpy as np
 
 from kernax._solvers.base import Problem, Solver
 from kernax._solvers.solution import Solution
-from kernax._status import SolveError, Status, warn_unconverged
+from kernax._status import SolveError, Status, warn_unconverged, words
 from kernax._tracing import is_traced
 
 
@@ -22,14 +22,14 @@ def report(solver: Solver, problem: Problem, solution: Solution) -> None:
             )
         return
 
-    remedies = [f"a larger reg than {float(problem.reg):g} (a smaller C)", "scaling the features"]
+    remedies = [words().penalty, "scaling the features"]
     if problem.y.dtype == np.float32:
-        remedies.append("float64 data with jax_enable_x64")
+        remedies.append(words().float64)
     remedy = f"Try {', or '.join(remedies)}."
     progress = f"at error {float(solution.error):.1e} after {int(solution.steps)} steps"
     if status == Status.MAX_STEPS:
         warn_unconverged(
-            f"{name} ran out of steps {progress}. {remedy} Or allow a larger max_steps or tol."
+            f"{name} ran out of steps {progress}. {remedy} Or allow a larger {words().steps}."
         )
     elif status == Status.STALLED:
         warn_unconverged(

@@ -19,6 +19,8 @@ class Solved(NamedTuple):
     solution: Solution
     scores: Array
     """Without the intercept, and from a fresh product."""
+    is_near: Any
+    """Whether it is near enough to the optimum to be returned without a warning."""
     inverse: Any
     """What the solver lends to the derivative."""
 

@@ -3,6 +3,7 @@
 import dataclasses
 
 import equinox as eqx
+import jax
 from jax import Array
 
 from kernax._arguments import show, show_status
@@ -14,8 +15,9 @@ from kernax._operators.factored import Factored
 from kernax._padding import resized
 from kernax._solvers.base import History, Problem, Solver, rounding
 from kernax._solvers.certificate import Candidate, objective_and_gap
-from kernax._solvers.driver import Run
+from kernax._solvers.driver import Run, is_near_optimum
 from kernax._status import Status, or_nan
+from kernax._tracing import is_traced
 
 
 class Solution(eqx.Module):
@@ -70,8 +72,18 @@ def fitted_scores(gram: Gram, solution: Solution, wanted: Array) -> Array:
     return scores.reshape(solution.coef.shape) + solution.intercept[None]
 
 
-def conclude(solver: Solver, problem: Problem, run: Run) -> tuple[Solution, Array]:
-    """The solution, and its scores without the intercept."""
+def withheld(solution: Solution, is_near: Array) -> Solution:
+    """NaN in place of an answer that is far off, in values and derivatives, where none can warn."""
+    if not is_traced(is_near):
+        return solution
+    factor = xp.where(is_near, 1, xp.nan).astype(solution.coef.dtype)
+    parts = {name: getattr(solution, name) for name in ("coef", "intercept", "primal_weights")}
+    parts["objective"] = solution.objective
+    return dataclasses.replace(solution, **jax.tree.map(lambda part: factor * part, parts))
+
+
+def conclude(solver: Solver, problem: Problem, run: Run) -> tuple[Solution, Array, Array]:
+    """The solution, its scores without the intercept, and whether it is near the optimum."""
     state, gram = run.state, problem.gram
     scores = gram @ state.coef if state.scores is None else state.scores
     candidate = Candidate(state.coef, state.intercept, scores, state.primal_weights)
@@ -80,13 +92,13 @@ def conclude(solver: Solver, problem: Problem, run: Run) -> tuple[Solution, Arra
     )
     answered = run.status < Status.INVALID_INPUT.value
     status = xp.where(answered & ~xp.all(xp.isfinite(scores)), Status.BREAKDOWN.value, run.status)
-    # No value depends on this last word, so a program that reads no status leaves it out.
     reported, primal_weights = status, state.primal_weights
+    is_near = is_near_optimum(solver, problem, run)
     if primal_weights is None:
         f = scores + state.intercept[None]
         drowned = _is_drowned(problem, solver._coef_sizes(problem, state, f), f, run.limits.tol)
         is_luck = (status == Status.CONVERGED.value) & drowned
-        reported = xp.where(is_luck, Status.STALLED.value, status)
+        reported, is_near = xp.where(is_luck, Status.STALLED.value, status), is_near & ~drowned
         primal_weights = gram.primal_weights(state.coef) if isinstance(gram, Factored) else None
 
     solution = Solution(
@@ -100,7 +112,7 @@ def conclude(solver: Solver, problem: Problem, run: Run) -> tuple[Solution, Arra
         primal_weights=None if primal_weights is None else or_nan(status, primal_weights),
         history=state.history,
     )
-    return solution, scores
+    return solution, scores, is_near
 
 
 def _is_drowned(problem: Problem, coef: Array, f: Array, tol: Array) -> Array:

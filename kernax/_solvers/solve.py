@@ -22,12 +22,19 @@ from kernax._padding import resized
 from kernax._programs import check, run_on_host, to_device
 from kernax._solvers import checks
 from kernax._solvers.base import Problem, Solver
-from kernax._solvers.centring import centre, shifted, uncentre
+from kernax._solvers.centring import (
+    centre,
+    centre_targets,
+    raised,
+    shifted,
+    uncentre,
+    with_digits_of,
+)
 from kernax._solvers.choice import choose_solver, runs_on_host
 from kernax._solvers.implicit.rule import differentiable
 from kernax._solvers.report import report
 from kernax._solvers.run import Solved, run_solver
-from kernax._solvers.solution import Solution, unpadded
+from kernax._solvers.solution import Solution, unpadded, withheld
 from kernax._tracing import concrete, is_traced, known_false
 
 _log = logging.getLogger("kernax")
@@ -45,10 +52,13 @@ def solve(
     weights: Any = None,
     fit_intercept: bool = False,
     solver: Solver | None = None,
+    tol: Any = None,
+    max_steps: Any = None,
     key: Array | None = None,
     init: Any = None,
     mesh: Mesh | None = None,
     progress: bool = False,
+    keep_unconverged: bool = False,
 ) -> Solution:
     """`fit`, for a precomputed symmetric matrix or an operator from `gram_operator`.
 
@@ -59,8 +69,9 @@ def solve(
     if (mesh := as_mesh(mesh)) is not None:
         operator = on_mesh(gram if isinstance(gram, Gram) else operator, mesh)
     problem = make_problem(operator, y, loss, reg, weights, fit_intercept)
+    solver = choose_solver(problem, solver, reg, checks.as_limits(solver, tol, max_steps))
     return solve_problem(
-        problem, choose_solver(problem, solver, reg), key, init, progress, verdicts
+        problem, solver, key, init, progress, verdicts, withholds=not keep_unconverged
     )
 
 
@@ -109,7 +120,7 @@ def make_problem(
         raise TypeError(f"fit_intercept must be True or False, got {fit_intercept!r}.")
     known = concrete(as_numbers(reg, "reg"))
     is_soft = known is not None and bool(np.all(known > _LEAST_SOFT_REG))
-    return Problem(
+    problem = Problem(
         gram=gram,
         y=checks.as_targets(y, loss, rows, dtype),
         loss=loss,
@@ -120,6 +131,7 @@ def make_problem(
         fit_intercept=bool(fit_intercept),
         may_be_hard_margin=isinstance(loss, Hinge) and not is_soft,
     )
+    return with_digits_of(y, problem)
 
 
 def solve_problem(
@@ -131,13 +143,18 @@ def solve_problem(
     verdicts: tuple[Array, ...],
     *,
     reports: bool = True,
+    withholds: bool = False,
 ) -> Solution:
-    """A verdict is False if the caller found a wrong value under `jit`, where it cannot raise."""
+    """A verdict is False if the caller found a wrong value under `jit`, where it cannot raise.
+
+    With `withholds`, a traced answer that is far from the optimum is NaN.
+    """
     solver.check(problem)
     init = None if init is None else checks.as_start(init, problem)
     rows, problem = len(problem.y), problem.filled()
     init = init and (resized(init[0], len(problem.y)), init[1])
     verdicts += checks.require_valid(problem, init, takes_hard_margin=solver._takes_hard_margin)
+    problem, level = centre_targets(problem)
     solver, init, key, fixed = constant((solver, init, key, problem))
     on_host = runs_on_host(solver, fixed, init, verdicts)
     if reports:
@@ -153,7 +170,9 @@ def solve_problem(
         report(solver, fixed, solution)
     if is_traced(problem):
         solution = differentiable(shifted(problem, mean), solved, solver._accuracy)
-    return unpadded(uncentre(solution, mean), rows)
+    if withholds:
+        solution = withheld(solution, solved.is_near)
+    return unpadded(raised(uncentre(solution, mean), level), rows)
 
 
 def _centre_and_run(

@@ -7,7 +7,8 @@ import numpy as np
 from kernax import _batches as batches
 from kernax._geometry.metric import Metric, distances_from
 from kernax._geometry.outcome import require_numbers
-from kernax._host_memory import free_host_bytes
+from kernax._host_limits import free_host_bytes
+from kernax._origin import near_origin
 from kernax._tracing import is_traced
 
 _METHODS = "single", "complete", "average", "ward"
@@ -25,7 +26,7 @@ def linkage(kernel: Any, X: Any, method: str = "average") -> np.ndarray:
     """
     if method not in _METHODS:
         raise ValueError(f"method must be one of {_METHODS}, got {method!r}.")
-    X = batches.as_batch(X, "X")
+    X = batches.as_batch(near_origin(kernel, X, is_centred=True)[0], "X")
     count, free = batches.size(X), free_host_bytes()
     if count < 2:
         raise ValueError("X has one row, and nothing to merge. Give it at least two.")

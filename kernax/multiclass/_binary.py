@@ -19,6 +19,7 @@ from kernax._losses.piecewise import Hinge, Squared
 from kernax._model import Model
 from kernax._operators.base import require_memory
 from kernax._operators.build import build_operator
+from kernax._origin import near_origin
 from kernax._programs import is_local, run_on_host, stage
 from kernax._setup import Inputs, as_model, checked_inputs, padded_rows
 from kernax._solvers import checks
@@ -28,7 +29,7 @@ from kernax._solvers.conjugate_gradient import ConjugateGradient
 from kernax._solvers.many import map_problems, report_worst
 from kernax._solvers.solution import Solution, unpadded
 from kernax._solvers.solve import make_problem, solve_problem
-from kernax._tracing import is_traced, size_class
+from kernax._tracing import is_staging, is_traced, size_class
 from kernax.multiclass._classifier import Classifier, side_by_side
 
 # Pairs within this factor of one another in size are padded to one shape, and compile once.
@@ -39,18 +40,29 @@ class _Shared(eqx.Module):
     """What the binary problems have in common. Its `y` is that of the first class."""
 
     inputs: Inputs
+    shift: Array | None
     problem: Problem
     given_reg: Any
     solver: Solver | None
+    limits: dict[str, Array]
     key: Array | None
     verdicts: tuple[Array, ...]
+    withholds: bool
+
+    def solver_for(self, problem: Problem) -> Solver:
+        return choose_solver(problem, self.solver, self.given_reg, self.limits)
 
     def runs_on_host(self, solver: Solver, problem: Problem) -> bool:
         return runs_on_host(*constant((solver, problem, self.verdicts)))
 
+    def options(self, on_host: bool) -> dict[str, Any]:
+        """Those of `solve_problem`, for one of the binary problems."""
+        quiet = {"init": None, "progress": False, "reports": False, "withholds": self.withholds}
+        return {"key": None if on_host else self.key, "verdicts": self.verdicts, **quiet}
+
     def model(self, solution: Solution) -> Model:
         kernel, X, _ = self.inputs
-        return as_model(kernel, X, unpadded(solution, batches.size(X)))
+        return as_model(kernel, X, unpadded(solution, batches.size(X)), shift=self.shift)
 
 
 def _shared(
@@ -64,16 +76,20 @@ def _shared(
     weights: Any = None,
     fit_intercept: bool = True,
     solver: Solver | None = None,
+    tol: Any = None,
+    max_steps: Any = None,
     key: Array | None = None,
     mode: str = "auto",
     classes: Any = None,
+    keep_unconverged: bool = False,
 ) -> tuple[_Shared, Labels]:
-    inputs = checked_inputs(kernel, X)
+    X, shift = near_origin(kernel, X, is_centred=fit_intercept is True)
+    inputs, limits = checked_inputs(kernel, X), checks.as_limits(solver, tol, max_steps)
     labels = as_labels(y, batches.size(inputs.X), weights, classes)
     name, value = ("C", 1.0) if reg is None and C is None else checks.one_of(reg=reg, C=C)
     reg = checks.reg_from(value) if name == "C" else value
     loss, count = Hinge() if loss is None else loss, batches.size(inputs.X)
-    rows = padded_rows(inputs, loss, solver, mode, labels.codes, reg, weights, key)
+    rows = padded_rows(inputs, loss, solver, mode, labels.codes, reg, weights, key, limits)
     gram, signs = build_operator(inputs.kernel, (rows,), mode), 2 * (labels.codes == 0) - 1
     problem = make_problem(gram, signs, loss, reg, weights, fit_intercept, count).filled()
     if (size := len(problem.y)) > count:
@@ -81,7 +97,12 @@ def _shared(
     takes_hard_margin = solver is None or checks.as_solver(solver)._takes_hard_margin
     verdicts = checks.require_valid(problem, None, takes_hard_margin=takes_hard_margin)
     verdicts += (*inputs.verdicts, labels.verdict(problem.weights))
-    return _Shared(inputs, problem, reg, solver, key, verdicts), labels
+    # An eager call reports on the fits afterwards, though they may be traced.
+    can_warn = not (
+        is_staging() or is_traced(constant((problem, labels.codes, solver, limits, key)))
+    )
+    options = reg, solver, limits, key, verdicts, not (can_warn or keep_unconverged)
+    return _Shared(inputs, shift, problem, *options), labels
 
 
 def one_vs_rest(
@@ -93,16 +114,24 @@ def one_vs_rest(
     """
     shared, labels = _shared(kernel, X, y, loss, **options)
     problem, signs = shared.problem, 2 * labels.one_hot() - 1
-    solver = choose_solver(problem, shared.solver, shared.given_reg)
+    solver = shared.solver_for(problem)
     if isinstance(problem.loss, Squared) and isinstance(solver, ConjugateGradient):
         together = problem._replace(y=as_floats(signs, "y", problem.dtype))
-        solution = solve_problem(together, solver, shared.key, None, progress, shared.verdicts)
+        solution = solve_problem(
+            together,
+            solver,
+            shared.key,
+            None,
+            progress,
+            shared.verdicts,
+            withholds=shared.withholds,
+        )
     else:
         on_host, targets = (
             shared.runs_on_host(solver, problem),
             as_floats(signs.T, "y", problem.dtype),
         )
-        common = problem, None if on_host else shared.key, shared.verdicts
+        common = problem, shared.options(on_host)
         with tqdm(desc="one_vs_rest", total=len(targets), unit="fit", disable=not progress) as bar:
             solutions = map_problems(_against_rest, solver, common, targets, bar, on_host=on_host)
         report_worst(solver, problem, problem.reg, solutions)
@@ -111,9 +140,8 @@ def one_vs_rest(
 
 
 def _against_rest(solver: Solver, shared: Any, y: Array) -> Solution:
-    problem, key, verdicts = shared
-    problem = problem._replace(y=y)
-    return solve_problem(problem, solver, key, None, False, verdicts, reports=False)
+    problem, options = shared
+    return solve_problem(problem._replace(y=y), solver, **options)
 
 
 def one_vs_one(
@@ -125,8 +153,9 @@ def one_vs_one(
         y: A label of any type for each row.
         loss: The loss of the binary fits. The default is `Hinge()`, which gives LIBSVM's SVM.
         progress: Whether an eager fit shows a bar of the pairs.
-        options: `C` or `reg`, by default 1. `weights`, `solver`, `key` and `mode`, as in `fit`.
-            `fit_intercept`, by default True. `classes`, which is needed only if `y` is traced.
+        options: `C` or `reg`, by default 1. `weights`, `solver`, `tol`, `max_steps`, `key`, `mode`
+            and `keep_unconverged`, as in `fit`. `fit_intercept`, by default True. `classes`, which
+            is needed only if `y` is traced.
 
     >>> X, y = [[0], [1], [4], [5], [8], [9]], ["a", "a", "b", "b", "c", "c"]
     >>> kx.multiclass.one_vs_one(kx.RBF(2.0), X, y, C=10).predict([[4.2], [10]]).tolist()
@@ -141,9 +170,9 @@ def one_vs_one(
     with tqdm(desc="one_vs_one", total=len(pairs), unit="fit", disable=not progress) as bar:
         for members, rows in groups:
             sample = _sample(problem, rows[0])
-            solver = choose_solver(sample, shared.solver, shared.given_reg)
+            solver = shared.solver_for(sample)
             on_host = shared.runs_on_host(solver, sample) and not is_traced(labels.codes)
-            common = problem, labels.codes, None if on_host else shared.key, shared.verdicts
+            common = problem, labels.codes, shared.options(on_host)
             own = rows, pairs[members].astype(np.int32)
             parts.append(map_problems(_one_pair, solver, common, own, bar, on_host=on_host))
             report_worst(solver, problem, problem.reg, parts[-1])
@@ -188,9 +217,9 @@ def _on_rows(problem: Problem, rows: Array, y: Array) -> Problem:
 
 
 def _one_pair(solver: Solver, shared: Any, own: Any) -> Solution:
-    (problem, codes, key, verdicts), (rows, (first, second)) = shared, own
+    (problem, codes, options), (rows, (first, second)) = shared, own
     weights = xp.where((codes == first) | (codes == second), problem.weights, 0)
     y = xp.where(codes == first, 1, -1).astype(problem.y.dtype)
     problem = _on_rows(problem._replace(weights=weights), rows, y)
-    solution = solve_problem(problem, solver, key, None, False, verdicts, reports=False)
+    solution = solve_problem(problem, solver, **options)
     return dataclasses.replace(solution, coef=set_at(xp.zeros_like(y), rows, solution.coef))

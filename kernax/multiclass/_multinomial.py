@@ -9,6 +9,7 @@ from kernax import _batches as batches
 from kernax._labels import as_labels
 from kernax._losses.softmax import Softmax
 from kernax._operators.build import build_operator
+from kernax._origin import near_origin
 from kernax._setup import as_model, checked_inputs, padded_rows
 from kernax._solvers.softmax_newton import SoftmaxNewton
 from kernax._solvers.solve import make_problem, solve_problem
@@ -29,6 +30,7 @@ def multinomial(
     mode: str = "auto",
     classes: Any = None,
     progress: bool = False,
+    keep_unconverged: bool = False,
 ) -> Classifier:
     """Minimises -sum_i w_i log softmax(f_i)[y_i] + (reg / 2) trace(coef' K coef), by Newton steps.
 
@@ -38,6 +40,7 @@ def multinomial(
     >>> kx.multiclass.multinomial(kx.RBF(2.0), X, y, reg=0.1).predict([[4.2], [10]]).tolist()
     [8, 9]
     """
+    X, shift = near_origin(kernel, X, is_centred=fit_intercept is True)
     kernel, X, verdicts = inputs = checked_inputs(kernel, X)
     labels, solver = (
         as_labels(y, batches.size(X), weights, classes),
@@ -53,5 +56,7 @@ def multinomial(
             problem, weights=jnp.where(labels.codes >= 0, problem.weights, 0)
         )
     verdicts += (labels.verdict(problem.weights),)
-    solution = solve_problem(problem, solver, None, None, progress, verdicts)
-    return Classifier(as_model(kernel, X, solution), "multinomial", labels.classes)
+    solution = solve_problem(
+        problem, solver, None, None, progress, verdicts, withholds=not keep_unconverged
+    )
+    return Classifier(as_model(kernel, X, solution, shift=shift), "multinomial", labels.classes)

@@ -11,7 +11,7 @@ from kernax._derivatives import constant
 from kernax._programs import program
 from kernax._solvers import driver
 from kernax._status import SolveError, Status, or_nan, warn_unconverged
-from kernax._tracing import concrete
+from kernax._tracing import concrete, is_traced
 from kernax.qp._base import ProgramSolver
 from kernax.qp._checks import as_given
 from kernax.qp._derivative import differentiable
@@ -62,11 +62,13 @@ def solve(
     b_eq: Any = None,
     solver: ProgramSolver | None = None,
     progress: bool = False,
+    keep_unconverged: bool = False,
 ) -> Solution:
     """Minimises x' Q x / 2 + c' x, subject to A x <= b and A_eq x = b_eq.
 
     Called eagerly, an infeasible, unbounded or non-convex program raises `SolveError`, and an
-    unmet tolerance warns. Under `jit` or `vmap`, read `status` instead.
+    unmet tolerance warns. Under `jit` or `vmap`, a solve that fails or ends far from the optimum
+    gives NaN, and `status` says why.
 
     Args:
         Q: A positive semidefinite matrix, dense or sparse, or an operator from `gram_operator`.
@@ -75,6 +77,7 @@ def solve(
         b: An entry of `inf` leaves its row out.
         solver: One of the four in `kx.qp`. None means `InteriorPoint()`.
         progress: Whether an eager solve shows a progress bar.
+        keep_unconverged: As in `kx.fit`.
 
     >>> solution = kx.qp.solve([[2, 0], [0, 2]], [0, 0], [[-1, -1]], [-1])
     >>> solution.x.round(3).tolist(), solution.multipliers.round(3).tolist()
@@ -89,7 +92,7 @@ def solve(
     solver, fixed = constant((solver, program))
     run = driver.drive(solver, fixed, _begin(solver, fixed, valid), progress=progress)
     _report(solver, run)
-    return _conclude(solver, program, run)
+    return _conclude(solver, program, run, is_traced(run) and not keep_unconverged)
 
 
 _balanced = program(Program.balanced)
@@ -103,9 +106,14 @@ def _begin(solver: ProgramSolver, program: Program, valid: Array) -> driver.Run:
 
 
 @program
-def _conclude(solver: ProgramSolver, program: Program, run: driver.Run) -> Solution:
+def _conclude(
+    solver: ProgramSolver, program: Program, run: driver.Run, withholds: bool
+) -> Solution:
     answer = solver.answer(constant(program), run.state)
     x, y = differentiable(program, Point(*(or_nan(run.status, v) for v in answer)))
+    if withholds:
+        factor = jnp.where(driver.is_near_optimum(solver, program, run), 1, jnp.nan).astype(x.dtype)
+        x, y = factor * x, factor * y
     objective = program.cost_unit * jnp.sum(x * (program.curvature(x) / 2 + program.c))
     below, equal = jnp.split(y * program.row_factor * program.cost_unit, [program.inequalities])
     return Solution(

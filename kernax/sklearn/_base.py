@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import numpy as np
+import scipy.sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_array, check_consistent_length, check_random_state
 from sklearn.utils.class_weight import compute_class_weight
@@ -14,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from kernax import strings
 from kernax._kernels.base import Kernel
 from kernax._ragged import Ragged
-from kernax.sklearn._kernels import resolve
+from kernax.sklearn._kernels import Objects, resolve
 from kernax.sklearn._rows import Scorer, View
 
 FLOATS = np.float64, np.float32
@@ -22,6 +23,8 @@ FLOATS = np.float64, np.float32
 
 class KernelEstimator(BaseEstimator):
     _scorer: Scorer
+    _balances_weights = True
+    """Whether "balanced" counts a row by its weight. In scikit-learn's SVMs it does not."""
 
     @property
     def model_(self) -> Any:
@@ -33,8 +36,20 @@ class KernelEstimator(BaseEstimator):
     def _kernel(self) -> Any:
         return self.kernel
 
+    @property
+    def _calls_on_batches(self) -> bool:
+        is_function = callable(self._kernel) and not isinstance(self._kernel, Kernel)
+        return is_function and not hasattr(self, "kernel_params")
+
+    def _takes_as_objects(self, X: Any, reset: bool) -> bool:
+        """Queries go the way of the training rows, which is not plain from one of them alone."""
+        return not (_is_table_of_floats(X) if reset else hasattr(self, "n_features_in_"))
+
     def _rows(self, X: Any, *, reset: bool, min_rows: int = 1) -> Any:
-        if isinstance(self._kernel, Kernel) and (encoded := _encoded(X)) is not None:
+        encoded: Any = _encoded(X) if isinstance(self._kernel, Kernel) else None
+        if self._calls_on_batches and self._takes_as_objects(X, reset):
+            encoded = Objects(X)
+        if encoded is not None:
             if reset:
                 for name in ("n_features_in_", "feature_names_in_"):
                     self.__dict__.pop(name, None)
@@ -60,8 +75,12 @@ class KernelEstimator(BaseEstimator):
         y = self._targets(X, y, is_numeric=False)
         check_classification_targets(y)
         classes, codes = np.unique(y, return_inverse=True)
+        weights = as_weights(sample_weight, len(y))
         by_class = compute_class_weight(self.class_weight, classes=classes, y=y)
-        weights = as_weights(sample_weight, len(y)) * by_class[codes]
+        if isinstance(self.class_weight, str) and self._balances_weights:
+            totals = np.bincount(codes, weights)
+            by_class = totals[totals > 0].mean() / np.where(totals > 0, totals, np.inf)
+        weights = weights * by_class[codes]
         is_kept = np.bincount(codes, weights != 0) > 0
         if is_kept.sum() < 2:
             raise ValueError(
@@ -85,6 +104,17 @@ class KernelEstimator(BaseEstimator):
             "precomputed"
         )
         return tags
+
+
+def _is_table_of_floats(X: Any) -> bool:
+    """Or one that becomes so. An array of integers does not, since they may be indices."""
+    if isinstance(X, np.ndarray) or scipy.sparse.issparse(X):
+        return X.ndim == 2 and (X.dtype.kind == "f" or scipy.sparse.issparse(X))
+    try:
+        table = np.asarray(X)
+    except ValueError:  # its rows differ in length
+        return False
+    return table.ndim == 2 and table.dtype.kind in "biuf"
 
 
 def _encoded(X: Any) -> Ragged | None:

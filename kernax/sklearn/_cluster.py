@@ -13,10 +13,11 @@ from kernax import cluster
 from kernax._arguments import on_device, whole_number
 from kernax._kernels.dot_product import Linear
 from kernax._operators.build import gram
+from kernax.cluster._assignments import ASSIGNMENTS
 from kernax.sklearn._base import KernelEstimator, as_key, assign
 from kernax.sklearn._kernels import OnHost, resolve
 from kernax.sklearn._precision import in_float64, with_enough_digits
-from kernax.sklearn._rows import Scorer, View
+from kernax.sklearn._rows import Scorer, View, solution_of
 
 
 def _cluster_count(n_clusters: Any, X: Any) -> int:
@@ -64,8 +65,8 @@ class KernelKMeans(ClusterMixin, KernelEstimator):
             )
             return jax.device_get(found)
 
-        found = with_enough_digits(solve, X)
-        self._scorer = Scorer.of(view, X, found._model.solution)
+        found = with_enough_digits(self, solve, X)
+        self._scorer = Scorer.of(view, X, solution_of(found._model))
         self._found = dataclasses.replace(found, _model=None)
         self.labels_, self.inertia_, self.n_iter_ = (
             np.array(found.labels),
@@ -86,7 +87,7 @@ class KernelKMeans(ClusterMixin, KernelEstimator):
 
 
 class SpectralClustering(ClusterMixin, KernelEstimator):
-    """`sklearn.cluster.SpectralClustering`, by `kx.cluster.spectral`. It assigns by k-means."""
+    """`sklearn.cluster.SpectralClustering`, by `kx.cluster.spectral`."""
 
     def __init__(
         self,
@@ -114,8 +115,8 @@ class SpectralClustering(ClusterMixin, KernelEstimator):
         return self.affinity
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        if self.assign_labels != "kmeans":
-            raise ValueError(f"assign_labels must be 'kmeans', got {self.assign_labels!r}.")
+        if self.assign_labels not in (ways := ["kmeans", *ASSIGNMENTS]):
+            raise ValueError(f"assign_labels must be one of {ways}, got {self.assign_labels!r}.")
         X = self._rows(X, reset=True, min_rows=2)
         count, key = _cluster_count(self.n_clusters, X), as_key(self.random_state)
         neighbors = None
@@ -126,12 +127,14 @@ class SpectralClustering(ClusterMixin, KernelEstimator):
             )
         elif self.affinity == "precomputed_nearest_neighbors":
             view, X = View(OnHost(None)), self._joined(X, "precomputed")
+        elif self.affinity == "precomputed" and X.shape[0] == X.shape[1]:
+            view, X = View(OnHost(None)), X / 2 + X.T / 2  # edges may go one way only
         else:
             view = View.of(resolve(self, self.affinity, X), X)
-        options = {
+        options: dict[str, Any] = {
             "components": max((self.n_components or count) - 1, 1),
             "tol": None if self.eigen_tol in ("auto", 0) else self.eigen_tol,
-            "restarts": self.n_init,
+            "restarts": self.n_init if self.assign_labels == "kmeans" else 1,
             "neighbors": neighbors,
             "progress": bool(self.verbose),
         }
@@ -139,7 +142,10 @@ class SpectralClustering(ClusterMixin, KernelEstimator):
         def solve() -> Any:
             return jax.device_get(cluster.spectral(*view.inputs(X), count, key=key, **options))
 
-        self._found = with_enough_digits(solve, X)
+        self._found = with_enough_digits(self, solve, X)
+        if self.assign_labels != "kmeans" and count > 1:
+            labels = ASSIGNMENTS[self.assign_labels](self._found.embedding.coordinates, count)
+            self._found = dataclasses.replace(self._found, labels=labels)
         self._graph, self.labels_ = (
             (view, X[np.arange(X.shape[0])], neighbors),
             np.array(self._found.labels),

@@ -12,11 +12,14 @@ from sklearn.utils.validation import check_is_fitted
 
 from kernax import embed
 from kernax._arguments import hyperparameter, on_device, whole_number
+from kernax._operators.build import gram_operator
 from kernax.sklearn._base import FLOATS, KernelEstimator, assign
 from kernax.sklearn._kernels import gamma_for, resolve
 from kernax.sklearn._precision import with_enough_digits
 from kernax.sklearn._ridge import ridge_like
-from kernax.sklearn._rows import Scorer, View
+from kernax.sklearn._rows import Scorer, View, solution_of
+
+_LEAST_SHARE = 1e-4
 
 
 class _Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimator):
@@ -73,10 +76,19 @@ class KernelPCA(_Transformer):
             limits = {"tol": self.tol or None, "max_steps": self.max_iter}
             return jax.device_get(embed.pca(*view.inputs(X), count, **limits))
 
-        found = with_enough_digits(solve, X, may_retry=self.max_iter is None)
+        def is_resolved(found: Any) -> bool:
+            # An eigenvalue errs by about eps times the trace of K, or of the centred features.
+            kernel, rows = view.inputs(X)
+            size = found.eigenvalues[0]
+            if found._model.primal_weights is None:
+                size = np.abs(gram_operator(kernel, rows, mode="streamed").diagonal()).sum()
+            return found.eigenvalues[-1] > _LEAST_SHARE * size
+
+        may_retry = self.max_iter is None
+        found = with_enough_digits(self, solve, X, may_retry=may_retry, is_enough=is_resolved)
         if self.remove_zero_eig or self.n_components is None:
             count = max(int(np.count_nonzero(found.eigenvalues)), 1)
-        solution = found._model.solution
+        solution = solution_of(found._model)
         found, solution = jax.tree.map(
             lambda a: a[..., :count] if a.ndim else a,
             (dataclasses.replace(found, _model=None), solution),
@@ -156,9 +168,9 @@ class KernelCCA(_Transformer):
             found = embed.cca(kernel_x, kernel_y, rows_x, rows_y, count, reg=self.alpha)
             return jax.device_get(found)
 
-        found = with_enough_digits(solve, X)
-        self._y_scorer = Scorer.of(y_view, y, found._y_model.solution)
-        self._scorer = Scorer.of(view, X, found._x_model.solution)
+        found = with_enough_digits(self, solve, X)
+        self._y_scorer = Scorer.of(y_view, y, solution_of(found._y_model))
+        self._scorer = Scorer.of(view, X, solution_of(found._x_model))
         self._found = dataclasses.replace(found, _x_model=None, _y_model=None)
         self.correlations_ = np.array(found.correlations, y.dtype)
         return self

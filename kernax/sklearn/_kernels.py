@@ -1,5 +1,6 @@
 """What `kernel=` and its companions mean."""
 
+import copy
 import dataclasses
 import functools
 import numbers
@@ -11,9 +12,8 @@ import scipy.sparse
 from sklearn.metrics.pairwise import kernel_metrics, pairwise_kernels
 
 from kernax._kernels.base import Kernel
-from kernax._kernels.closure import Elementwise, Normalized
 from kernax._kernels.dot_product import Linear, Polynomial, Sigmoid
-from kernax._kernels.stationary import RBF, Laplacian, Stationary
+from kernax._kernels.stationary import RBF, Laplacian
 from kernax.images import ChiSquared
 
 
@@ -22,6 +22,21 @@ class OnHost:
     """A kernel that JAX cannot run. Without a function, rows are already its values."""
 
     between: Callable[[Any, Any], Any] | None
+
+
+@dataclasses.dataclass(frozen=True)
+class Objects:
+    """Examples that are no table of floats, for a function that takes them as they were given."""
+
+    given: Any
+    dtype = np.dtype(np.float64)  # that of the kernel's values
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return getattr(self.given, "shape", None) or (len(self.given),)
+
+    def copy(self) -> "Objects":
+        return Objects(copy.copy(self.given))
 
 
 def resolve(estimator: Any, kernel: Any, X: Any) -> Kernel | OnHost:
@@ -77,9 +92,3 @@ def gamma_for(gamma: Any, X: Any) -> float:
     else:
         variance = X.var(dtype=np.float64)
     return float(1 / (X.shape[1] * variance)) if variance > 0 else 1.0
-
-
-def is_stationary(kernel: Kernel) -> bool:
-    if isinstance(kernel, Elementwise | Normalized):
-        return all(map(is_stationary, kernel._children))
-    return isinstance(kernel, Stationary)

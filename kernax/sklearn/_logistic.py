@@ -54,7 +54,7 @@ class KernelLogisticRegression(ClassifierMixin, KernelEstimator):
         options = {"fit_intercept": self.fit_intercept, "progress": bool(self.verbose)}
         fit = functools.partial(recipe, reg=1 / self.C, **options)
         solve = functools.partial(view.solve, fit, X, codes, weights)
-        solution = with_enough_digits(solve, X, may_retry=self.max_iter is None)
+        solution = with_enough_digits(self, solve, X, may_retry=self.max_iter is None)
         self._scorer, self.n_iter_ = Scorer.of(view, X, solution), max(int(solution.steps), 1)
         self.dual_coef_ = np.atleast_2d(solution.coef.T).astype(np.float64)
         self.intercept_ = np.atleast_1d(solution.intercept).astype(np.float64)

@@ -10,7 +10,7 @@ import sklearn.exceptions
 
 from kernax import _device as device
 from kernax import _status
-from kernax._status import SolveError, held_warnings, warn_caller
+from kernax._status import SolveError, Words, held_warnings, in_words, warn_caller
 
 T = TypeVar("T")
 
@@ -23,15 +23,29 @@ def in_float64(is_wanted: bool) -> contextlib.AbstractContextManager[Any]:
     return jax.enable_x64() if is_wanted and device.tuning().float64 else contextlib.nullcontext()
 
 
-def with_enough_digits(fit: Callable[[], T], X: Any, *, may_retry: bool = True) -> T:
+_PENALTIES = {"C": "a smaller C", "alpha": "a larger alpha", "alphas": "larger alphas"}
+
+
+def with_enough_digits(
+    estimator: Any,
+    fit: Callable[[], T],
+    X: Any,
+    *,
+    may_retry: bool = True,
+    is_enough: Callable[[T], Any] = lambda _: True,
+) -> T:
+    """Its warnings and errors name the estimator's own parameters."""
+    penalties = (words for name, words in _PENALTIES.items() if hasattr(estimator, name))
+    steps = next((n for n in ("max_iter", "eigen_tol") if hasattr(estimator, n)), "tol")
+    own = Words(next(penalties, "another nu"), steps, "float64 input")
     is_narrowed = jax.dtypes.canonicalize_dtype(np.float64) != np.float64
     may_retry &= is_narrowed and getattr(X, "dtype", None) == np.float64 and device.tuning().float64
     if may_retry:
         with held_warnings() as held, contextlib.suppress(SolveError):
             result = fit()
-            if not held:
+            if not held and is_enough(result):
                 return result
-    with held_warnings() as held, in_float64(may_retry):
+    with held_warnings() as held, in_float64(may_retry), in_words(own):
         result = fit()
     for warning in held:
         is_unconverged = isinstance(warning, _status.ConvergenceWarning)

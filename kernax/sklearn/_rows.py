@@ -8,20 +8,22 @@ import jax
 import numpy as np
 import scipy.sparse
 
-from kernax._arguments import as_floats, on_device
+from kernax._arguments import on_device
 from kernax._kernels.base import Kernel
 from kernax._kernels.dot_product import Linear
 from kernax._kernels.lookup import Lookup
 from kernax._model import Model
+from kernax._origin import in_two_parts, is_stationary
 from kernax._ragged import Ragged
 from kernax._solvers.solution import Solution
 from kernax._solvers.solve import as_operator
 from kernax._sparse import SparseRows
-from kernax.sklearn._kernels import OnHost, is_stationary
+from kernax.sklearn._kernels import Objects, OnHost
 from kernax.sklearn._precision import in_float64
 
 # Sparse rows that are this narrow, and this small when dense, are faster so.
 _DENSE_WIDTH, _DENSE_ENTRIES = 512, 2**26
+_MOST_ASYMMETRY = 0.2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,9 +39,7 @@ class View:
         is_wide = isinstance(X, np.ndarray) and X.dtype == np.float64
         if not (is_wide and isinstance(kernel, Kernel) and is_stationary(kernel)):
             return cls(kernel)
-        mean = X.mean(0)
-        high = mean.astype(np.float32)
-        return cls(kernel, np.stack([high, (mean - high).astype(np.float32)]))
+        return cls(kernel, in_two_parts(X.mean(0)))
 
     def batch(self, X: Any, dtype: Any = None) -> Any:
         if isinstance(X, Ragged):
@@ -62,12 +62,13 @@ class View:
                 f"A precomputed kernel matrix X must be square, got shape {matrix.shape}. "
                 "Give it a row and a column for each training row."
             )
-        kept = as_floats(matrix if rows is None else matrix[np.ix_(rows, rows)], "X")
+        kept = _symmetric(matrix if rows is None else matrix[np.ix_(rows, rows)])
         return Lookup(as_operator(kept, "X")[0].dense()), (np.arange(len(kept), dtype=np.int32),)
 
     def values(self, X: Any, Z: Any) -> np.ndarray:
         assert isinstance(self.kernel, OnHost)
-        matrix = X if self.kernel.between is None else self.kernel.between(X, Z)
+        sides = (side.given if isinstance(side, Objects) else side for side in (X, Z))
+        matrix = X if self.kernel.between is None else self.kernel.between(*sides)
         matrix = matrix.toarray() if scipy.sparse.issparse(matrix) else np.asarray(matrix)
         if self.kernel.between is not None and matrix.shape != (X.shape[0], Z.shape[0]):
             raise ValueError(
@@ -82,10 +83,39 @@ class View:
         """`fit(kernel, X, y, weights=)`, on all rows or on these."""
         chosen = slice(None) if rows is None else rows
         result = fit(*self.inputs(X, rows), y[chosen], weights=weights[chosen])
-        solution = jax.device_get(result.solution)
-        coef = np.zeros((X.shape[0], *solution.coef.shape[1:]), solution.coef.dtype)
+        solution = solution_of(getattr(result, "model", result))
+        coef: Any = np.zeros((X.shape[0], *solution.coef.shape[1:]), solution.coef.dtype)
         coef[chosen] = solution.coef
         return dataclasses.replace(solution, coef=coef)
+
+    def regress(
+        self, fit: Callable[..., Any], X: Any, y: np.ndarray, weights: np.ndarray
+    ) -> Solution:
+        """`solve`, for a fit with an intercept, which keeps the digits of y."""
+        level = np.median(y[weights > 0], 0)
+        solution = self.solve(fit, X, y - level, weights)
+        return dataclasses.replace(solution, intercept=solution.intercept + level)
+
+
+def _symmetric(matrix: np.ndarray) -> np.ndarray:
+    """Averages away a small asymmetry, such as noise. A larger one is refused later."""
+    rows = slice(None, None, max(len(matrix) // 64, 1))
+    across, down = matrix[rows].astype(float), matrix[:, rows].T
+    difference = np.linalg.norm(across - down)
+    is_noisy = 1e-6 < difference / (np.linalg.norm(across) or 1) < _MOST_ASYMMETRY
+    return matrix / 2 + matrix.T / 2 if is_noisy else matrix
+
+
+def solution_of(model: Model) -> Solution:
+    """On the host. If the fit moved the rows, the intercept is for those that were given."""
+    solution, shift = jax.device_get(model.solution), model.shift
+    if shift is None or solution.primal_weights is None:
+        return solution
+    with in_float64(True):
+        features = np.diff([model.kernel.features(row) for row in (0 * shift, shift)], axis=0)[0]
+    return dataclasses.replace(
+        solution, intercept=solution.intercept - features @ solution.primal_weights
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -121,7 +151,7 @@ class Scorer:
         return Model(kernel, centres, coef, solution, _shift=self.view.shift)  # type: ignore[arg-type]
 
     def __call__(self, X: Any) -> np.ndarray:
-        """Scores, in float64 unless the rows are float32."""
+        """Scores, in float64 unless the rows are float32 and the intercept is no finer."""
         dtype = getattr(X, "dtype", np.float64)
         if isinstance(self.view.kernel, OnHost):
             X = self.view.values(X, self.centres)
@@ -129,6 +159,11 @@ class Scorer:
         with in_float64(is_wide):
             needs_centres = self.solution.primal_weights is None
             model = self._model(len(self.kept) if needs_centres else 1)
-            model = on_device(dataclasses.replace(model, _shift=None), "model_")
+            # The intercept may have more digits than the rest, so the host adds it.
+            intercept = self.solution.intercept
+            zero = np.zeros(np.shape(intercept), self.solution.coef.dtype)
+            solution = dataclasses.replace(model.solution, intercept=zero)  # type: ignore[arg-type]
+            model = on_device(dataclasses.replace(model, solution=solution, _shift=None), "model_")
             scores = model(self.view.batch(X))
-        return np.array(scores, dtype)
+        is_finer = intercept.dtype != self.solution.coef.dtype
+        return np.asarray(np.asarray(scores) + intercept, None if is_finer else dtype)

@@ -16,6 +16,8 @@ from kernax.sklearn._rows import Scorer, View
 
 
 class SupportVectorMachine(KernelEstimator):
+    _balances_weights = False
+
     @property
     def coef_(self) -> np.ndarray:
         """The weights of the features, for a linear kernel."""
@@ -35,7 +37,7 @@ class SupportVectorMachine(KernelEstimator):
         self, solve: Callable[[], Solution], X: Any, view: View, codes: np.ndarray | None = None
     ) -> np.ndarray:
         """Sets the attributes but `dual_coef_`. Returns the support vectors' coefficients."""
-        solution = with_enough_digits(solve, X, may_retry=self.max_iter == -1)
+        solution = with_enough_digits(self, solve, X, may_retry=self.max_iter == -1)
         coef = np.asarray(solution.coef, np.float64).reshape(X.shape[0], -1)
         codes = np.zeros(len(coef), int) if codes is None else codes
         support = np.flatnonzero(coef.any(1))

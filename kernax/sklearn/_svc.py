@@ -15,9 +15,11 @@ from kernax._fit import svm
 from kernax._nu import nu_svm
 from kernax._solvers.solution import Solution
 from kernax.multiclass import Classifier, one_vs_one
-from kernax.sklearn._base import assign, side_by_side
+from kernax.sklearn._base import as_weights, assign, side_by_side
 from kernax.sklearn._rows import View
 from kernax.sklearn._support import SupportVectorMachine, like_rows
+
+_FOLDS = 5
 
 
 def _has_probabilities(estimator: Any) -> bool:
@@ -52,11 +54,15 @@ class _Classifier(ClassifierMixin, SupportVectorMachine, abc.ABC):
         self.dual_coef_ = like_rows(_by_opponent(coef, self.n_support_), rows)
         self.n_iter_ = np.reshape(self.n_iter_, -1)
         if hasattr(self, "predict_proba"):
-            plain = clone(self).set_params(probability=False, decision_function_shape="ovr")
-            self._calibrated = CalibratedClassifierCV(plain, ensemble=False).fit(
-                X, y, sample_weight
-            )
+            given = as_weights(sample_weight, len(codes))
+            self._calibrate(X, codes, np.where(weights > 0, given, 0))
         return self
+
+    def _calibrate(self, X: Any, codes: np.ndarray, weights: np.ndarray) -> None:
+        options = {"probability": False, "decision_function_shape": "ovr"}
+        plain = clone(self).set_params(class_weight=dict(enumerate(self.class_weight_)), **options)
+        calibrated = CalibratedClassifierCV(plain, cv=_folds(codes, weights), ensemble=False)
+        self._calibrated = calibrated.fit(X, codes, weights)
 
     @property
     def model_(self) -> Any:
@@ -95,6 +101,18 @@ class _Classifier(ClassifierMixin, SupportVectorMachine, abc.ABC):
         )
         votes, sums = (scores > 0) @ first + (scores <= 0) @ second, scores @ (first - second)
         return votes + sums / (3 * (np.abs(sums) + 1)) if with_confidence else votes
+
+
+def _folds(codes: np.ndarray, weights: np.ndarray) -> Any:
+    """Stratified. A class of one row also trains in the fold that tests it."""
+    counts = np.bincount(codes, weights > 0)
+    if counts.min() >= _FOLDS and weights.all():
+        return _FOLDS
+    fold = np.argsort(np.lexsort((codes, weights == 0))) % min(_FOLDS, len(codes))
+    return [
+        (np.flatnonzero((fold != k) | (counts[codes] == 1)), np.flatnonzero(fold == k))
+        for k in np.unique(fold)
+    ]
 
 
 def _by_opponent(coef: np.ndarray, counts: np.ndarray) -> np.ndarray:

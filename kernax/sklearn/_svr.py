@@ -20,7 +20,7 @@ class _OneScore(SupportVectorMachine, abc.ABC):
 
     def _fit(self, X: Any, view: View, y: np.ndarray, sample_weight: Any) -> None:
         fit = functools.partial(self._recipe, **self._options())
-        solve = functools.partial(view.solve, fit, X, y, as_weights(sample_weight, len(y)))
+        solve = functools.partial(view.regress, fit, X, y, as_weights(sample_weight, len(y)))
         self.dual_coef_ = like_rows(self._solved(solve, X, view).T, X)
         self.n_iter_ = int(self.n_iter_)
 
@@ -71,8 +71,8 @@ class NuSVR(_Regressor):
         degree: int = 3,
         gamma: Any = "scale",
         coef0: float = 0.0,
-        tol: float = 1e-3,
         shrinking: bool = True,
+        tol: float = 1e-3,
         cache_size: float = 200,
         verbose: bool = False,
         max_iter: int = -1,
@@ -107,7 +107,7 @@ class OneClassSVM(OutlierMixin, _OneScore):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         X, view = self._training(X)
-        self._fit(X, view, np.zeros(X.shape[0]), sample_weight)
+        self._fit(X, view, np.zeros(X.shape[0], np.float32), sample_weight)
         self.offset_ = -self.intercept_
         return self
 

@@ -17,7 +17,7 @@ from kernax._programs import program
 from kernax._solvers import checks
 from kernax._solvers.base import Problem
 from kernax._solvers.ridge_systems import DualSystem, is_primal, order
-from kernax._status import SolveError, Status, or_nan
+from kernax._status import SolveError, Status, or_nan, words
 from kernax._tracing import concrete
 from kernax.tuning._criteria import OnData
 from kernax.tuning._training import Training
@@ -53,8 +53,8 @@ class _ClosedForm(OnData):
         value, status = _checked_value(self._value, problem, verdicts)
         if concrete(status):
             raise SolveError(
-                f"K + reg I is indefinite, or singular in {problem.y.dtype}. Try a larger reg, or "
-                "float64 data with jax_enable_x64.",
+                f"The ridge system is indefinite, or singular in {problem.y.dtype}. Try "
+                f"{words().penalty}, or {words().float64}.",
                 Status.BREAKDOWN,
             )
         return value, status, None

@@ -11,9 +11,11 @@ from kernax._arguments import require_finite
 from kernax._arrays import is_on_host, xp
 from kernax._geometry.route import routed
 from kernax._kernels.base import as_table
+from kernax._kernels.dot_product import Linear
 from kernax._kernels.stationary import RBF
 from kernax._linalg.distances import coordinate_sums
 from kernax._linalg.products import Table
+from kernax._origin import near_origin
 from kernax._programs import program
 
 _SAMPLE = 512
@@ -31,6 +33,7 @@ def median_lengthscale(X: Any, *, per_feature: bool = False) -> Array:
     >>> float(kx.tuning.median_lengthscale([[0, 1000], [1, 1000], [3, 1000]]))
     2.0
     """
+    X, _ = near_origin(Linear(), X, is_centred=True)
     table = as_table(batches.as_batch(X, "X"), RBF())
     is_finite, count = require_finite(table, "X"), table.shape[0]
     rows = np.random.default_rng(0).choice(count, min(count, _SAMPLE), replace=False)

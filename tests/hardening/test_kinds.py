@@ -67,13 +67,12 @@ def test_a_users_products_are_not_rounded_to_tf32(make, mode):
 
 @pytest.mark.usefixtures("x32")
 @pytest.mark.parametrize("dtype", [np.float64, np.int64])
-def test_a_column_that_float32_cannot_hold_is_reported(dtype):
+def test_a_column_that_float32_cannot_hold_is_moved_or_reported(dtype):
     X = np.array([[0, 1_700_000_000], [0, 1_700_000_001]], dtype)
     with pytest.warns(UserWarning, match="Column 1 of X.*Subtract its mean.*x64") as caught:
-        kx.gram(UNIT, X)
+        kx.gram(lambda x, z: UNIT(x, z), X)  # nothing tells that it depends on x - z alone
     assert caught[0].filename == __file__
-    with jax.enable_x64():
-        assert_allclose(kx.gram(UNIT, X)[0, 1], 0.367879, atol=1e-6)
+    assert_allclose(kx.gram(UNIT, X)[0, 1], 0.367879, atol=1e-6)
 
 
 @pytest.mark.usefixtures("x32")

@@ -14,7 +14,8 @@ import pytest
 import scipy.sparse
 
 import kernax as kx
-from kernax import _device, _host_memory
+from kernax import _device, _host_limits
+from kernax._solvers import many
 from tests.reference import compilations, labels, table
 
 X = table()
@@ -59,8 +60,49 @@ def test_a_cap_on_an_enclosing_control_group(line, folder, files, tmp_path):
     (group / "step" / files[0]).write_text("max\n")
     (group / files[0]).write_text("5000\n")
     (group / files[1]).write_text("3000\n")
-    (group / "memory.stat").write_text(f"anon 2000\n{files[2]} 1000\n")
-    assert list(_host_memory._group_rooms([line], tmp_path)) == [3000]
+    active = files[2].replace("inactive", "active")
+    (group / "memory.stat").write_text(f"anon 2000\n{files[2]} 100\n{active} 900\n")
+    assert list(_host_limits._group_rooms([line], tmp_path)) == [3000]
+
+
+@pytest.mark.parametrize(
+    ("line", "files", "cores"),
+    [
+        ("0::/job", {"job/cpu.max": "150000 100000\n", "cpu.max": "max 100000\n"}, [2]),
+        (
+            "3:cpu,cpuacct:/",
+            {"cpu/cpu.cfs_quota_us": "500\n", "cpu/cpu.cfs_period_us": "1000"},
+            [1],
+        ),
+        ("3:cpu,cpuacct:/", {"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "1000"}, []),
+    ],
+)
+def test_a_quota_of_cores(line, files, cores, tmp_path):
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert list(_host_limits._group_cores([line], tmp_path)) == cores
+
+
+@pytest.mark.skipif(_device.tuning().lanes > 1, reason="needs a CPU")
+def test_threads_heed_the_cores_the_memory_and_the_callers_settings(monkeypatch):
+    def threads_used(cores=4, free=2**40):
+        seen = set()
+
+        def work(_solver, _shared, row):
+            seen.add((threading.get_ident(), jax.config.jax_default_matmul_precision))
+            return row[:1]
+
+        monkeypatch.setattr(many, "usable_cores", lambda: cores)
+        monkeypatch.setattr(_device, "free_bytes", lambda: free)
+        many.map_problems(work, kx.WorkingSet(), None, np.zeros((8, 600), np.float32), on_host=True)
+        return seen
+
+    caller = threading.get_ident(), None
+    assert caller not in threads_used()
+    assert threads_used(cores=1) == threads_used(free=2**27) == {caller}
+    with jax.default_matmul_precision("bfloat16"):
+        assert {precision for _, precision in threads_used()} == {"bfloat16"}
 
 
 MANY = table(3000, 2)

@@ -280,8 +280,8 @@ def test_searches_pipelines_and_probabilities():
         (ks.SVC(gamma="median"), SIGNS, "gamma must be"),
         (ks.SVC(kernel=lambda x, z: 1.0), SIGNS, "kernel must return a matrix.*as_kernel"),
         (ks.SVR(kernel="precomputed"), Y, "must be square"),
-        (ks.KernelRidge(alpha=0), Y, "alpha must be finite and positive"),
-        (ks.SpectralClustering(assign_labels="discretize"), None, "assign_labels must be"),
+        (ks.KernelRidge(alpha=-1), Y, "alpha must be finite and non-negative"),
+        (ks.SpectralClustering(assign_labels="ward"), None, "assign_labels must be"),
     ],
 )
 def test_bad_arguments(estimator, y, message):

@@ -1,0 +1,99 @@
+"""Moves rows that lie far from 0, such as timestamps, before float32 rounds their differences."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+from jax import lax
+
+from kernax._arguments import as_floats, as_numbers, rounding_in_columns
+from kernax._batches import is_dense_input
+from kernax._derivatives import constant
+from kernax._kernels.base import Kernel
+from kernax._kernels.closure import Elementwise, Normalized, Scaled, Shifted
+from kernax._kernels.dot_product import Linear
+from kernax._kernels.stationary import Stationary
+from kernax._tracing import concrete, is_traced
+
+# Rows stay where they are unless rounding would move them by this share of a column's range.
+_HARMFUL = 5e-5
+# A length scale narrows that range to six of itself, but by no more than moving the rows can gain.
+_SCALES_IN_RANGE, _LEAST_SHARE = 6, 0.02
+
+
+def is_stationary(kernel: Any) -> bool:
+    if isinstance(kernel, Elementwise | Normalized):
+        return all(map(is_stationary, kernel._children))
+    return isinstance(kernel, Stationary)
+
+
+def _is_linear(kernel: Any) -> bool:
+    if isinstance(kernel, Scaled | Shifted):
+        return _is_linear(kernel.kernel)
+    return isinstance(kernel, Linear)
+
+
+def near_origin(kernel: Any, X: Any, name: str = "X", *, is_centred: bool) -> tuple[Any, Any]:
+    """`X` less a shift, and that shift. It is None where there is no need, or no right, to move.
+
+    `is_centred` says that the caller takes off a mean in feature space, or fits an intercept. Then
+    a linear kernel allows the move too.
+    """
+    if not (is_dense_input(X) and (is_stationary(kernel) or (is_centred and _is_linear(kernel)))):
+        return X, None
+    X = as_numbers(X, name)
+    if X.ndim < 2 or (columns := rounding_in_columns(X)) is None:
+        return X, None
+    reach = np.clip(
+        _SCALES_IN_RANGE * _shortest(kernel), _LEAST_SHARE * columns.range, columns.range
+    )
+    is_moved = columns.rounding > _HARMFUL * reach
+    if not is_moved.any():
+        return X, None
+    shift = in_two_parts(np.where(is_moved, np.median(columns.sample, 0), 0))
+    return less_shift(X, shift, name), jax.device_put(shift)
+
+
+def both_near_origin(
+    kernel: Any, X: Any, Z: Any, names: tuple[str, str] = ("X", "Z"), *, is_centred: bool
+) -> tuple[Any, Any]:
+    """Both, less the shift of `X`, or if it needs none that of `Z`. `Z` may be None."""
+    if not (is_dense_input(X) and is_dense_input(Z)):
+        return X, Z
+    moved, shift = near_origin(kernel, X, names[0], is_centred=is_centred)
+    if Z is None or Z is X:
+        return moved, None if Z is None else moved
+    if shift is not None:
+        return moved, less_shift(Z, shift, names[1])
+    Z, shift = near_origin(kernel, Z, names[1], is_centred=is_centred)
+    return moved if shift is None else less_shift(X, shift, names[0]), Z
+
+
+def in_two_parts(point: np.ndarray) -> np.ndarray:
+    """Two float32 rows, whose sum has more digits than their type."""
+    high = point.astype(np.float32)
+    return np.stack([high, (point - high).astype(np.float32)])
+
+
+def less_shift(X: Any, shift: Any, name: str) -> Any:
+    X, shift = as_numbers(X, name), constant(shift)
+    if X.shape[1:] != shift.shape[1:]:
+        return X  # the check of its shape comes next
+    if not is_traced((X, shift)) and (isinstance(X, np.ndarray) or X.dtype.kind != "f"):
+        return np.asarray(X) - np.sum(np.asarray(shift, np.float64), 0)
+    X = as_floats(X, name)
+    high, low = shift.astype(X.dtype)[:, None]
+    return lax.optimization_barrier(X - high) - low
+
+
+def _shortest(kernel: Kernel) -> float:
+    """The least length over which the kernel changes. One that is traced may be any."""
+
+    def lengths(kernel: Kernel) -> Iterator[Any]:
+        yield from (getattr(kernel, n) for n in ("lengthscale", "period") if hasattr(kernel, n))
+        for child in kernel._children:
+            yield from lengths(child)
+
+    known = list(map(concrete, lengths(kernel)))
+    return min((0 if own is None else float(own.min()) for own in known), default=np.inf)

@@ -1,0 +1,140 @@
+"""Where the mathematics ignores a shift or a scale, so does the result in float32."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import svm
+
+import kernax as kx
+from tests import reference
+
+pytestmark = pytest.mark.usefixtures("x32")
+
+X, Z = reference.table(200), reference.table(20, seed=3)
+Y, SIGNS = reference.targets(X), reference.labels(X)
+CLASSES = np.digitize(Y, [0.2, 1.0])
+POWERS = [1e-8, 1e-3, 1e3, 1e8]
+
+
+def unit_rbf():
+    return kx.RBF(2.0)
+
+
+REGRESSIONS = {
+    "svr": lambda k, y: kx.svr(k, X, y),
+    "nu_svr": lambda k, y: kx.nu_svr(k, X, y),
+    "ridge": lambda k, y: kx.ridge(k, X, y, reg=0.1, fit_intercept=True),
+    "huber": lambda k, y: kx.fit(k, X, y, kx.Huber(0.3), reg=1.0, fit_intercept=True),
+    "quantile": lambda k, y: kx.fit(k, X, y, kx.Quantile(0.8), reg=1.0, fit_intercept=True),
+}
+
+
+@pytest.mark.parametrize("offset", [1e3, -1e5, 1e8, 1e12])
+@pytest.mark.parametrize("name", REGRESSIONS)
+def test_an_offset_in_the_targets_goes_to_the_intercept(name, offset):
+    plain, moved = (REGRESSIONS[name](unit_rbf(), y) for y in (Y, Y + offset))
+    K = reference.rbf(Z, X, 2.0)
+    assert_allclose(K @ np.float64(moved.coef), K @ np.float64(plain.coef), atol=3e-3)
+    assert_allclose(moved.intercept, float(plain.intercept) + offset, rtol=2e-7, atol=3e-3)
+    assert moved.solution.gap < 1e-3 * moved.solution.objective
+
+
+def test_an_offset_in_traced_targets():
+    y = np.float32(Y + 1e5)
+    scores, status = jax.jit(lambda y: ((m := kx.svr(unit_rbf(), X, y))(Z), m.solution.status))(y)
+    expected = svm.SVR(gamma=1 / 8, tol=1e-8).fit(X, y - 1e5).predict(Z)
+    assert status == kx.Status.CONVERGED
+    assert_allclose(np.float64(scores) - 1e5, expected, atol=2**-7 + 2e-3)  # one unit at 1e5
+
+
+@pytest.mark.parametrize("wild", [1e4, 1e9, -1e20])
+def test_one_wild_target_does_not_loosen_the_fit_of_the_others(wild):
+    y = np.append(Y[:-1], np.sign(wild) * 100)  # beyond the tube, only its side matters
+    expected = svm.SVR(gamma=1 / 8, tol=1e-8).fit(X, y).predict(Z)
+    assert_allclose(kx.svr(unit_rbf(), X, np.append(Y[:-1], wild))(Z), expected, atol=2e-3)
+
+
+@pytest.mark.parametrize("scale", POWERS)
+def test_the_unit_of_the_targets(scale):
+    expected = svm.SVR(gamma=1 / 8, tol=1e-8).fit(X, Y).predict(Z)
+    scores = kx.svr(unit_rbf(), X, scale * Y, C=scale, epsilon=0.1 * scale)(Z)
+    assert_allclose(scores / scale, expected, atol=2e-3)
+
+
+ON_ROWS = {
+    "svm": lambda k, X, Z: kx.svm(k, X, SIGNS).compact()(Z),
+    "ridge": lambda k, X, Z: kx.ridge(k, X, Y, reg=0.1, fit_intercept=True)(Z),
+    "logistic": lambda k, X, Z: kx.logistic(k, X, SIGNS, reg=1.0)(Z),
+    "nu_svr": lambda k, X, Z: kx.nu_svr(k, X, Y)(Z),
+    "one_vs_one": lambda k, X, Z: kx.multiclass.one_vs_one(k, X, CLASSES)(Z),
+    "multinomial": lambda k, X, Z: kx.multiclass.multinomial(k, X, CLASSES, reg=1.0)(Z),
+    "pca": lambda k, X, Z: kx.embed.pca(k, X).transform(Z),
+    "kmeans": lambda k, X, Z: kx.cluster.kmeans(k, X, 3, init=[0, 1, 2]).predict(Z),
+    "search": lambda k, X, Z: kx.neighbors.search(k, X, Z).distances,
+    "linkage": lambda k, X, Z: kx.cluster.linkage(k, Z)[:, 2],
+    "mmd": lambda k, X, Z: kx.stats.mmd(k, X, Z + 1),
+    "hsic": lambda k, X, Z: kx.stats.hsic(k, k, X[:, :2], X[:, 1:3]),
+    "median": lambda k, X, Z: kx.tuning.median_lengthscale(X),
+}
+
+
+@pytest.mark.parametrize("kernel", [unit_rbf, kx.Linear])
+@pytest.mark.parametrize("name", ON_ROWS)
+def test_float64_rows_far_from_the_origin(name, kernel):
+    expected = ON_ROWS[name](kernel(), X, Z)
+    for offset in (1e6, np.array([0, 1.7e9, -1e4, 0, 1e11])):
+        assert_allclose(ON_ROWS[name](kernel(), X + offset, Z + offset), expected, atol=5e-3)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.int64, np.int32])
+def test_timestamps_over_a_year_with_a_length_scale_of_an_hour(dtype, tmp_path):
+    rng = np.random.default_rng(0)
+    seconds = (rng.integers(0, 12, (200, 1)) * 2_600_000 + rng.integers(0, 20_000, (200, 1))) * 1.0
+    y, times = np.sin(seconds[:, 0] / 3600), (seconds + 1.7e9).astype(dtype)
+    K = reference.rbf(seconds, seconds, 3600)
+    model = kx.ridge(kx.RBF(3600.0), times, y, reg=0.1)
+    kx.save(tmp_path / "model.npz", model)
+    for own in (model, kx.load(tmp_path / "model.npz")):
+        assert_allclose(own(times), K @ np.linalg.solve(K + 0.1 * np.eye(200), y), atol=1e-3)
+    assert_allclose(kx.gram(model.kernel, times - model.shift, model.centres), K, atol=1e-3)
+    assert_allclose(kx.gram(model.kernel, times[:1], times), K[:1], atol=1e-3)
+    assert_allclose(kx.gram(model.kernel, times, times[:1]), K[:, :1], atol=1e-3)
+
+
+def test_rows_that_float32_holds_well_stay_where_they_are():
+    rows = np.random.default_rng(0).normal([100, 0], size=(50, 2))
+    model = kx.ridge(kx.RBF(), rows, rows[:, 1], reg=0.1)
+    assert model.shift is None
+    assert_array_equal(model.centres, np.float32(rows))
+
+
+@pytest.mark.parametrize("scale", POWERS)
+@pytest.mark.parametrize("scaled", ["kernel", "weights"])
+def test_the_unit_of_a_one_class_machine(scaled, scale):
+    expected = svm.OneClassSVM(gamma=1 / 8, nu=0.3, tol=1e-9).fit(X).decision_function(Z)
+    kernel = scale * unit_rbf() if scaled == "kernel" else unit_rbf()
+    weights = np.full(len(X), scale if scaled == "weights" else 1)
+    scores = kx.one_class_svm(kernel, X, nu=0.3, weights=weights)(Z)
+    assert_allclose(scores / scale, expected, atol=3e-3)
+
+
+def test_a_tiny_nu_sets_the_unit():
+    x = np.arange(8.0)[:, None] / 14
+    scores = kx.one_class_svm(kx.RBF.from_gamma(1), x, nu=1e-6)(x) / 8e-6
+    assert_allclose(scores, [0, 0.0242, 0.0406, 0.0490, 0.0490, 0.0406, 0.0242, 0], atol=1e-4)
+
+
+@pytest.mark.parametrize("kernel", [kx.RBF(0.3), kx.RBF(2.0), kx.Laplacian(9.0), kx.Polynomial(2)])
+@pytest.mark.parametrize("nu", [0.001, 0.1, 0.5])
+def test_only_rows_at_their_bound_are_outliers(kernel, nu):
+    model = kx.one_class_svm(kernel, X + 2, nu=nu)
+    assert jnp.all((model(X + 2) > 0) | (model.coef == 1))
+
+
+@pytest.mark.parametrize("none", [1e9, 1e20, 1e30])
+@pytest.mark.parametrize("is_linear", [False, True])
+def test_a_huge_number_for_no_bound(none, is_linear):
+    Q, A = np.array([[3.0, 1], [1, 2]]) * (not is_linear), np.vstack([np.eye(2), -np.eye(2)])
+    assert_allclose(kx.qp.solve(Q, [-4, 1], A, [1, none, none, 0.5]).x, [1, -0.5], atol=1e-4)
