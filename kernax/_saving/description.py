@@ -82,6 +82,8 @@ class Writer:
             raise TypeError(
                 "model is being traced. Return it from jit, vmap or grad, and save that."
             )
+        if isinstance(array, np.ma.MaskedArray):
+            raise TypeError("model holds a masked array. Save its data and its mask as two arrays.")
         if getattr(array.dtype, "kind", "V") not in "biufcUSMm":
             raise TypeError(f"model holds an array of {array.dtype}. Cast it to a type of NumPy's.")
         # Holding the array keeps its id from being used again.

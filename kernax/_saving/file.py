@@ -9,18 +9,14 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
-import jax
 import numpy as np
 
-from kernax import _batches as batches
-from kernax._kernels.functions import is_user_code
-from kernax._model import Model
-from kernax._operators.build import gram
 from kernax._saving.classes import FORMAT
 from kernax._saving.description import Reader, Writer, WrongCode, name_of
+from kernax._saving.probes import is_as_probed, probes_of, samples_of
 
 _HEADER = "kernax"
-_PROBED_ROWS = 4
+_TREES = "tree", "probes", "samples"
 
 
 def save(path: str | os.PathLike[str], model: Any) -> None:
@@ -31,8 +27,9 @@ def save(path: str | os.PathLike[str], model: Any) -> None:
     """
     target, writer = Path(path).resolve(), Writer()
     tree = writer.describe(model)
-    probes = writer.describe(_probes(model) if writer.code else [])
-    header = {"format": FORMAT, "code": list(writer.code), "tree": tree, "probes": probes}
+    header = {"format": FORMAT, "code": list(writer.code), "tree": tree}
+    for name, find in (("probes", probes_of), ("samples", samples_of)):
+        header[name] = writer.describe(find(model) if writer.code else [])
     members: dict[str, Any] = writer.arrays | {_HEADER: np.bytes_(json.dumps(header))}
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
@@ -67,17 +64,16 @@ def load(path: str | os.PathLike[str], *, code: Mapping[str, Any] | Iterable[Any
         )
     reader = Reader(arrays, given, str(path))
     try:
-        model, probes = reader.build(header["tree"]), reader.build(header["probes"])
+        model, probes, samples = (reader.build(header[key]) for key in _TREES)
     except WrongCode as error:
         raise ValueError(f"{path} was saved with other code: {error}.") from error
     except (KeyError, TypeError, ValueError, RecursionError) as error:
         raise ValueError(f"{path} is corrupt: {error}. Save the model again.") from error
-    for then, now in zip(probes, _probes(model) if header["code"] else [], strict=True):
-        if not np.allclose(now, then, rtol=0, atol=1e-3 * np.abs(then).max(), equal_nan=True):
-            raise ValueError(
-                f"{path} was saved with other code: the kernel gives other values than it did. "
-                f"Check {header['code']}, and the variables that they read."
-            )
+    if header["code"] and not is_as_probed(model, probes, samples):
+        raise ValueError(
+            f"{path} was saved with other code: the kernel gives other values than it did. "
+            f"Check {header['code']}, and the variables that they read."
+        )
     return model
 
 
@@ -98,7 +94,8 @@ def _read(file: BinaryIO, path: Any) -> tuple[dict[str, Any], dict[str, np.ndarr
         header = json.loads(arrays.pop(_HEADER).item()) if arrays else None
         is_newer = header is not None and header["format"] > FORMAT
         if header is not None and not is_newer:
-            header = {key: header[key] for key in ("tree", "probes")} | {"code": [*header["code"]]}
+            header = {"samples": None} | header
+            header = {key: header[key] for key in _TREES} | {"code": [*header["code"]]}
     except MemoryError:
         raise
     except Exception as error:  # damage shows as nearly any exception of zipfile or NumPy
@@ -113,14 +110,3 @@ def _read(file: BinaryIO, path: Any) -> tuple[dict[str, Any], dict[str, np.ndarr
             f"{FORMAT}. Upgrade kernax."
         )
     return header, arrays
-
-
-def _probes(tree: Any) -> list[np.ndarray]:
-    """A few values of each model's kernel that has a user's code, by which to know it again."""
-    values = []
-    for model in jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, Model)):
-        is_one = isinstance(model, Model) and not model.solution.status.ndim
-        if is_one and any(map(is_user_code, jax.tree.leaves(model.kernel, is_leaf=is_user_code))):
-            rows = np.linspace(0, len(model.coef) - 1, _PROBED_ROWS).astype(np.int32)
-            values.append(np.asarray(gram(model.kernel, batches.own_copy(model.centres, rows))))
-    return values

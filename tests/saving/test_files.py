@@ -88,6 +88,25 @@ def test_own_code_is_asked_for_and_checked():
             kx.load(path, code=good | change)
 
 
+@pytest.mark.parametrize("is_alone", [False, True])
+def test_code_that_differs_only_between_near_rows_is_refused(is_alone, tmp_path):
+    def gaussian(rate):
+        return lambda x, z: jax.numpy.exp(-rate * jax.numpy.sum((x - z) ** 2))
+
+    rows = np.random.default_rng(0).standard_normal((200, 5))
+    kernel = kx.as_kernel(gaussian(5))
+    kx.save(tmp_path / "f.npz", kernel if is_alone else kx.ridge(kernel, rows, rows[:, 0], reg=1))
+    kx.load(tmp_path / "f.npz", code=[gaussian(5)])
+    for other in (50, 5.1):
+        with pytest.raises(ValueError, match="saved with other code"):
+            kx.load(tmp_path / "f.npz", code=[gaussian(other)])
+
+
+def test_a_masked_array_is_refused(tmp_path):
+    with pytest.raises(TypeError, match="masked array"):
+        kx.save(tmp_path / "f.npz", [np.ma.array([1.0, 2.0], mask=[False, True])])
+
+
 def test_narrowing_at_load_is_reported(tmp_path):
     with jax.enable_x64():
         kx.save(tmp_path / "wide.npz", kx.RBF([1.0, 2.0]))
