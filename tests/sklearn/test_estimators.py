@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
-import sklearn.exceptions
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import cluster, decomposition, kernel_ridge, linear_model, svm
 from sklearn.base import clone
@@ -161,11 +160,12 @@ def test_linear_logistic_regression(y):
 
 
 @pytest.mark.full
+@pytest.mark.parametrize("intercept", [{}, {"fit_intercept": False}], ids=["default", "none"])
 @pytest.mark.parametrize("cv", [None, 3])
-def test_ridge_chooses_its_alpha(cv):
-    options = {"alphas": [0.01, 3, 300], "cv": cv}
+def test_ridge_chooses_its_alpha(cv, intercept):
+    options = {"alphas": [0.01, 3, 300], "cv": cv} | intercept
     scoring = cv and "neg_mean_squared_error"
-    theirs = linear_model.RidgeCV(fit_intercept=False, scoring=scoring, **options).fit(X, Y)
+    theirs = linear_model.RidgeCV(scoring=scoring, **options).fit(X, Y)
     ours = ks.KernelRidgeCV(**options).fit(X, Y)
     assert_allclose([ours.alpha_, ours.best_score_], [theirs.alpha_, theirs.best_score_], rtol=1e-3)
     assert_same_scores(ours, theirs, Z)
@@ -244,8 +244,7 @@ def test_a_class_of_no_weight():
 def test_float64_input_gets_float64_where_float32_fails():
     x, y, ridge = np.array([[0.0], [0.0], [1.0]]), [1, 3, 5], ks.KernelRidge(1e-8, kernel="rbf")
     assert_allclose(pickle.loads(pickle.dumps(ridge.fit(x, y))).predict(x), [2, 2, 5], atol=1e-5)
-    with pytest.raises((kx.SolveError, sklearn.exceptions.ConvergenceWarning), match="float64"):
-        ridge.fit(np.float32(x), y)
+    assert_allclose(ridge.fit(np.float32(x), y).predict(x), [2, 2, 5], atol=1e-5)
 
 
 @pytest.mark.full
