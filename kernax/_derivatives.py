@@ -1,10 +1,12 @@
 """Small tools for writing derivative rules on pytrees."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 from jax import lax
 
 from kernax._tracing import is_traced
@@ -35,3 +37,19 @@ def push_forward(fn: Callable[[T], Any], at: T, tangent: T) -> tuple[Any, Any]:
     is_moving = jax.tree.map(lambda t: t is not None, tangent, is_leaf=lambda t: t is None)
     moving, fixed = eqx.partition(at, is_moving)
     return jax.jvp(lambda moving: fn(eqx.combine(moving, fixed)), (moving,), (tangent,))
+
+
+def is_differentiated(tree: Any) -> Any:
+    """Whether a derivative in `tree` is being taken, also by a `grad` outside a `jit`."""
+    leaves = [leaf for leaf in jax.tree.leaves(tree) if is_traced(leaf)]
+    return constant(_one_under_jvp(leaves)) > 0 if leaves else False
+
+
+@jax.custom_jvp
+def _one_under_jvp(_leaves: list[Any]) -> Any:
+    return jnp.zeros((), jnp.float32)
+
+
+@functools.partial(_one_under_jvp.defjvp, symbolic_zeros=True)
+def _one_under_jvp_rule(_primals: Any, _tangents: Any) -> tuple[Any, Any]:
+    return jnp.ones((), jnp.float32), jnp.zeros((), jnp.float32)

@@ -16,6 +16,7 @@ from kernax._solvers.base import Problem
 from kernax._solvers.centring import centre, uncentre
 from kernax._solvers.implicit.kinks import Pieces, as_columns
 from kernax._solvers.implicit.linearise import linearise
+from kernax._solvers.implicit.polish import polished
 from kernax._solvers.implicit.rule import backward_residual
 from kernax._solvers.run import Solved
 from kernax._solvers.solution import Solution
@@ -90,7 +91,10 @@ def _diagnose(
         scores = gram.scores(solution.primal_weights)
     else:
         scores = gram._precise_matmul(as_columns(solution.coef)).reshape(solution.coef.shape)
-    conditions = linearise(problem, Solved(solution, scores, True, None), task.accuracy)
+    solved = Solved(solution, scores, True, None)
+    conditions = linearise(
+        problem, solved if task.accuracy == "exact" else polished(problem, solved)
+    )
     residual = backward_residual(conditions, problem, (coef, intercept, weights))
     pieces: Pieces = conditions.pieces  # type: ignore[attr-defined]
     is_free = pieces.at_kink | (pieces.curvatures(problem) > 0)

@@ -6,14 +6,14 @@ from jax import Array
 from jax.sharding import Mesh
 
 from kernax._batches import size
+from kernax._finishing import finished
 from kernax._losses.base import Loss
 from kernax._losses.logistic import Logistic
 from kernax._losses.piecewise import EpsilonInsensitive, Hinge, Squared
 from kernax._mesh import adopted, as_mesh
 from kernax._model import Model, Task
 from kernax._operators.build import build_operator
-from kernax._origin import near_origin
-from kernax._setup import as_model, checked_inputs, padded_rows
+from kernax._setup import Inputs, as_model, padded_rows
 from kernax._solvers.base import Solver
 from kernax._solvers.checks import as_limits, reg_from
 from kernax._solvers.choice import choose_solver, dense_rows, needs_matrix
@@ -64,10 +64,30 @@ def fit(
         keep_unconverged: Whether a fit under `jit` or `vmap` that ends far from the optimum returns
             its last iterate, as an eager one does.
     """
-    mesh, limits = as_mesh(mesh), as_limits(solver, tol, max_steps)
-    X, shift = near_origin(kernel, X, is_centred=fit_intercept is True)
-    X, y, weights = adopted((X, y, weights), mesh)
-    kernel, X, verdicts = inputs = checked_inputs(kernel, X)
+    options = {name: value for name, value in locals().items() if name not in ("kernel", "X")}
+    options["mesh"] = as_mesh(mesh)
+    return finished(_attempt, kernel, X, is_centred=fit_intercept is True, **options)
+
+
+def _attempt(
+    inputs: Inputs,
+    y: Any,
+    loss: Loss,
+    reg: Any,
+    weights: Any,
+    fit_intercept: bool,
+    solver: Solver | None,
+    tol: Any,
+    max_steps: Any,
+    key: Array | None,
+    init: Any,
+    mode: str,
+    mesh: Mesh | None,
+    progress: bool,
+    keep_unconverged: bool,
+) -> Model:
+    (kernel, X, verdicts), limits = inputs, as_limits(solver, tol, max_steps)
+    y, weights = adopted((y, weights), mesh)
     rows = (
         X
         if mesh is not None
@@ -86,7 +106,7 @@ def fit(
     solution = solve_problem(
         problem, solver, key, init, progress, verdicts, withholds=not keep_unconverged
     )
-    return as_model(kernel, X, solution, Task.of(problem, solver), mesh, shift)
+    return as_model(kernel, X, solution, Task.of(problem, solver), mesh)
 
 
 def ridge(kernel: Any, X: Any, y: Any, *, reg: Any, **options: Any) -> Model:

@@ -14,12 +14,14 @@ from jax import Array
 from jax.sharding import Mesh
 
 from kernax import _batches as batches
+from kernax import _device as device
 from kernax._arguments import require_finite, whole_number
 from kernax._arrays import rsqrt, xp
 from kernax._batches import Batch
 from kernax._derivatives import constant
+from kernax._float64 import in_float64, joined, narrowed, widened
 from kernax._kernels.base import Kernel
-from kernax._kernels.functions import Function, fingerprint
+from kernax._kernels.functions import Function, Unrepeatable, fingerprint
 from kernax._losses.piecewise import Hinge
 from kernax._mesh import adopted
 from kernax._operators.base import Gram
@@ -75,6 +77,8 @@ class Model(eqx.Module):
     _mesh: Mesh | None = eqx.field(static=True, default=None)
     _shift: Array | None = None
     """Two rows, whose sum has more digits than their type."""
+    _low: tuple[Array, Array, Array | None] | None = None
+    """After a fit in float64: what `coef`, `intercept` and `primal_weights` lost to float32."""
 
     @property
     def shift(self) -> np.ndarray | None:
@@ -115,6 +119,13 @@ class Model(eqx.Module):
                 f"kernel {self.kernel!r} reads a variable that has changed since the fit, so these "
                 "scores are not those of the fitted model. Pass it as kx.as_kernel(fn, params)."
             )
+        if (
+            self._low is not None
+            and device.tuning().float64
+            and not isinstance(version, Unrepeatable)
+        ):
+            high = self.coef, self.intercept, self.primal_weights
+            return in_float64(_precise_scores, X, self.kernel, self.centres, high, self._low)
         function = self.kernel, self.centres, self.coef, self.primal_weights, self.intercept
         return predict(X, *function, self._mesh, version)
 
@@ -164,10 +175,11 @@ class Model(eqx.Module):
                 )
         if size is None and batches.is_plain(self.centres) and is_readable(self):
             centres, coef = to_device(batches.take(to_host((self.centres, self.coef)), rows))
-            return dataclasses.replace(self, centres=centres, coef=coef, _task=None)
-        centres = batches.own_copy(self.centres, rows)
-        coef = jnp.where(overflow, jnp.nan, self.coef[rows])
-        return dataclasses.replace(self, centres=centres, coef=coef, _task=None)
+        else:
+            centres = batches.own_copy(self.centres, rows)
+            coef = jnp.where(overflow, jnp.nan, self.coef[rows])
+        low = self._low and (self._low[0][rows], *self._low[1:])
+        return dataclasses.replace(self, centres=centres, coef=coef, _task=None, _low=low)
 
     def _require_one(self) -> None:
         if self.solution.status.ndim:
@@ -181,6 +193,13 @@ class Model(eqx.Module):
 
     def __repr__(self) -> str:
         return f"Model({self.kernel!r}, coef={list(self.coef.shape)}, {self.solution!r})"
+
+
+def _precise_scores(X: Batch, kernel: Kernel, centres: Batch, high: Any, low: Any) -> Array:
+    X, kernel, centres = widened((X, kernel, centres))
+    coef, intercept, weights = jax.tree.map(joined, high, low)
+    version = fingerprint(kernel, batches.example_type(centres))
+    return narrowed(predict(X, kernel, centres, coef, weights, intercept, None, version))
 
 
 @check

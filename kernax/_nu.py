@@ -10,14 +10,14 @@ from jax import Array
 from kernax import _batches as batches
 from kernax._arguments import show, show_uncalled
 from kernax._arrays import xp
-from kernax._derivatives import constant, with_value
+from kernax._derivatives import constant, is_differentiated, with_value
+from kernax._finishing import finished
 from kernax._losses.base import Loss
 from kernax._losses.piecewise import EpsilonInsensitive, Hinge
 from kernax._model import Model
 from kernax._operators.build import build_operator
-from kernax._origin import near_origin
 from kernax._programs import check, run_on_host, stage, to_device
-from kernax._setup import as_model, checked_inputs, padded_rows
+from kernax._setup import Inputs, as_model, padded_rows
 from kernax._solvers import checks, prescribed
 from kernax._solvers.base import Problem, SolverState, rounding
 from kernax._solvers.centring import centre_targets, raised
@@ -98,10 +98,14 @@ def _tube(problem: Problem, nu: Array) -> Dual:
     return dual._replace(group=group, totals=xp.stack([half, -half]))
 
 
-def _fit(
+def _fit(dual_of: Any, kernel: Any, X: Any, *others: Any, **options: Any) -> Model:
+    is_centred = dual_of is not _one_class
+    return finished(_attempt, kernel, X, dual_of, *others, is_centred=is_centred, **options)
+
+
+def _attempt(
+    inputs: Inputs,
     dual_of: Callable[[Problem, Array], Dual],
-    kernel: Any,
-    X: Any,
     y: Any,
     loss: Loss,
     nu: Any,
@@ -120,8 +124,7 @@ def _fit(
     if not isinstance(solver, WorkingSet | ProjectedGradient):
         got = show_uncalled(solver)
         raise TypeError(f"solver must be kx.WorkingSet() or kx.ProjectedGradient(), got {got}.")
-    X, shift = near_origin(kernel, X, is_centred=dual_of is not _one_class)
-    kernel, X, verdicts = inputs = checked_inputs(kernel, X)
+    kernel, X, verdicts = inputs
     count, rows = batches.size(X), padded_rows(inputs, loss, solver, mode, y, nu, reg, weights)
     gram = build_operator(kernel, (rows,), mode, dense_rows=solver._dense_rows())
     y = np.zeros(count) if y is None else y
@@ -132,7 +135,7 @@ def _fit(
         (*verdicts, *checks.require_valid(problem, None), _require_feasible(problem, nu))
     )
     problem, level = centre_targets(problem)
-    fixed = constant(problem)
+    fixed = constant(problem)._replace(is_differentiated=is_differentiated((problem, nu)))
     arguments = dual_of, solver, fixed, constant(nu), is_valid, progress
     by_numpy = runs_on_host(solver, fixed, constant(nu), is_valid)
     run, solution = run_on_host(_solve, *arguments) if by_numpy else _solve(*arguments)
@@ -149,7 +152,7 @@ def _fit(
         posed = _with_dual(dual_of, fixed, constant(nu))
         is_near = (run.status == solution.status) & is_near_optimum(solver, posed, run)
         solution = withheld(solution, is_near)
-    return as_model(kernel, X, unpadded(raised(solution, level), count), shift=shift)
+    return as_model(kernel, X, unpadded(raised(solution, level), count))
 
 
 def _solve(

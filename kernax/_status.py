@@ -83,6 +83,21 @@ def held_warnings() -> Iterator[list[Warning]]:
         _held.reset(token)
 
 
+_provisional = ContextVar("provisional", default=False)
+is_provisional = _provisional.get
+
+
+@contextlib.contextmanager
+def provisional() -> Iterator[list[Warning]]:
+    """For a fit that can be repeated in float64. It accepts less rounding, and holds warnings."""
+    token = _provisional.set(True)
+    try:
+        with held_warnings() as held:
+            yield held
+    finally:
+        _provisional.reset(token)
+
+
 def warn_unconverged(message: str) -> None:
     warn_caller(message, ConvergenceWarning)
 

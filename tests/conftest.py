@@ -99,5 +99,12 @@ def tune(monkeypatch):
 
 
 @pytest.fixture
+def only_float32(x32, monkeypatch):
+    """As on a TPU, where no fit can go on in float64."""
+    without = dataclasses.replace(_device.tuning(), float64=False)
+    monkeypatch.setattr(_device, "tuning", lambda: without)
+
+
+@pytest.fixture
 def data_folder(request):
     return request.config.getoption("data") or pytest.skip("needs --data")

@@ -178,6 +178,10 @@ def matrix_bytes(shape: tuple[int, int], dtype: np.dtype) -> int:
     return shape[0] * shape[1] * dtype.itemsize
 
 
+class NoRoomError(ValueError):
+    """A matrix was refused for its size."""
+
+
 def require_memory(
     shape: tuple[int, int],
     dtype: np.dtype,
@@ -185,7 +189,7 @@ def require_memory(
 ) -> None:
     needed, free = matrix_bytes(shape, dtype), device.free_bytes()
     if needed > free:
-        raise ValueError(
+        raise NoRoomError(
             f"A dense {shape[0]:,} x {shape[1]:,} matrix takes {_shown(needed)}, and "
             f"{_shown(free)} are free. {remedy}"
         )

@@ -20,7 +20,7 @@ from kernax._sparse import SparseRows
 from kernax.multiclass import Classifier
 from kernax.tuning._descent import History as TuningHistory
 
-FORMAT = 1
+FORMAT = 2
 
 CLASSES: dict[str, type] = {
     "Linear": dot_product.Linear,
@@ -89,6 +89,10 @@ CLASSES: dict[str, type] = {
 
 OF_THE_PROCESS = ("_stamp", "_mesh")
 """A model's fields that mean nothing in another process. They load as None."""
+
+
+ADDED_FIELDS: dict[type, dict[str, None]] = {Model: {"_low": None}}
+"""What a file of format 1 lacks."""
 
 
 def stored_fields(cls: type) -> list[str]:

@@ -18,7 +18,7 @@ from kernax._kernels.functions import Function
 from kernax._losses.base import Loss
 from kernax._model import Model
 from kernax._parametric import is_built_in
-from kernax._saving.classes import CLASSES, OF_THE_PROCESS, stored_fields
+from kernax._saving.classes import ADDED_FIELDS, CLASSES, OF_THE_PROCESS, stored_fields
 from kernax._tracing import is_traced
 
 _NAMES = {cls: name for name, cls in CLASSES.items()}
@@ -135,6 +135,7 @@ class Reader:
             case ["function", fn]:
                 return Function(self.build(fn))
             case ["class", name, fields] if name in CLASSES:
+                fields = ADDED_FIELDS.get(CLASSES[name], {}) | fields
                 if set(fields) != set(stored_fields(CLASSES[name])):
                     raise ValueError(f"its {name} has the fields {list(fields)}")
                 return self._instance(CLASSES[name], fields)

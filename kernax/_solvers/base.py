@@ -18,7 +18,7 @@ from kernax._padding import resized
 from kernax._status import Status
 
 Accuracy = Literal["exact", "violation", "rough"]
-"""What a derivative can assume of an answer. "violation" is a feasible dual point."""
+"""What a derivative can assume of an answer. "violation" goes further if it is differentiated."""
 
 NEGATIVE_CURVATURE = 4096
 """Curvature this many eps below zero, relative to the diagonal, is more than rounding."""
@@ -40,6 +40,8 @@ class Problem(Record):
     """False if `reg` is known to be above 0, so that no code for a hard margin is compiled."""
     parts_of_y: tuple[Array, Array] | None = None
     """If y lost digits when it was narrowed: its differences from a level, and that level."""
+    is_differentiated: Any = False
+    is_provisional: bool = eqx.field(static=True, default=False)
 
     @property
     def dtype(self) -> np.dtype:

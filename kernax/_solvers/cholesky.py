@@ -6,7 +6,7 @@ import numpy as np
 
 from kernax import _device as device
 from kernax._linalg.panel_cholesky import cholesky_inverse
-from kernax._operators.base import matrix_bytes
+from kernax._operators.base import NoRoomError, matrix_bytes
 from kernax._solvers.base import Problem, Solver
 from kernax._solvers.conjugate_gradient import ConjugateGradient, Direct
 from kernax._solvers.preconditioners import Inverse
@@ -31,7 +31,7 @@ class Cholesky(Direct):
         size = order(problem)
         needed, free = bytes_to_factor(size, problem.y.dtype), device.free_bytes()
         if needed > free:
-            raise ValueError(
+            raise NoRoomError(
                 f"solver Cholesky needs {needed / 1e9:,.1f} GB for a {size:,} x {size:,} system, "
                 f"and {free / 1e9:,.1f} GB are free. Use kx.ConjugateGradient() with "
                 'mode="streamed".'

@@ -194,6 +194,11 @@ def moved(beta: Array, change: Array, lower: Array, upper: Array) -> Array:
     return xp.where(change >= upper - beta, upper, xp.where(change <= lower - beta, lower, inside))
 
 
+def polished_violation(problem: Problem) -> float:
+    """What a derivative needs: one row on the wrong side of a bound can change it by its size."""
+    return 5e-5 if problem.dtype == xp.float32 else 1e-8
+
+
 class Memory(NamedTuple):
     beta: Array
     own: Any
@@ -218,12 +223,18 @@ class DualSolver(Solver):
 
     def _violation_limits(self, problem: Problem, max_steps: int) -> Limits:
         limits = self._limits_or(problem, tol=1e-3, max_steps=max_steps)
-        if self.tol is not None:
+        if self.tol is None:
+            is_uneven = problem.prepared.has_uneven_rows
+            limits = limits._replace(
+                aim=xp.where(is_uneven, _UNEVEN_AIM, limits.aim),
+                patience=xp.maximum(limits.patience, xp.where(is_uneven, _UNEVEN_PATIENCE, 0)),
+            )
+        if problem.is_differentiated is False:
             return limits
-        is_uneven = problem.prepared.has_uneven_rows
+        close = xp.where(problem.is_differentiated, polished_violation(problem), xp.inf)
+        close = close.astype(problem.dtype)
         return limits._replace(
-            aim=xp.where(is_uneven, _UNEVEN_AIM, limits.aim),
-            patience=xp.maximum(limits.patience, xp.where(is_uneven, _UNEVEN_PATIENCE, 0)),
+            aim=xp.minimum(limits.aim, close), first_tol=xp.minimum(limits.first_tol, 4 * close)
         )
 
     @abc.abstractmethod

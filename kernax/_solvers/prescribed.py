@@ -13,8 +13,6 @@ from kernax._programs import program, stage
 from kernax._solvers import driver
 from kernax._solvers.base import Problem, SolverState
 from kernax._solvers.dual import Dual, DualSolver
-from kernax._solvers.implicit.polish import polished_violation
-from kernax._solvers.working_set import WorkingSet
 
 
 class Optimum(NamedTuple):
@@ -79,18 +77,13 @@ def _differentiable(problem: Problem, beta: Array, scores: Array) -> Optimum:
 @program
 def _differentiable_jvp(primals: Any, tangents: Any) -> tuple[Optimum, Optimum]:
     """Variables on a bound move with it. The free ones keep their slopes level within a group."""
-    problem, given, scores = primals
-    fixed = constant(problem)
-    held: Dual = fixed.prepared
-    polisher = WorkingSet(tol=polished_violation(fixed))
-    beta = run_from(
-        polisher, fixed, constant(given), jnp.all(jnp.isfinite(scores))
-    ).state.memory.beta
+    problem, (beta, scores) = primals[0], constant(primals[1:])
+    held: Dual = constant(problem.prepared)
     margin = 16 * jnp.finfo(beta.dtype).eps * (held.upper - held.lower)
     is_low, is_high = beta <= held.lower + margin, beta >= held.upper - margin
     is_free = ~is_low & ~is_high
     # A variable with no room, of weight 0, follows the bound that it pulls towards.
-    slope = held.slope(beta, constant(scores))
+    slope = held.slope(beta, scores)
     is_high &= ~is_low | (slope > held.by_group(held.levels(beta, slope)))
     shares = [
         free / jnp.maximum(jnp.sum(free), 1)
@@ -116,6 +109,6 @@ def _differentiable_jvp(primals: Any, tangents: Any) -> tuple[Optimum, Optimum]:
         )
         moved = with_value(beta, base + step)
         found = optimum_at(dual, moved, scores_of(moved))
-        return with_value(optimum_at(held, *constant((given, scores))), found)
+        return with_value(optimum_at(held, beta, scores), found)
 
     return push_forward(moving, problem, tangents[0])

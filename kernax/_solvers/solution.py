@@ -1,6 +1,7 @@
 """The result of every solver."""
 
 import dataclasses
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -96,7 +97,8 @@ def conclude(solver: Solver, problem: Problem, run: Run) -> tuple[Solution, Arra
     is_near = is_near_optimum(solver, problem, run)
     if primal_weights is None:
         f = scores + state.intercept[None]
-        drowned = _is_drowned(problem, solver._coef_sizes(problem, state, f), f, run.limits.tol)
+        sizes, limit = solver._coef_sizes(problem, state, f), _most_rounding(solver, problem, run)
+        drowned = _is_drowned(problem, sizes, f, limit)
         is_luck = (status == Status.CONVERGED.value) & drowned
         reported, is_near = xp.where(is_luck, Status.STALLED.value, status), is_near & ~drowned
         primal_weights = gram.primal_weights(state.coef) if isinstance(gram, Factored) else None
@@ -115,13 +117,18 @@ def conclude(solver: Solver, problem: Problem, run: Run) -> tuple[Solution, Arra
     return solution, scores, is_near
 
 
-def _is_drowned(problem: Problem, coef: Array, f: Array, tol: Array) -> Array:
-    """Whether rounding in K coef is so large that a small error may be luck.
+def _most_rounding(solver: Solver, problem: Problem, run: Run) -> Any:
+    """Relative to the largest target. The worst error in a prediction is about three times it."""
+    is_ridge = isinstance(problem.loss, Squared)
+    if not problem.is_provisional:
+        return xp.maximum(run.limits.tol, 1.5e-3 if is_ridge else 7e-3)
+    # A derivative has the rounding of the scores, and at a small `reg` is far smaller than they.
+    limit = xp.where(is_ridge & problem.is_differentiated, 3e-5, 5e-4).astype(problem.dtype)
+    return limit if solver.tol is None else xp.maximum(run.limits.tol, limit)
 
-    The worst error in a prediction is about three times the estimate. So these limits hold it
-    to 5e-3 of the largest target for ridge, and to 2e-2 for the other losses.
-    """
-    limit = xp.maximum(tol, 1.5e-3 if isinstance(problem.loss, Squared) else 7e-3)
+
+def _is_drowned(problem: Problem, coef: Array, f: Array, limit: Any) -> Array:
+    """Whether rounding in K coef is so large that a small error may be luck."""
     # A link may put the scores on another scale, and a hard margin asks only that they pass 1.
     is_relative = problem.is_hard_margin | (not problem.loss.takes_labels)
     own = xp.where(is_relative, xp.max(xp.abs(f).reshape(len(f), -1), 1), 0)

@@ -10,7 +10,7 @@ from jax.sharding import Mesh
 
 from kernax._arguments import as_floats, as_numbers, require_finite
 from kernax._arrays import xp
-from kernax._derivatives import constant
+from kernax._derivatives import constant, is_differentiated
 from kernax._linalg.products import dot
 from kernax._losses.base import Loss
 from kernax._losses.piecewise import Hinge
@@ -35,6 +35,7 @@ from kernax._solvers.implicit.rule import differentiable
 from kernax._solvers.report import report
 from kernax._solvers.run import Solved, run_solver
 from kernax._solvers.solution import Solution, unpadded, withheld
+from kernax._status import is_provisional
 from kernax._tracing import concrete, is_traced, known_false
 
 _log = logging.getLogger("kernax")
@@ -130,6 +131,7 @@ def make_problem(
         ),
         fit_intercept=bool(fit_intercept),
         may_be_hard_margin=isinstance(loss, Hinge) and not is_soft,
+        is_provisional=is_provisional(),
     )
     return with_digits_of(y, problem)
 
@@ -156,6 +158,8 @@ def solve_problem(
     verdicts += checks.require_valid(problem, init, takes_hard_margin=solver._takes_hard_margin)
     problem, level = centre_targets(problem)
     solver, init, key, fixed = constant((solver, init, key, problem))
+    if solver._accuracy == "violation" or problem.is_provisional:
+        fixed = fixed._replace(is_differentiated=is_differentiated(problem))
     on_host = runs_on_host(solver, fixed, init, verdicts)
     if reports:
         way = "on the host" if on_host else "in a compiled loop"

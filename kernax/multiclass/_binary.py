@@ -13,15 +13,15 @@ from kernax import _batches as batches
 from kernax._arguments import as_floats
 from kernax._arrays import set_at, xp
 from kernax._derivatives import constant
+from kernax._finishing import finished
 from kernax._labels import Labels, as_labels
 from kernax._losses.base import Loss
 from kernax._losses.piecewise import Hinge, Squared
 from kernax._model import Model
 from kernax._operators.base import require_memory
 from kernax._operators.build import build_operator
-from kernax._origin import near_origin
 from kernax._programs import is_local, run_on_host, stage
-from kernax._setup import Inputs, as_model, checked_inputs, padded_rows
+from kernax._setup import Inputs, as_model, padded_rows
 from kernax._solvers import checks
 from kernax._solvers.base import Problem, Solver
 from kernax._solvers.choice import choose_solver, runs_on_host
@@ -40,7 +40,6 @@ class _Shared(eqx.Module):
     """What the binary problems have in common. Its `y` is that of the first class."""
 
     inputs: Inputs
-    shift: Array | None
     problem: Problem
     given_reg: Any
     solver: Solver | None
@@ -62,12 +61,11 @@ class _Shared(eqx.Module):
 
     def model(self, solution: Solution) -> Model:
         kernel, X, _ = self.inputs
-        return as_model(kernel, X, unpadded(solution, batches.size(X)), shift=self.shift)
+        return as_model(kernel, X, unpadded(solution, batches.size(X)))
 
 
 def _shared(
-    kernel: Any,
-    X: Any,
+    inputs: Inputs,
     y: Any,
     loss: Loss | None,
     *,
@@ -83,8 +81,7 @@ def _shared(
     classes: Any = None,
     keep_unconverged: bool = False,
 ) -> tuple[_Shared, Labels]:
-    X, shift = near_origin(kernel, X, is_centred=fit_intercept is True)
-    inputs, limits = checked_inputs(kernel, X), checks.as_limits(solver, tol, max_steps)
+    limits = checks.as_limits(solver, tol, max_steps)
     labels = as_labels(y, batches.size(inputs.X), weights, classes)
     name, value = ("C", 1.0) if reg is None and C is None else checks.one_of(reg=reg, C=C)
     reg = checks.reg_from(value) if name == "C" else value
@@ -102,7 +99,7 @@ def _shared(
         is_staging() or is_traced(constant((problem, labels.codes, solver, limits, key)))
     )
     options = reg, solver, limits, key, verdicts, not (can_warn or keep_unconverged)
-    return _Shared(inputs, shift, problem, *options), labels
+    return _Shared(inputs, problem, *options), labels
 
 
 def one_vs_rest(
@@ -112,7 +109,14 @@ def one_vs_rest(
 
     The arguments are those of `one_vs_one`. Ridge solves all classes with one factorisation.
     """
-    shared, labels = _shared(kernel, X, y, loss, **options)
+    is_centred = options.get("fit_intercept", True) is True
+    return finished(_one_vs_rest, kernel, X, y, loss, progress, is_centred=is_centred, **options)
+
+
+def _one_vs_rest(
+    inputs: Inputs, y: Any, loss: Loss | None, progress: bool, **options: Any
+) -> Classifier:
+    shared, labels = _shared(inputs, y, loss, **options)
     problem, signs = shared.problem, 2 * labels.one_hot() - 1
     solver = shared.solver_for(problem)
     if isinstance(problem.loss, Squared) and isinstance(solver, ConjugateGradient):
@@ -161,7 +165,14 @@ def one_vs_one(
     >>> kx.multiclass.one_vs_one(kx.RBF(2.0), X, y, C=10).predict([[4.2], [10]]).tolist()
     ['b', 'c']
     """
-    shared, labels = _shared(kernel, X, y, loss, **options)
+    is_centred = options.get("fit_intercept", True) is True
+    return finished(_one_vs_one, kernel, X, y, loss, progress, is_centred=is_centred, **options)
+
+
+def _one_vs_one(
+    inputs: Inputs, y: Any, loss: Loss | None, progress: bool, **options: Any
+) -> Classifier:
+    shared, labels = _shared(inputs, y, loss, **options)
     problem, pairs = shared.problem, np.transpose(np.triu_indices(len(labels.classes), 1))
     remedy = "Use kx.multiclass.one_vs_rest for so many classes."
     require_memory((len(problem.y), len(pairs)), problem.y.dtype, remedy)

@@ -6,11 +6,11 @@ from typing import Any
 import jax.numpy as jnp
 
 from kernax import _batches as batches
+from kernax._finishing import finished
 from kernax._labels import as_labels
 from kernax._losses.softmax import Softmax
 from kernax._operators.build import build_operator
-from kernax._origin import near_origin
-from kernax._setup import as_model, checked_inputs, padded_rows
+from kernax._setup import Inputs, as_model, padded_rows
 from kernax._solvers.softmax_newton import SoftmaxNewton
 from kernax._solvers.solve import make_problem, solve_problem
 from kernax._tracing import is_traced
@@ -40,8 +40,24 @@ def multinomial(
     >>> kx.multiclass.multinomial(kx.RBF(2.0), X, y, reg=0.1).predict([[4.2], [10]]).tolist()
     [8, 9]
     """
-    X, shift = near_origin(kernel, X, is_centred=fit_intercept is True)
-    kernel, X, verdicts = inputs = checked_inputs(kernel, X)
+    options = {name: value for name, value in locals().items() if name not in ("kernel", "X")}
+    return finished(_attempt, kernel, X, is_centred=fit_intercept is True, **options)
+
+
+def _attempt(
+    inputs: Inputs,
+    y: Any,
+    reg: Any,
+    weights: Any,
+    fit_intercept: bool,
+    tol: Any,
+    max_steps: Any,
+    mode: str,
+    classes: Any,
+    progress: bool,
+    keep_unconverged: bool,
+) -> Classifier:
+    kernel, X, verdicts = inputs
     labels, solver = (
         as_labels(y, batches.size(X), weights, classes),
         SoftmaxNewton(tol=tol, max_steps=max_steps),
@@ -59,4 +75,4 @@ def multinomial(
     solution = solve_problem(
         problem, solver, None, None, progress, verdicts, withholds=not keep_unconverged
     )
-    return Classifier(as_model(kernel, X, solution, shift=shift), "multinomial", labels.classes)
+    return Classifier(as_model(kernel, X, solution), "multinomial", labels.classes)

@@ -10,7 +10,7 @@ import sklearn.exceptions
 
 from kernax import _device as device
 from kernax import _status
-from kernax._status import SolveError, Words, held_warnings, in_words, warn_caller
+from kernax._status import SolveError, Words, held_warnings, in_words, provisional, warn_caller
 
 T = TypeVar("T")
 
@@ -41,7 +41,7 @@ def with_enough_digits(
     is_narrowed = jax.dtypes.canonicalize_dtype(np.float64) != np.float64
     may_retry &= is_narrowed and getattr(X, "dtype", None) == np.float64 and device.tuning().float64
     if may_retry:
-        with held_warnings() as held, contextlib.suppress(SolveError):
+        with provisional() as held, contextlib.suppress(SolveError):
             result = fit()
             if not held and is_enough(result):
                 return result

@@ -109,6 +109,14 @@ def _symmetric(matrix: np.ndarray) -> np.ndarray:
 def solution_of(model: Model) -> Solution:
     """On the host. If the fit moved the rows, the intercept is for those that were given."""
     solution, shift = jax.device_get(model.solution), model.shift
+    if model._low is not None:
+        high = solution.coef, solution.intercept, solution.primal_weights
+        coef, intercept, weights = jax.tree.map(
+            lambda *parts: np.sum(parts, 0, np.float64), high, jax.device_get(model._low)
+        )
+        solution = dataclasses.replace(
+            solution, coef=coef, intercept=intercept, primal_weights=weights
+        )
     if shift is None or solution.primal_weights is None:
         return solution
     with in_float64(True):

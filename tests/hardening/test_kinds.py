@@ -84,7 +84,7 @@ def test_a_hyperparameter_that_float32_cannot_hold_is_refused():
 
 @pytest.mark.parametrize("solver", ["SDCA", "SAGA", "Newton", "multinomial"])
 @pytest.mark.quick(1)
-def test_a_gram_matrix_that_rounds_to_a_constant_is_reported(solver, x32):
+def test_a_gram_matrix_that_rounds_to_a_constant_is_reported(solver, only_float32):
     x, y = 3e-5 * np.arange(4.0)[:, None], [-1, -1, 1, 1]  # in float64, f runs from -1.4 to 1.4
     fit = kx.multiclass.multinomial if solver == "multinomial" else kx.logistic
     options = {} if solver == "multinomial" else {"solver": getattr(kx, solver)(max_steps=50)}

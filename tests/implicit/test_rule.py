@@ -57,12 +57,15 @@ def test_a_second_derivative_of_an_svm_in_reverse_twice(x64):
     assert_allclose(fn(1.5), expected, rtol=1e-4)
 
 
-@pytest.mark.full
-def test_the_value_does_not_depend_on_being_differentiated():
-    def coef(scale):
-        return kx.svm(kx.RBF(scale), X, LABELS, solver=kx.SDCA(tol=1e-2)).coef
-
-    assert np.array_equal(jax.jvp(coef, (1.5,), (1.0,))[0], coef(1.5))
+@pytest.mark.cross(
+    solver=[kx.WorkingSet(tol=0.1), kx.ProjectedGradient(tol=0.1), kx.SDCA(tol=0.1)],
+    inner=["plain", "jit", "scan"],
+)
+@pytest.mark.quick(2)
+def test_a_loose_fit_that_is_differentiated_gives_the_optimum_and_its_slope(solver, inner):
+    fn = WRAPPERS[inner](lambda scale: svm_score(scale, solver=solver, keep_unconverged=True))
+    expected = numpy_svm_score(1.5), central_difference(numpy_svm_score, 1.5)
+    assert_allclose(jax.value_and_grad(fn)(1.5), expected, atol=1e-3)
 
 
 def test_a_small_cotangent():
@@ -272,12 +275,9 @@ def test_the_backward_pass_stores_no_square_matrix(loss):
 
 @pytest.mark.parametrize("name", ["ijcnn1", "a9a", "phishing", "protein", "abalone", "kin40k"])
 @pytest.mark.parametrize("is_smooth", [True, False])
-def test_float32_at_the_default_tolerance_on_real_tables(name, is_smooth, data_folder, request):
+def test_float32_at_the_default_tolerance_on_real_tables(name, is_smooth, data_folder):
     from benchmarks import data as sets
 
-    if not is_smooth and name in ("protein", "abalone"):
-        reason = "an SVR's rough coef enters its predictions' derivative: docs/gradients.md"
-        request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError))
     data = sets.load(data_folder, name).head(3000).standardised()
     is_labelled = data.y.dtype.kind == "i"
     data = data if is_labelled else data.with_standard_targets()

@@ -129,6 +129,7 @@ EXAMPLES = {
     "graphs": (on_graphs, lambda model: model(kx.graphs.from_edges([[(0, 1), (2, 3)]]))),
     "images": (on_images, lambda model: model(abs(Z).reshape(-1, 2, 2))),
     "shifted": (shifted, lambda model: model(np.float64(Z) + 1e9)),
+    "finished": (lambda: kx.ridge(kx.RBF(30.0), X, Y, reg=1e-9).compact(), lambda model: model(Z)),
     "classes": (
         lambda: kx.multiclass.one_vs_one(kx.RBF(), X, KINDS),
         lambda model: np.append(model(Z), model.predict(Z) == "b"),

@@ -19,16 +19,18 @@ from tests.saving.examples import EXAMPLES, Cosine, X, Z, bump, cauchy, code, ne
 pytestmark = pytest.mark.usefixtures("x32")
 HERE = Path(__file__).parent
 OLD = HERE / "format_1"
+FILES = sorted(path for path in HERE.glob("format_*/*.npz") if path.stem != "predictions")
 
 
 def header_of(path):
     return json.loads(np.load(path)["kernax"].item())
 
 
-@pytest.mark.parametrize("name", EXAMPLES)
-def test_format_1_keeps_predicting(name):
-    expected = np.load(OLD / "predictions.npz")[name]
-    assert_allclose(examples.predictions(OLD, [name])[name], expected, rtol=1e-4, atol=1e-5)
+@pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}-{path.stem}")
+def test_every_format_keeps_predicting(path):
+    folder, name = path.parent, path.stem
+    expected = np.load(folder / "predictions.npz")[name]
+    assert_allclose(examples.predictions(folder, [name])[name], expected, rtol=1e-4, atol=1e-5)
 
 
 def test_every_built_in_kernel_can_be_saved_and_every_class_has_a_file():
@@ -37,8 +39,7 @@ def test_every_built_in_kernel_can_be_saved_and_every_class_has_a_file():
     assert {c for c in public if isinstance(c, type) and issubclass(c, Kernel)} <= {
         *CLASSES.values()
     }
-    files = [path for path in HERE.glob("format_*/*.npz") if path.stem != "predictions"]
-    text = json.dumps([header_of(path) for path in files])
+    text = json.dumps([header_of(path) for path in FILES])
     assert set(re.findall(r'\["class", "(\w+)"', text)) == set(CLASSES)
 
 

@@ -172,7 +172,7 @@ def test_a_badly_scaled_diagonal(solver):
 
 
 @both_solvers
-@pytest.mark.usefixtures("x32")
+@pytest.mark.usefixtures("only_float32")
 def test_unscaled_features_warn(solver):
     with pytest.warns(kx.ConvergenceWarning, match="scaling"):
         kx.svm(kx.Linear(), np.arange(4)[:, None] * 1e4, [-1, 1, -1, 1], solver=solver)
@@ -180,7 +180,7 @@ def test_unscaled_features_warn(solver):
 
 @both_solvers
 @pytest.mark.quick(1)
-@pytest.mark.usefixtures("x32")
+@pytest.mark.usefixtures("only_float32")
 def test_a_huge_c_warns_in_float32_and_is_right_in_float64(solver):
     rows, y = np.arange(4.0)[:, None], [1, -1, -1, 1]
     with pytest.warns(kx.ConvergenceWarning, match="float64"):

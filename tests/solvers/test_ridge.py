@@ -76,7 +76,7 @@ def test_targets_of_any_size(solver):
 
 
 @pytest.mark.parametrize("reg", [1e-8, 1e-7])
-@pytest.mark.usefixtures("x32")
+@pytest.mark.usefixtures("only_float32")
 def test_near_breakdown_is_reported(reg):
     with pytest.raises((kx.SolveError, kx.ConvergenceWarning), match=r"reg.*float64"):
         kx.ridge(kx.RBF.from_gamma(1), [[0], [0], [1]], [1, 3, 5], reg=reg)

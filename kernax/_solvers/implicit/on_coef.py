@@ -36,9 +36,6 @@ class OnCoef(Conditions):
     system: FreeSystem
     flat: FlatIntercept | None
     primal_weights: Array | None
-    seen: Array
-    """The coef that meets a change in K. A prediction's own term nearly cancels that one, so the
-    two must have the same coef, even if it is rougher than the polished one."""
 
     @classmethod
     def at(
@@ -47,7 +44,6 @@ class OnCoef(Conditions):
         solution: Solution,
         scores: Array,
         inverse: Callable[..., Any] | None,
-        seen: Array,
     ) -> Self:
         coef, intercept = as_columns(solution.coef), solution.intercept.reshape(1, -1)
         pieces = Pieces.of(problem, coef, as_columns(scores) + intercept)
@@ -68,12 +64,11 @@ class OnCoef(Conditions):
             system=FreeSystem.build(problem, own, pull, sizes, inverse),
             flat=FlatIntercept.of(problem, pieces.f, jnp.any(pull > 0)),
             primal_weights=solution.primal_weights,
-            seen=as_columns(seen),
         )
 
     def _scores(self, problem: Problem, unknown: Unknown) -> Array:
         coef, intercept = unknown
-        scores = problem.gram._moving._matmul_rows(self.feels_f, with_value(self.seen, coef))
+        scores = problem.gram._moving._matmul_rows(self.feels_f, coef)
         return with_value(self.pieces.f, scores + intercept)
 
     def residual(self, problem: Problem, unknown: Unknown) -> Unknown:

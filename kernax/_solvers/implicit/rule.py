@@ -20,6 +20,7 @@ from kernax._programs import program
 from kernax._solvers.base import Accuracy, Problem
 from kernax._solvers.implicit.conditions import Answer, Conditions, Unknown
 from kernax._solvers.implicit.linearise import linearise
+from kernax._solvers.implicit.polish import polished
 from kernax._solvers.run import Solved
 from kernax._solvers.solution import Solution
 
@@ -42,7 +43,10 @@ def _parts(_problem: Problem, solved: Solved, _accuracy: Accuracy) -> list[Any]:
 @program
 def _parts_jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
     problem, solved, accuracy = primals
-    conditions = linearise(constant(problem), solved, accuracy)
+    if accuracy == "rough":
+        # These are returned too, since a prediction's own derivative is as rough as its `coef`.
+        solved = polished(constant(problem), solved)
+    conditions = linearise(constant(problem), solved)
     values = [getattr(solved.solution, name) for name in _PARTS]
     factor = jnp.where(solved.is_answered, 1, jnp.nan).astype(problem.dtype)
 

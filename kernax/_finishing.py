@@ -1,0 +1,153 @@
+"""Takes a fit through float32, and on to float64 where float32 is too little."""
+
+import contextlib
+import dataclasses
+import logging
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from kernax import _batches as batches
+from kernax import _device as device
+from kernax._arguments import as_numbers
+from kernax._derivatives import constant
+from kernax._float64 import in_float64, narrowed, split, widened
+from kernax._kernels.functions import Unrepeatable, fingerprint
+from kernax._mesh import adopted
+from kernax._model import Model, stamp
+from kernax._operators.base import NoRoomError
+from kernax._operators.factored import can_factor
+from kernax._origin import near_origin
+from kernax._parametric import is_built_in
+from kernax._programs import program
+from kernax._setup import Inputs, checked_inputs
+from kernax._solvers.solution import Solution
+from kernax._status import SolveError, Status, is_provisional, or_nan, provisional, warn_caller
+from kernax._tracing import concrete, is_staging, is_traced
+
+T = TypeVar("T")
+
+_log = logging.getLogger("kernax")
+
+_CURABLE = Status.STALLED, Status.BREAKDOWN, Status.INFEASIBLE
+# A traced fit cannot look at its own status. It starts in float64 if `reg` is known to be this
+# small, and it has so few rows that this is cheap on any device.
+_STIFF_REG, _FEW_ROWS = 1.001e-3, 5000
+_LARGEST = 1e25
+
+
+def finished(
+    attempt: Callable[..., T], kernel: Any, X: Any, *others: Any, is_centred: bool, **options: Any
+) -> T:
+    """`attempt(inputs, *others, **options)`, which gives a model or a classifier."""
+    X, shift = near_origin(kernel, X, is_centred=is_centred)
+    inputs = checked_inputs(kernel, adopted(X, options.get("mesh")))
+    if not _may_finish(inputs, options):
+        result = attempt(inputs, *others, **options)
+    elif is_staging() or is_traced(constant((inputs, others, options))):
+        result = _in_one_attempt(attempt, inputs, others, options)
+    else:
+        result = _narrow_then_wide(attempt, inputs, others, options)
+    return result if shift is None else _with_model(result, _shift=shift)
+
+
+def _may_finish(inputs: Inputs, options: dict[str, Any]) -> bool:
+    solver = options.get("solver")
+    return (
+        device.tuning().float64
+        and batches.dtype_of(inputs.X) == np.float32
+        and not is_provisional()
+        and (solver is None or is_built_in(type(solver)))
+        and options.get("mesh") is None
+        and options.get("mode") != "fused"
+    )
+
+
+def _in_one_attempt(attempt: Callable[..., T], inputs: Inputs, others: Any, options: Any) -> T:
+    reg = options.get("reg")
+    reg = None if reg is None else concrete(as_numbers(reg, "reg"))
+    is_stiff = reg is not None and reg.shape == () and 0 < reg < _STIFF_REG
+    is_small = batches.size(inputs.X) <= _FEW_ROWS
+    if is_stiff and is_small and not can_factor(*inputs[:2]) and _takes_float64(inputs):
+        return _wide(attempt, inputs, others, options)
+    return attempt(inputs, *others, **options)
+
+
+def _narrow_then_wide(attempt: Callable[..., T], inputs: Inputs, others: Any, options: Any) -> T:
+    is_free = options.get("solver") is None and options.get("max_steps") is None
+    curable, first = (*_CURABLE, *[Status.MAX_STEPS] * is_free), None
+    try:
+        with provisional() as held:
+            first = attempt(inputs, *others, **options)
+    except SolveError as error:
+        if error.status not in curable:
+            raise
+    if first is not None and concrete(_model_of(first).solution.status) not in curable:
+        for warning in held:
+            warn_caller(str(warning), type(warning))
+        return first
+    if _takes_float64(inputs):
+        _log.info("The fit goes on in float64.")
+        start = {"init": constant(first.solution)} if first and "init" in options else {}  # type: ignore[attr-defined]
+        with contextlib.suppress(NoRoomError):
+            result = _wide(attempt, inputs, others, options | start)
+            if concrete(_model_of(result).solution.status) != Status.BREAKDOWN:
+                return result
+    return attempt(inputs, *others, **options)  # which now warns or raises
+
+
+def _takes_float64(inputs: Inputs) -> bool:
+    """A user's function may compute in float32 whatever it is given, or refuse anything else."""
+    version = fingerprint(inputs.kernel, batches.example_type(inputs.X))
+    if version is None or isinstance(version, Unrepeatable):
+        return version is None
+
+    def value() -> Any:
+        kernel, X = widened(constant(inputs[:2]))
+        example = jax.tree.map(lambda a: np.zeros(a.shape, a.dtype), batches.example_type(X))
+        return kernel(example, example)
+
+    with jax.enable_x64(), contextlib.suppress(TypeError):
+        return bool(jax.eval_shape(value).dtype == np.float64)
+    return False
+
+
+def _wide(attempt: Callable[..., T], inputs: Inputs, others: Any, options: Any) -> T:
+    def run(inputs: Inputs, others: Any, options: Any) -> T:
+        result = attempt(widened(inputs), *others, **options)
+        solution, low = _in_two_parts(_model_of(result).solution)
+        own = {"coef": solution.coef, "solution": solution, "_low": low}
+        return narrowed(_with_model(result, kernel=None, centres=None, **own))
+
+    kernel, X, _ = inputs
+    version = stamp(fingerprint(kernel, batches.example_type(X)))
+    result = in_float64(run, inputs, others, options)
+    return _with_model(result, kernel=kernel, centres=X, _stamp=version)
+
+
+@program
+def _in_two_parts(solution: Solution) -> tuple[Solution, Any]:
+    """It is a breakdown if the answer lies outside the range of float32."""
+    function = solution.coef, solution.intercept, solution.primal_weights
+    size = jnp.max(jnp.abs(function[0] if function[2] is None else function[2]))
+    is_lost = (size > _LARGEST) | ((size > 0) & (size < 1 / _LARGEST))
+    status = jnp.where(is_lost, Status.BREAKDOWN.value, solution.status)
+    parts = ((None, None) if part is None else split(or_nan(status, part)) for part in function)
+    high, low = zip(*parts, strict=True)
+    changes = dict(zip(("coef", "intercept", "primal_weights"), high, strict=True))
+    return dataclasses.replace(solution, status=status, **changes), low
+
+
+def _is_model(node: Any) -> bool:
+    return isinstance(node, Model)
+
+
+def _model_of(result: Any) -> Model:
+    return result if _is_model(result) else result.model  # type: ignore[no-any-return]
+
+
+def _with_model(result: T, **changes: Any) -> T:
+    return jax.tree.map(lambda m: dataclasses.replace(m, **changes), result, is_leaf=_is_model)
