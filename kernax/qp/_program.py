@@ -17,7 +17,8 @@ from kernax._operators.base import Gram
 from kernax._sparse import SparseRows
 
 _SWEEPS = 6
-# A bound this many times beyond the low ones says nothing of x, as when 1e20 stands for none.
+# A bound says nothing of x if it is this large, and as many times the low ones, as when 1e20 stands
+# for none. The ratio alone would mistake ordinary bounds beside some that are rounding.
 _REMOTE = 1e7
 _LARGEST_BOUND = 1e4
 
@@ -54,10 +55,16 @@ class Program(eqx.Module):
     cost_unit: Array
 
     @classmethod
-    def balanced(cls, Q: Gram, c: Array, blocks: tuple[Table, Table], b: Array) -> Self:
-        """In units where the rows, the columns, the likely x and the cost all have size 1."""
-        given = cls(Q, blocks, c, b, jnp.ones_like(c), jnp.ones_like(b), jnp.ones((), c.dtype))
-        x_unit, row_factor, cost_unit = _units(constant(given))
+    def as_given(cls, Q: Gram, c: Array, blocks: tuple[Table, Table], b: Array) -> Self:
+        return cls(Q, blocks, c, b, jnp.ones_like(c), jnp.ones_like(b), jnp.ones((), c.dtype))
+
+    @classmethod
+    def balanced(
+        cls, Q: Gram, c: Array, blocks: tuple[Table, Table], b: Array, units: Any = None
+    ) -> Self:
+        """In these units, or in ones where the rows, the columns, x and the cost have size 1."""
+        given = cls.as_given(Q, c, blocks, b)
+        x_unit, row_factor, cost_unit = units or _units(constant(given))
         # An idle row holds for every x or for none. Only the sign of its bound matters.
         idle = jnp.where(given.is_inequality & (b >= 0), 1, -jnp.abs(jnp.sign(constant(b))))
         b = jnp.where(row_factor > 0, row_factor * jnp.where(jnp.isinf(b), 0, b), idle)
@@ -184,7 +191,7 @@ def _units(given: Program) -> tuple[Array, Array, Array]:
     slope, bend = largest(x_unit * given.c), largest(weights * diagonal)
     pushed = largest(given.cone(-b))
     low = _geometric_mean(b, b <= 2 * _geometric_mean(b, True))
-    typical = _geometric_mean(b, b <= _REMOTE * low)
+    typical = _geometric_mean(b, (b <= _REMOTE * low) | (given.b < _REMOTE))
     pull = largest(jnp.where(_is_held(given), 0, x_unit * given.c))
     reach = jnp.fmax(pushed, jnp.fmin(pull / bend, typical))
     reach = jnp.where((reach > 0) & (reach < jnp.inf), reach, 1)

@@ -1,23 +1,27 @@
 """From arguments to a `Solution`: checks, the run and the report."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from kernax._arguments import show, show_status
+from kernax._arrays import where_tree
 from kernax._derivatives import constant
 from kernax._programs import program
 from kernax._solvers import driver
 from kernax._status import SolveError, Status, or_nan, warn_unconverged
-from kernax._tracing import concrete, is_traced
+from kernax._tracing import concrete, is_staging, is_traced
 from kernax.qp._base import ProgramSolver
-from kernax.qp._checks import as_given
+from kernax.qp._checks import Given, as_given
 from kernax.qp._derivative import differentiable
 from kernax.qp._interior_point import InteriorPoint
 from kernax.qp._optimality import is_convex
 from kernax.qp._program import Point, Program
+
+_CLOSE, _MOST = 0.03, 0.8
 
 
 class Solution(eqx.Module):
@@ -88,14 +92,88 @@ def solve(
         raise TypeError(f"solver must be one such as kx.qp.InteriorPoint(), got {solver!r}.")
     given, valid = as_given(Q, c, A, b, A_eq, b_eq)
     solver.check(len(given.c), len(given.b), given.c.dtype)
-    program = _balanced(*given)
-    solver, fixed = constant((solver, program))
-    run = driver.drive(solver, fixed, _begin(solver, fixed, valid), progress=progress)
-    _report(solver, run)
-    return _conclude(solver, program, run, is_traced(run) and not keep_unconverged)
+    solver, fixed = constant((solver, given))
+    found = _solve_near_optimum(solver, fixed, valid, progress)
+    _report(solver, found.run)
+    return _conclude(given, found, is_traced(found) and not keep_unconverged)
 
 
-_balanced = program(Program.balanced)
+class _Pass(NamedTuple):
+    """A solve for x - `centre`."""
+
+    centre: Array
+    units: tuple[Array, Array, Array]
+    run: driver.Run
+    answer: Point
+    is_near: Array
+
+    @property
+    def x(self) -> Array:
+        return self.centre + self.units[0] * self.answer.x
+
+
+def _solve_near_optimum(solver: ProgramSolver, given: Given, valid: Array, progress: bool) -> _Pass:
+    """Tolerances follow the size of x. So if the rows are far from 0, it solves again from x."""
+
+    def solve_from(centre: Array) -> _Pass:
+        own = _balanced(given, centre)
+        run = driver.drive(solver, own, _begin(solver, own, valid), progress=progress)
+        return _ended(solver, own, centre, run)
+
+    zeros = jnp.zeros_like(given.c)
+    if not (is_traced((solver, given, valid)) or is_staging()):
+        first = solve_from(zeros)
+        return _better(first, solve_from(first.x)) if _is_far_out(given, first) else first
+
+    def turn(carry: tuple[_Pass, Array, Array]) -> tuple[_Pass, Array, Array]:
+        old, is_second, _ = carry
+        new = solve_from(old.x)
+        new = where_tree(is_second, _better(old, new), new)
+        return new, jnp.array(True), ~is_second & _is_far_out(given, new)
+
+    # A loop of one or two turns, so that the solver compiles once.
+    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(solve_from, zeros))
+    return lax.while_loop(lambda carry: carry[2], turn, (blank, jnp.array(False), jnp.array(True)))[
+        0
+    ]
+
+
+def _moved(given: Given, centre: Array) -> Given:
+    plain = Program.as_given(*given)
+    return given._replace(c=given.c + plain.curvature(centre), b=given.b - plain.rows(centre))
+
+
+@program
+def _balanced(given: Given, centre: Array) -> Program:
+    return Program.balanced(*_moved(given, centre))
+
+
+@program
+def _ended(solver: ProgramSolver, own: Program, centre: Array, run: driver.Run) -> _Pass:
+    answer = Point(*(or_nan(run.status, v) for v in solver.answer(own, run.state)))
+    units = own.x_unit, own.row_factor, own.cost_unit
+    return _Pass(centre, units, run, answer, driver.is_near_optimum(solver, own, run))
+
+
+@program
+def _is_far_out(given: Given, found: _Pass) -> Array:
+    """Whether most rows of some variable pass close to x, beside the size of their terms."""
+    count, slack = given.blocks[0].shape[0], _moved(given, found.x).b
+    is_used = (jnp.arange(len(slack)) < count) & jnp.isfinite(given.b)
+    plain = Program.as_given(*given)
+    is_close = is_used & (slack**2 < _CLOSE**2 * plain.squared().rows(found.x**2))
+    pattern = plain.entrywise(lambda entry: jnp.abs(jnp.sign(entry)))
+    close, used = (pattern.columns(mask.astype(slack.dtype)) for mask in (is_close, is_used))
+    return jnp.any(close > _MOST * used)
+
+
+@program
+def _better(first: _Pass, second: _Pass) -> _Pass:
+    """Rounding in the moved bounds can leave no room between rows that only touch."""
+    status = jnp.minimum(first.run.status, second.run.status)  # its units are the stricter
+    run = second.run._replace(steps=first.run.steps + second.run.steps, status=status)
+    is_kept = second.is_near & (second.run.status < Status.INVALID_INPUT.value)
+    return where_tree(is_kept, second._replace(run=run), first)
 
 
 @program
@@ -106,19 +184,16 @@ def _begin(solver: ProgramSolver, program: Program, valid: Array) -> driver.Run:
 
 
 @program
-def _conclude(
-    solver: ProgramSolver, program: Program, run: driver.Run, withholds: bool
-) -> Solution:
-    answer = solver.answer(constant(program), run.state)
-    x, y = differentiable(program, Point(*(or_nan(run.status, v) for v in answer)))
+def _conclude(given: Given, found: _Pass, withholds: bool) -> Solution:
+    program, run = Program.balanced(*_moved(given, found.centre), found.units), found.run
+    x, y = differentiable(program, found.answer)
     if withholds:
-        factor = jnp.where(driver.is_near_optimum(solver, program, run), 1, jnp.nan).astype(x.dtype)
+        factor = jnp.where(found.is_near, 1, jnp.nan).astype(x.dtype)
         x, y = factor * x, factor * y
-    objective = program.cost_unit * jnp.sum(x * (program.curvature(x) / 2 + program.c))
+    x = found.centre + x * program.x_unit
+    objective = jnp.sum(x * (Program.as_given(*given).curvature(x) / 2 + given.c))
     below, equal = jnp.split(y * program.row_factor * program.cost_unit, [program.inequalities])
-    return Solution(
-        x * program.x_unit, objective, below, equal, run.state.error, run.steps, run.status
-    )
+    return Solution(x, objective, below, equal, run.state.error, run.steps, run.status)
 
 
 def _report(solver: ProgramSolver, run: driver.Run) -> None:

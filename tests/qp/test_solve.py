@@ -190,3 +190,27 @@ def test_gradient_through_an_operator(x64):
 
     expected = (exact(0.8 + 1e-6) - exact(0.8 - 1e-6)) / 2e-6
     assert jax.jit(jax.grad(first))(0.8) == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.cross(shift=[30, 1e3, 1e4], rows=["general", "box"], wrap=[lambda fn: fn, jax.jit])
+@pytest.mark.quick(2)
+def test_an_optimum_far_from_zero(shift, rows, wrap, x32):
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        root, x = rng.standard_normal((8, 8)), rng.standard_normal(8)
+        Q, A = root @ root.T / 8 + np.eye(8), rng.standard_normal((12, 8))
+        offset = np.full(8, float(shift))
+        if rows == "box":
+            A, offset[2:] = np.vstack([np.eye(8), -np.eye(8)]), 0
+        is_active, x = np.isin(np.arange(len(A)), [0, 2, 11]), x + offset
+        b = A @ x + np.where(is_active, 0, rng.uniform(0.2, 2, len(A)))
+        c = -Q @ x - A.T @ (is_active * rng.uniform(0.2, 2, len(A)))
+        solution = wrap(kx.qp.solve)(Q, c, A, b)
+        assert solution.converged
+        np.testing.assert_allclose(solution.x, x, atol=2e-3 + 2e-6 * shift, rtol=0)
+
+
+def test_bounds_that_are_rounding_beside_ordinary_ones(x64):
+    A = np.vstack([np.eye(2), -np.eye(2)])
+    solution = kx.qp.solve(1e-3 * np.eye(2), [-1, -1], A, [10, 20, 1e-15, 1e-15])
+    np.testing.assert_allclose(solution.x, [10, 20], atol=1e-6)
