@@ -19,7 +19,7 @@ from kernax._solvers.base import Problem
 from kernax._solvers.ridge_systems import DualSystem, is_primal, order
 from kernax._status import SolveError, Status, or_nan, words
 from kernax._tracing import concrete
-from kernax.tuning._criteria import OnData
+from kernax.tuning._criteria import Criterion, OnData
 from kernax.tuning._training import Training
 
 _LARGEST_RESIDUAL = 1e-2
@@ -79,8 +79,7 @@ class LeaveOneOut(_ClosedForm):
 class MarginalLikelihood(_ClosedForm):
     """Minus the log density of y for each row, in a Gaussian process with noise variance `reg`.
 
-    To tune the signal variance too, multiply the kernel by a constant. An intercept has a flat
-    prior.
+    An intercept has a flat prior. `tune` also finds the signal variance, as `Tuned.amplitude`.
     """
 
     @staticmethod
@@ -90,6 +89,35 @@ class MarginalLikelihood(_ClosedForm):
         volume = inverse.log_determinant + (count - len(problem.y)) * jnp.log(problem.reg)
         constant = (count - int(problem.fit_intercept)) * math.log(2 * math.pi)
         return (jnp.mean(fit) + volume + constant) / (2 * count)
+
+    def _with_best_amplitude(self) -> Criterion:
+        return _AtBestAmplitude(self._training)
+
+
+class _AtBestAmplitude(_ClosedForm):
+    """`MarginalLikelihood`, with the amplitude in place of a warm start."""
+
+    def __init__(self, training: Training) -> None:
+        self._training = training
+
+    @staticmethod
+    def _value(problem: Problem, inverse: _Inverse) -> Array:
+        count, fit = jnp.sum(problem.weights), jnp.sum(inverse.targets * inverse.solved, 0)
+        freedom = count - int(problem.fit_intercept)
+        amplitude = jnp.maximum(jnp.mean(fit) / freedom, 1e-18)  # the targets may be constant
+        volume = inverse.log_determinant + freedom * jnp.log(amplitude)
+        scaled = inverse._replace(solved=inverse.solved / amplitude, log_determinant=volume)
+        return jnp.stack([MarginalLikelihood._value(problem, scaled), amplitude])
+
+    def _evaluate(self, kernel: Any, reg: Any, warm_start: Any) -> tuple[Array, Array, Any]:
+        (value, amplitude), status, _ = super()._evaluate(kernel, reg, None)
+        return value, status, amplitude
+
+    def _cold_start(self) -> Any:
+        return 1.0
+
+    def _implied(self, warm_start: Any) -> dict[str, Array]:
+        return {"amplitude": warm_start}
 
 
 @program
@@ -106,7 +134,7 @@ def _checked_value(value_of: Any, problem: Problem, verdicts: Any) -> tuple[Arra
         diagonal = diagonal - solved_roots[:, 0] ** 2 / reach
         log_determinant = log_determinant + jnp.log(reach)
     value = value_of(problem, _Inverse(targets, solved, diagonal, log_determinant))
-    is_solved = (residual <= _LARGEST_RESIDUAL) & jnp.isfinite(value)
+    is_solved = (residual <= _LARGEST_RESIDUAL) & jnp.all(jnp.isfinite(value))
     status = jnp.where(is_solved, Status.CONVERGED.value, Status.BREAKDOWN.value)
     status = jnp.where(checks.all_hold(verdicts), status, Status.INVALID_INPUT.value)
     return or_nan(status, value), status.astype(jnp.int32)

@@ -43,6 +43,14 @@ class Criterion(eqx.Module):
     def _cold_start(self) -> Any:
         return None
 
+    def _with_best_amplitude(self) -> "Criterion":
+        """Its least value over a factor on both the kernel and `reg`, which changes no fit."""
+        return self
+
+    def _implied(self, warm_start: Any) -> dict[str, Array]:
+        """Parameters that an evaluation has found by itself."""
+        return {}
+
     @abc.abstractmethod
     def _version(self, fingerprint: Callable[[Any], Hashable]) -> Hashable:
         """Changes when a compiled step may be out of date."""

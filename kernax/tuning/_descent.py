@@ -6,19 +6,24 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from tqdm import trange
 
-from kernax._arguments import all_finite, hyperparameter, show, whole_number
+from kernax._arguments import all_finite, hyperparameter, show, show_status, whole_number
+from kernax._arrays import xp
+from kernax._derivatives import constant
 from kernax._kernels.base import Kernel
 from kernax._kernels.functions import as_kernel, fingerprint
-from kernax._programs import program
+from kernax._programs import check, program
 from kernax._status import SolveError, Status, warn_unconverged
-from kernax._tracing import concrete, is_traced
+from kernax._tracing import is_traced
 from kernax.tuning._criteria import Criterion, Own
 from kernax.tuning._parameters import Coordinates
 
 _LARGEST_RECORDED = 4096
+# A descent has settled when this many steps gain less than this share of what all have gained.
+_WINDOW, _LEAST_GAIN, _MOST_STEPS = 15, 1e-3, 500
 
 
 class History(NamedTuple):
@@ -39,8 +44,38 @@ class Tuned(NamedTuple):
     value: Array
     history: History
 
+    @property
+    def status(self) -> Array:
+        """That of the fits at the best point, or `MAX_STEPS` if the value was still falling."""
+        own = jnp.where(_has_settled(self.history.value), Status.CONVERGED, Status.MAX_STEPS)
+        return jnp.maximum(own, self._at_best(self.history.status))
+
+    @property
+    def amplitude(self) -> Array:
+        """The factor on `kernel` and `reg` that makes them variances. It changes no prediction."""
+        found = self.history.parameters.get("amplitude")
+        return jnp.ones_like(self.value) if found is None else self._at_best(found)
+
+    def _at_best(self, entries: Array) -> Array:
+        place = jnp.argmin(_inf_for_nan(self.history.value), -1, keepdims=True)
+        return jnp.take_along_axis(entries, place, -1)[..., 0]
+
     def __repr__(self) -> str:
-        return f"Tuned({self.kernel!r}, reg={show(self.reg)}, value={show(self.value)})"
+        return (
+            f"Tuned({self.kernel!r}, reg={show(self.reg)}, value={show(self.value)}, "
+            f"status={show_status(self.status)})"
+        )
+
+
+def _inf_for_nan(values: Array) -> Array:
+    return xp.where(xp.isnan(values), xp.inf, values)
+
+
+@check
+def _has_settled(values: Any) -> Array:
+    values = _inf_for_nan(values)
+    best, earlier = xp.min(values, -1), xp.min(values[..., :-_WINDOW], -1, initial=xp.inf)
+    return earlier - best <= _LEAST_GAIN * xp.minimum(values[..., 0] - best, xp.abs(best))
 
 
 class _State(NamedTuple):
@@ -57,7 +92,7 @@ def tune(
     *,
     reg: Any,
     optimizer: Any = None,
-    steps: int = 50,
+    steps: int | None = None,
     frozen: str | Iterable[str] = (),
     positive: str | Iterable[str] = (),
     progress: bool = False,
@@ -71,6 +106,7 @@ def tune(
             differentiable function of (kernel, reg).
         optimizer: Any optax optimiser. The default is `optax.adam(0.1)`. It sees the logarithms
             of positive parameters, relative to their first values.
+        steps: How many to take. None goes on until the value settles, for at most 500.
         frozen: Names from `parameters(kernel)`, or parts of them, or "reg", to leave as they are.
         positive: Names of your own kernel's parameters that must stay positive.
 
@@ -87,8 +123,11 @@ def tune(
     optimizer = _default_optimizer() if optimizer is None else optimizer
     if not hasattr(optimizer, "update"):
         raise TypeError(f"optimizer must be one such as optax.adam(0.1), got {optimizer!r}.")
-    steps, reg = whole_number(steps, "steps"), hyperparameter(reg, "reg", "positive")
+    count = _MOST_STEPS if steps is None else whole_number(steps, "steps")
+    reg = hyperparameter(reg, "reg", "positive")
     coordinates = Coordinates.of(as_kernel(kernel), reg, frozen, positive)
+    if coordinates.lacks_amplitude:
+        criterion = criterion._with_best_amplitude()
     version = criterion._version(functools.partial(fingerprint, coordinates.kernel))
     step = functools.partial(_step, criterion, coordinates, optimizer, version)
 
@@ -98,20 +137,41 @@ def tune(
     state = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), state)
     state, entry = step(state)
     if is_traced(entry):
-        state, rest = lax.scan(lambda state, _: step(state), state, length=steps - 1)
-        history = jax.tree.map(lambda a, b: jnp.concatenate([a[None], b]), entry, rest)
+        state, history = _traced_steps(step, state, entry, count, may_stop=steps is None)
         return Tuned(*coordinates.at(state.best), _found(state, history), history)
 
     if not state.best_value < jnp.inf:
         _explain_failure(criterion, coordinates)
-    entries = [entry]
-    for _ in (bar := trange(1, steps, desc="tune", initial=1, total=steps, disable=not progress)):
+    entries = [jax.device_get(entry)]
+    for _ in (bar := trange(1, count, desc="tune", initial=1, total=count, disable=not progress)):
         state, entry = step(state)
-        entries.append(entry)
+        entries.append(jax.device_get(entry))
         bar.set_postfix(value=f"{entry.value:.6g}", refresh=False)
-    history = jax.tree.map(lambda *leaves: jnp.stack(leaves), *entries)
-    _warn_if_uncertified(history)
+        if steps is None and _has_settled(np.array([own.value for own in entries])):
+            break
+    bar.close()
+    history = jax.device_put(jax.tree.map(lambda *leaves: np.stack(leaves), *entries))
+    _warn_if_uncertified(history, must_settle=steps is None)
     return Tuned(*coordinates.at(state.best), _found(state, history), history)
+
+
+def _traced_steps(
+    step: Any, state: _State, first: History, count: int, *, may_stop: bool
+) -> tuple[_State, History]:
+    """Once the value has settled, the last entry is repeated."""
+
+    def advance(carry: Any, k: Array) -> tuple[Any, History]:
+        state, entry, values = carry
+        # The first value, the best before the window, and the window.
+        earlier = jnp.min(jnp.where(jnp.arange(count) < k - _WINDOW, values, jnp.inf))
+        recent = values[jnp.maximum(k - _WINDOW + jnp.arange(_WINDOW), 0)]
+        is_done = (k > _WINDOW) & _has_settled(jnp.hstack([values[0], earlier, recent]))
+        new = lax.cond(may_stop and is_done, lambda: (state, entry), lambda: step(state))
+        return (*new, values.at[k].set(_inf_for_nan(constant(new[1].value)))), new[1]
+
+    start: Any = state, first, jnp.full(count, constant(first.value))
+    end, rest = lax.scan(advance, start, jnp.arange(1, count))
+    return end[0], jax.tree.map(lambda a, b: jnp.concatenate([a[None], b]), first, rest)
 
 
 @functools.cache
@@ -152,7 +212,7 @@ def _step(
         *_either(is_sound, onward, (halfway, state.optimizer, state.warm_start)),
         *_either(is_best, (point, value), (state.best, state.best_value)),
     )
-    return new, History(value, status, recorded)
+    return new, History(value, status, recorded | criterion._implied(warm_start))
 
 
 def _either(flag: Array, chosen: Any, old: Any) -> Any:
@@ -173,9 +233,14 @@ def _explain_failure(criterion: Criterion, coordinates: Coordinates) -> None:
     )
 
 
-def _warn_if_uncertified(history: History) -> None:
-    status = concrete(history.status[jnp.nanargmin(history.value)])
-    if status:
+def _warn_if_uncertified(history: History, *, must_settle: bool) -> None:
+    values, statuses = jax.device_get((history.value, history.status))
+    if must_settle and not _has_settled(values):
+        warn_unconverged(
+            f"The criterion was still falling after {len(values)} steps. Go on from the result, "
+            "or freeze a parameter that grows without bound."
+        )
+    if status := statuses[np.nanargmin(values)]:
         warn_unconverged(
             f"A fit at the best point ended as {Status(int(status)).name}, so its value is not "
             "certified. Freeze reg at a larger value, or use float64 data with jax_enable_x64."

@@ -51,6 +51,12 @@ class Coordinates(eqx.Module):
         positive |= declared | {"reg"}
         return cls(kernel, reg, tuple((n, n in positive) for n in names if n not in frozen))
 
+    @property
+    def lacks_amplitude(self) -> bool:
+        """Whether `reg` is free, and no free constant multiplies a part of the kernel."""
+        names = [name for name, _ in self.is_positive]
+        return "reg" in names and not any(name.split(".")[-1] == "constant" for name in names)
+
     def first(self) -> dict[str, Array]:
         values = self._first_values()
         return {n: 0 * values[n] if is_log else values[n] for n, is_log in self.is_positive}

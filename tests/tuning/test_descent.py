@@ -5,8 +5,10 @@ import optax
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
+from sklearn.gaussian_process import kernels as gp
 
 import kernax as kx
+from benchmarks import data as sets
 from kernax import tuning
 from tests import reference
 from tests.reference import labels, table, targets
@@ -87,3 +89,36 @@ def test_it_steps_back_from_nan_and_runs_under_vmap():
 def test_bad_arguments_are_named(options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         tuning.tune(tuning.LeaveOneOut(X, Y * np.nan), kx.RBF(), **{"reg": 1.0} | options)
+
+
+@pytest.mark.parametrize("wrap", [lambda fn: fn, jax.jit], ids=["eager", "jit"])
+@pytest.mark.quick(1)
+def test_raw_targets_reach_the_likelihood_of_a_gaussian_process(wrap):
+    y = 1000 * Y + 3000
+    peer = GaussianProcessRegressor(
+        gp.ConstantKernel(1e7, (1, 1e12)) * gp.RBF(2.0) + gp.WhiteKernel(1e4, (1, 1e12))
+    ).fit(X, y)
+    criterion = tuning.MarginalLikelihood(X, y)
+    tuned = wrap(lambda reg: tuning.tune(criterion, kx.RBF(), reg=reg))(1.0)
+    assert tuned.status == kx.Status.CONVERGED
+    assert_allclose(tuned.value, -peer.log_marginal_likelihood_value_ / len(y), atol=5e-3)
+    variances = tuned.amplitude * tuned.kernel, tuned.amplitude * tuned.reg
+    assert_allclose(criterion(*variances), tuned.value, atol=2e-3)
+
+
+def test_a_descent_that_is_cut_short_says_so():
+    def falling(_kernel, reg):
+        return -jnp.log(reg)
+
+    assert tuning.tune(falling, kx.Linear(), reg=1.0, steps=20).status == kx.Status.MAX_STEPS
+    with pytest.warns(kx.ConvergenceWarning, match="still falling after 500"):
+        tuning.tune(falling, kx.Linear(), reg=1e-10)
+
+
+def test_raw_bike_rentals(data_folder):
+    data = sets.load(data_folder, "bike").head(800)
+    kernel = kx.RBF(tuning.median_lengthscale(data.X, per_feature=True))
+    tuned = tuning.tune(tuning.MarginalLikelihood(data.X, data.y), kernel, reg=1.0)
+    errors = kx.ridge(tuned.kernel, data.X, data.y, reg=tuned.reg)(data.X_test) - data.y_test
+    assert tuned.status == kx.Status.CONVERGED
+    assert np.sqrt(np.mean(errors**2)) < 60
