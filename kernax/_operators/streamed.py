@@ -5,7 +5,6 @@ from collections.abc import Callable, Hashable
 from typing import Any, Self
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -14,6 +13,7 @@ from kernax import _batches as batches
 from kernax import _device as device
 from kernax._arrays import is_on_host
 from kernax._batches import Batch
+from kernax._derivatives import is_differentiated
 from kernax._kernels.base import Kernel
 from kernax._kernels.densified import for_batches
 from kernax._kernels.functions import Unrepeatable
@@ -137,7 +137,8 @@ class Streamed(TwoSided):
             return add_compensated(sums, times(batches.take(self.sides[-1], chosen), weights))
 
         zeros = jnp.zeros((height, matrix.shape[1]), self.dtype)
-        stop = jnp.where(in_any_lane(_is_differentiated(matrix) > 0), width, nonzero)
+        # A zero that has a tangent cannot be skipped.
+        stop = jnp.where(is_differentiated(matrix), width, nonzero)
         total, lost = fold_while(
             add_columns, (zeros, zeros), stride=columns, stop=stop, bound=width
         )
@@ -205,14 +206,3 @@ def _window(order: Array, first: Array, size: int, stop: Any) -> tuple[Array, Ar
     """`size` entries from `first` on, and which of them lie before `stop`."""
     places = first + jnp.arange(size, dtype=jnp.int32)
     return order[jnp.minimum(places, len(order) - 1)], places < stop
-
-
-@jax.custom_jvp
-def _is_differentiated(matrix: Array) -> Array:
-    """0, or 1 inside a derivative in `matrix`: a zero has a tangent, so it cannot be skipped."""
-    return jnp.zeros((), matrix.dtype)
-
-
-@_is_differentiated.defjvp
-def _is_differentiated_jvp(primals: Any, _: Any) -> tuple[Array, Array]:
-    return jnp.ones((), primals[0].dtype), jnp.zeros((), primals[0].dtype)

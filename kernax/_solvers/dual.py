@@ -18,6 +18,7 @@ from kernax._status import Status
 # it. Such a K also tends to have low rank, where slow progress looks like a stall.
 _UNEVEN_AIM = 2e-5
 _UNEVEN_PATIENCE = 100
+_STIFF_REG = 1e-3
 # A violation of 1e-3 of this many eps of a score is still clear of its rounding.
 _RESOLVED = 1e5
 
@@ -225,6 +226,8 @@ class DualSolver(Solver):
         limits = self._limits_or(problem, tol=1e-3, max_steps=max_steps)
         if self.tol is None:
             is_uneven = problem.prepared.has_uneven_rows
+            if problem.dtype == xp.float64:  # a huge C magnifies them too, and here that can be met
+                is_uneven |= problem.reg < _STIFF_REG
             limits = limits._replace(
                 aim=xp.where(is_uneven, _UNEVEN_AIM, limits.aim),
                 patience=xp.maximum(limits.patience, xp.where(is_uneven, _UNEVEN_PATIENCE, 0)),

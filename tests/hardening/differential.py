@@ -8,7 +8,6 @@ import itertools
 import warnings
 from typing import NamedTuple
 
-import jax
 import numpy as np
 from scipy.spatial.distance import cdist
 
@@ -21,6 +20,7 @@ KERNELS = "rbf", "linear", "matern", "quadratic"
 PROBLEMS_OF_SHAPE = {(2, 1): 20, (7, 12): 28, (40, 3): 44, (250, 12): 36}
 LARGE = {"rbf": (2000, 3), "linear": (2000, 12), "matern": (1001, 12), "quadratic": (1001, 3)}
 QUERIES = 20
+OUTCOMES = "right", "rough", "flagged", "silently wrong"
 
 
 class Family(NamedTuple):
@@ -49,6 +49,8 @@ class Problem(NamedTuple):
     lengthscale: float
     is_ordinary: bool
     """Whether the data is standardised, and C at most 100."""
+    offsets: tuple[np.ndarray, float]
+    """Added in float64 to the rows and to the targets, where that changes no model."""
 
 
 def draw(family, number, seed=0):
@@ -70,11 +72,14 @@ def draw(family, number, seed=0):
         rows, lengthscale = rows * scale, lengthscale * rng.choice([1, scale.max(), scale.max()])
     reg = 10 ** rng.uniform(-2 if is_ordinary else -8, 2 if is_ordinary else 8)
     narrowed = (np.float32(value) for value in (rows, y, reg, lengthscale))
-    return Problem(family, *narrowed, is_ordinary)
+    may_move = kernel in ("rbf", "matern") or (kernel == "linear" and recipe != "ridge")
+    sizes = may_move * np.abs(rows).max(0), (recipe == "svr") * np.ptp(y)
+    offsets = (rng.choice([0, 0, 1e2, 1e5]) * size for size in sizes)
+    return Problem(family, *narrowed, is_ordinary, tuple(offsets))
 
 
-def fitted(problem):
-    (recipe, kernel, n, d, _), rows, y, reg, lengthscale, _ = problem
+def scores(problem):
+    (recipe, kernel, n, d, _), rows, y, reg, lengthscale, _, (shift, level) = problem
     kernel = {
         "rbf": kx.RBF(lengthscale),
         "matern": kx.Matern(lengthscale),
@@ -82,7 +87,8 @@ def fitted(problem):
         "quadratic": kx.Polynomial(2, scale=1 / d),
     }[kernel]
     strength = {"C": 1 / float(reg)} if recipe in ("svm", "svr") else {"reg": reg}
-    return getattr(kx, recipe)(kernel, rows[:n], y, **strength)
+    rows, y = np.float64(rows) + shift, np.float64(y) + level
+    return np.float64(getattr(kx, recipe)(kernel, rows[:n], y, **strength)(rows)) - level
 
 
 def expected(problem):
@@ -101,13 +107,19 @@ def expected(problem):
 
 
 def judge(problem):
-    with warnings.catch_warnings(action="error", category=kx.ConvergenceWarning):
+    with warnings.catch_warnings(action="error", category=UserWarning):
         try:
-            scores = np.asarray(fitted(problem)(problem.rows))
-        except (kx.ConvergenceWarning, kx.SolveError):
+            found = scores(problem)
+        except (UserWarning, kx.SolveError):
             return "flagged"
+    right, spread = expected(problem), np.ptp(problem.y) or np.abs(problem.y).max()
+    rounding = np.finfo(np.float32).eps * np.abs(right + problem.offsets[1])  # of a float32 score
+    error = np.max(np.abs(found - right) - rounding) / spread
+    if error <= 2e-3:
+        return "right"
+    print(f"Off by {error:.1e}: {problem.family}, at reg = {problem.reg:.1e}", flush=True)
     limit = (5e-3 if problem.family.recipe == "ridge" else 2e-2) * np.abs(problem.y).max()
-    return "right" if np.abs(scores - expected(problem)).max() <= limit else "silently wrong"
+    return "rough" if error * spread <= limit else "silently wrong"
 
 
 def run(chosen):
@@ -115,16 +127,13 @@ def run(chosen):
     counts = collections.Counter()
     for family in chosen:
         for problem in (draw(family, number) for number in range(family.count)):
-            counts[family.recipe, problem.is_ordinary, outcome := judge(problem)] += 1
-            if outcome == "silently wrong":
-                print(f"Silently wrong: {family}, at reg = {problem.reg}", flush=True)
-        jax.clear_caches()
+            counts[family.recipe, problem.is_ordinary, judge(problem)] += 1
     return counts
 
 
 if __name__ == "__main__":
     counts = run(families())
-    print("| Recipe | Data | Right | Flagged | Silently wrong |")
+    print("| Recipe | Data | Right | Rough | Flagged | Silently wrong |")
     for recipe, is_ordinary in itertools.product(RECIPES, [True, False]):
-        cells = [counts[recipe, is_ordinary, o] for o in ("right", "flagged", "silently wrong")]
+        cells = [counts[recipe, is_ordinary, o] for o in OUTCOMES]
         print("", recipe, "ordinary" if is_ordinary else "extreme", *cells, "", sep=" | ")
