@@ -1,13 +1,16 @@
 """How far a derivative through a fit can be trusted."""
 
+import dataclasses
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
 from kernax import _batches as batches
+from kernax import _device as device
 from kernax._arguments import as_floats, hyperparameter
 from kernax._derivatives import constant
+from kernax._float64 import in_float64, narrowed, widened
 from kernax._model import Model, Task
 from kernax._operators.build import build_operator
 from kernax._operators.factored import Factored
@@ -53,10 +56,20 @@ def gradient_diagnostics(model: Model, cotangent: Any, *, tol: Any = 1e-3) -> Gr
         )
     model._require_one()
     model, task = constant((model, model._task))
+    if model._low is not None and device.tuning().float64:
+        return in_float64(_of_finished, model, cotangent, tol)
     gram = build_operator(model.kernel, (model.centres,), task.mode, mesh=model._mesh)
     parts = _as_parts(cotangent, model, isinstance(gram, Factored))
     problem = task.problem(gram)
     return _diagnose(problem, task, model.solution, parts, hyperparameter(tol, "tol", "positive"))
+
+
+def _of_finished(model: Model, cotangent: Any, tol: Any) -> GradientDiagnostics:
+    model = model._widened()
+    model = dataclasses.replace(
+        model, solution=dataclasses.replace(model.solution, coef=model.coef)
+    )
+    return narrowed(gradient_diagnostics(model, widened(cotangent), tol=tol))
 
 
 def _as_parts(cotangent: Any, model: Model, has_features: bool) -> tuple[Array, Array, Any]:

@@ -9,12 +9,13 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import Jaxpr, jaxprs_in_params
 
 from kernax import _batches as batches
 from kernax import _device as device
 from kernax._arguments import as_numbers
 from kernax._derivatives import constant
-from kernax._float64 import in_float64, narrowed, split, widened
+from kernax._float64 import in_float64, narrowed, split, wide_mode, widened
 from kernax._kernels.functions import Unrepeatable, fingerprint
 from kernax._mesh import adopted
 from kernax._model import Model, stamp
@@ -24,6 +25,7 @@ from kernax._origin import near_origin
 from kernax._parametric import is_built_in
 from kernax._programs import program
 from kernax._setup import Inputs, checked_inputs
+from kernax._solvers.checks import reg_from
 from kernax._solvers.solution import Solution
 from kernax._status import SolveError, Status, is_provisional, or_nan, provisional, warn_caller
 from kernax._tracing import concrete, is_staging, is_traced
@@ -67,13 +69,19 @@ def _may_finish(inputs: Inputs, options: dict[str, Any]) -> bool:
 
 
 def _in_one_attempt(attempt: Callable[..., T], inputs: Inputs, others: Any, options: Any) -> T:
-    reg = options.get("reg")
-    reg = None if reg is None else concrete(as_numbers(reg, "reg"))
-    is_stiff = reg is not None and reg.shape == () and 0 < reg < _STIFF_REG
-    is_small = batches.size(inputs.X) <= _FEW_ROWS
-    if is_stiff and is_small and not can_factor(*inputs[:2]) and _takes_float64(inputs):
+    # A model that is carried through a loop must keep its structure.
+    init = options.get("init")
+    is_wide = init._low is not None if _is_model(init) else _is_stiff_and_small(inputs, options)
+    if is_wide and _takes_float64(inputs):
         return _wide(attempt, inputs, others, options)
     return attempt(inputs, *others, **options)
+
+
+def _is_stiff_and_small(inputs: Inputs, options: Any) -> bool:
+    reg = options.get("reg") if options.get("C") is None else reg_from(options["C"])
+    reg = None if reg is None else concrete(as_numbers(reg, "reg"))
+    is_stiff = reg is not None and reg.shape == () and 0 < float(reg) < _STIFF_REG
+    return is_stiff and batches.size(inputs.X) <= _FEW_ROWS and not can_factor(*inputs[:2])
 
 
 def _narrow_then_wide(attempt: Callable[..., T], inputs: Inputs, others: Any, options: Any) -> T:
@@ -100,7 +108,7 @@ def _narrow_then_wide(attempt: Callable[..., T], inputs: Inputs, others: Any, op
 
 
 def _takes_float64(inputs: Inputs) -> bool:
-    """A user's function may compute in float32 whatever it is given, or refuse anything else."""
+    """A user's function may keep to float32, or refuse anything else, or be another one in x64."""
     version = fingerprint(inputs.kernel, batches.example_type(inputs.X))
     if version is None or isinstance(version, Unrepeatable):
         return version is None
@@ -110,9 +118,20 @@ def _takes_float64(inputs: Inputs) -> bool:
         example = jax.tree.map(lambda a: np.zeros(a.shape, a.dtype), batches.example_type(X))
         return kernel(example, example)
 
-    with jax.enable_x64(), contextlib.suppress(TypeError):
-        return bool(jax.eval_shape(value).dtype == np.float64)
+    with wide_mode(), contextlib.suppress(TypeError):
+        traced = jax.make_jaxpr(value)()
+        return traced.out_avals[0].dtype == np.float64 and not _draws_or_calls_back(traced.jaxpr)
     return False
+
+
+def _draws_or_calls_back(jaxpr: Jaxpr) -> bool:
+    """A key gives other numbers in float64, and a callback runs where x64 is off."""
+    return any(
+        "random_bits" in equation.primitive.name
+        or "callback" in equation.primitive.name
+        or any(map(_draws_or_calls_back, jaxprs_in_params(equation.params)))
+        for equation in jaxpr.eqns
+    )
 
 
 def _wide(attempt: Callable[..., T], inputs: Inputs, others: Any, options: Any) -> T:

@@ -4,7 +4,8 @@
 and would narrow it then. So the work is one primitive, each of whose rules turns x64 on again.
 """
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import equinox as eqx
@@ -14,6 +15,7 @@ import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
+from kernax._arrays import on_host
 from kernax._status import held_warnings
 from kernax._tracing import is_staging, is_traced
 
@@ -21,10 +23,17 @@ T = TypeVar("T")
 Flat = Callable[..., Sequence[Any]]
 
 
+@contextlib.contextmanager
+def wide_mode() -> Iterator[None]:
+    """Users' code may read float32 values, and the host may be the one who lowers a program."""
+    with jax.enable_x64(), jax.numpy_dtype_promotion("standard"), on_host(False):
+        yield
+
+
 def in_float64(fn: Callable[..., T], *arguments: Any) -> T:
     """`fn(*arguments)` with x64 on. It must close over nothing traced, and return no float64."""
     if not (is_traced(arguments) or is_staging()):
-        with jax.enable_x64():
+        with wide_mode():
             return fn(*arguments)
     traced, known = eqx.partition(arguments, lambda leaf: isinstance(leaf, jax.core.Tracer))
     leaves, structure = jax.tree.flatten(traced)
@@ -63,19 +72,19 @@ _region.multiple_results = True
 
 @_region.def_impl
 def _run(*leaves: Any, run: Flat, types: Any) -> list[Any]:
-    with jax.enable_x64():
+    with wide_mode():
         return [jnp.asarray(result) for result in run(*leaves)]
 
 
 @_region.def_abstract_eval
 def _result_types(*given: Any, run: Flat, types: Any) -> list[Any]:
     """`types` spares a trace where they are known."""
-    with jax.enable_x64():
+    with wide_mode():
         return list(types or jax.make_jaxpr(run)(*given).out_avals)
 
 
 def _lower(context: Any, *operands: Any, run: Flat, types: Any) -> Any:
-    with jax.enable_x64():
+    with wide_mode():
         return mlir.lower_fun(run)(context, *operands)
 
 

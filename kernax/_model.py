@@ -124,8 +124,7 @@ class Model(eqx.Module):
             and device.tuning().float64
             and not isinstance(version, Unrepeatable)
         ):
-            high = self.coef, self.intercept, self.primal_weights
-            return in_float64(_precise_scores, X, self.kernel, self.centres, high, self._low)
+            return in_float64(_precise_scores, self, X)
         function = self.kernel, self.centres, self.coef, self.primal_weights, self.intercept
         return predict(X, *function, self._mesh, version)
 
@@ -181,6 +180,14 @@ class Model(eqx.Module):
         low = self._low and (self._low[0][rows], *self._low[1:])
         return dataclasses.replace(self, centres=centres, coef=coef, _task=None, _low=low)
 
+    def _widened(self) -> "Model":
+        """With all its digits, for use inside `in_float64`."""
+        high = self.coef, self.intercept, self.primal_weights
+        coef, intercept, weights = jax.tree.map(joined, high, self._low)
+        model = widened(dataclasses.replace(self, _low=None, _stamp=None))
+        solution = dataclasses.replace(model.solution, intercept=intercept, primal_weights=weights)
+        return dataclasses.replace(model, coef=coef, solution=solution)
+
     def _require_one(self) -> None:
         if self.solution.status.ndim:
             raise ValueError(
@@ -195,11 +202,11 @@ class Model(eqx.Module):
         return f"Model({self.kernel!r}, coef={list(self.coef.shape)}, {self.solution!r})"
 
 
-def _precise_scores(X: Batch, kernel: Kernel, centres: Batch, high: Any, low: Any) -> Array:
-    X, kernel, centres = widened((X, kernel, centres))
-    coef, intercept, weights = jax.tree.map(joined, high, low)
-    version = fingerprint(kernel, batches.example_type(centres))
-    return narrowed(predict(X, kernel, centres, coef, weights, intercept, None, version))
+def _precise_scores(model: Model, X: Batch) -> Array:
+    model = model._widened()
+    function = model.kernel, model.centres, model.coef, model.primal_weights, model.intercept
+    version = fingerprint(model.kernel, batches.example_type(model.centres))
+    return narrowed(predict(widened(X), *function, None, version))
 
 
 @check

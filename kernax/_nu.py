@@ -98,9 +98,11 @@ def _tube(problem: Problem, nu: Array) -> Dual:
     return dual._replace(group=group, totals=xp.stack([half, -half]))
 
 
-def _fit(dual_of: Any, kernel: Any, X: Any, *others: Any, **options: Any) -> Model:
-    is_centred = dual_of is not _one_class
-    return finished(_attempt, kernel, X, dual_of, *others, is_centred=is_centred, **options)
+def _fit(
+    dual_of: Any, kernel: Any, X: Any, y: Any, loss: Loss, nu: Any, reg: Any, **options: Any
+) -> Model:
+    options |= {"reg": reg, "is_centred": dual_of is not _one_class}
+    return finished(_attempt, kernel, X, dual_of, y, loss, nu, **options)
 
 
 def _attempt(

@@ -123,3 +123,57 @@ def test_the_gradient_of_an_svm_with_a_huge_c():
 
     slope = jax.jit(jax.grad(lambda s: kx.svm(kx.RBF(s), X, SIGNS, C=1e5)(QUERIES).mean()))(10.0)
     assert_allclose(slope, central_difference(expected, 10.0, 1e-3), rtol=1e-2)
+
+
+def drawn(x, z):
+    return jnp.exp(-jnp.sum(((x - z) @ jax.random.normal(jax.random.key(0), (5, 2))) ** 2) / 20)
+
+
+def called_back(x, z):
+    square = jax.ShapeDtypeStruct((), x.dtype)
+    return jax.pure_callback(np.exp, square, -jnp.sum((x - z) ** 2), vmap_method="broadcast_all")
+
+
+def with_float32_constant(x, z):
+    return jnp.exp(-jnp.sum((x - z) ** 2 * np.ones(5, np.float32)))
+
+
+@pytest.mark.parametrize("kernel", [drawn, called_back, with_float32_constant])
+@pytest.mark.quick(1)
+def test_a_function_stays_the_same_one_under_jit(kernel):
+    rows, y = np.float32(X[:20]), np.float32(Y[:20])
+    K = np.float64(kx.gram(kernel, rows))
+    with jax.numpy_dtype_promotion("strict"):
+        scores = jax.jit(lambda y: kx.ridge(kernel, rows, y, reg=1e-3)(rows))(y)
+    assert_allclose(scores, K @ np.linalg.solve(K + 1e-3 * np.eye(20), y), atol=5e-3)
+
+
+@pytest.mark.full
+def test_a_finished_model_inside_a_kernel_and_its_diagnostics():
+    model = kx.ridge(kx.RBF(10.0), X, Y, reg=1e-6)
+    scores = ridge_scores(10.0, 1e-6)[:9]
+    K = kx.gram(lambda x, z: model(x[None])[0] * model(z[None])[0], QUERIES[:9])
+    assert_allclose(K, np.outer(scores, scores), atol=1e-3)
+    assert kx.gradient_diagnostics(model, Y).residual < 1e-6
+
+
+@pytest.mark.parametrize("reg", [1e-3, 1e-6])
+@pytest.mark.full
+def test_a_loop_carries_an_eager_model(reg):
+    def refit(model, y):
+        return kx.ridge(kx.RBF(1.0 if reg == 1e-3 else 10.0), X, y, reg=reg, init=model), None
+
+    model, _ = jax.lax.scan(refit, refit(None, -Y)[0], jnp.stack([2 * Y, Y]))
+    assert_allclose(model(QUERIES), ridge_scores(1.0 if reg == 1e-3 else 10.0, reg), atol=1e-3)
+
+
+@pytest.mark.full
+def test_a_huge_c_under_jit_and_in_an_estimators_model():
+    rows, kinds = np.float32(X[:30, :2]), np.arange(30) % 3
+
+    def scores(rows):
+        return kx.multiclass.one_vs_one(kx.RBF(3.0), rows, kinds, C=1e6)(rows)
+
+    assert_allclose(jax.jit(scores)(rows), scores(rows), rtol=1e-2, atol=1e-2)
+    ridge = kernax.sklearn.KernelRidge(1e-7, kernel="rbf", gamma=0.005).fit(np.float32(X), Y)
+    assert_allclose(ridge.model_(QUERIES), ridge_scores(10.0, 1e-7), atol=1e-4)

@@ -16,6 +16,8 @@ from kernax._solvers.softmax_system import SoftmaxSystem, intercept_inverse
 # The share of the last step's decrease that a direction may miss.
 _FORCING = 1e-3
 _MAX_INTERCEPT_STEPS = 30
+# A fit that needs more is lost in rounding, where each inner search also runs to its limit.
+_PROVISIONAL_STEPS = 25
 
 
 class _Memory(NamedTuple):
@@ -32,7 +34,10 @@ class SoftmaxNewton(Solver):
     _is_written_in_xp: ClassVar[bool] = True
 
     def _limits(self, problem: Problem) -> Limits:
-        return newton_limits(self, problem)
+        limits = newton_limits(self, problem)
+        if problem.is_provisional and self.max_steps is None:
+            return limits._replace(max_steps=xp.int32(_PROVISIONAL_STEPS))
+        return limits
 
     def start(self, problem: Problem, coef: Array, key: Array) -> SolverState:
         unknown = xp.full_like(problem.reg, xp.inf)

@@ -9,6 +9,7 @@ import numpy as np
 import scipy.sparse
 
 from kernax._arguments import on_device
+from kernax._float64 import narrowed
 from kernax._kernels.base import Kernel
 from kernax._kernels.dot_product import Linear
 from kernax._kernels.lookup import Lookup
@@ -144,7 +145,13 @@ class Scorer:
         return cls(view, jax.device_get(solution), kept, view.kernel.between and X.copy())
 
     def model(self) -> Model:
-        return on_device(self._model(len(self.kept)), "model_")
+        model = self._model(len(self.kept))
+        if model.coef.dtype == np.float64 and getattr(self.centres, "dtype", None) == np.float32:
+            # As the functions return it. Float64 rows could not be narrowed without loss.
+            function = model.coef, model.intercept, model.primal_weights
+            low = jax.tree.map(lambda part: np.asarray(in_two_parts(np.asarray(part))[1]), function)
+            model = narrowed(dataclasses.replace(model, _low=low))
+        return on_device(model, "model_")
 
     def _model(self, size: int) -> Model:
         kernel, solution = self.view.kernel, self.solution

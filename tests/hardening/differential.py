@@ -1,10 +1,11 @@
 """Random problems in float32 at default settings, each judged against float64.
 
-`python -m tests.hardening.differential` prints the counts.
+`python -m tests.hardening.differential [MOST_ROWS]` prints the counts.
 """
 
 import collections
 import itertools
+import sys
 import warnings
 from typing import NamedTuple
 
@@ -132,7 +133,8 @@ def run(chosen):
 
 
 if __name__ == "__main__":
-    counts = run(families())
+    most_rows = int(sys.argv[1]) if sys.argv[1:] else 2000
+    counts = run(family for family in families() if family.rows <= most_rows)
     print("| Recipe | Data | Right | Rough | Flagged | Silently wrong |")
     for recipe, is_ordinary in itertools.product(RECIPES, [True, False]):
         cells = [counts[recipe, is_ordinary, o] for o in OUTCOMES]
