@@ -21,26 +21,24 @@ SIZES = 500, 2000, 5000, 8000, 20_000, None
 SEARCH_ROWS = 5000
 
 
-def fit(library: Any, data: Data, C: float, gamma: float, is_search: bool, jobs: int) -> Any:
+def fit(library: Any, data: Data, C: float, gamma: float, is_search: bool) -> Any:
     estimator = library.SVC(C=C, gamma=gamma, cache_size=2000)
     if is_search:
         grid = {"C": C * np.geomspace(0.01, 100, 5), "gamma": gamma * np.geomspace(1 / 16, 16, 4)}
-        estimator = GridSearchCV(estimator, grid, n_jobs=jobs)
+        estimator = GridSearchCV(estimator, grid, n_jobs=-1)
     return estimator.fit(data.X, data.y)
 
 
 def ours(data: Data, C: float, gamma: float, is_search: bool) -> Timing:
-    call = partial(fit, kernax.sklearn, data, C, gamma, is_search, 1)
+    call = partial(fit, kernax.sklearn, data, C, gamma, is_search)
     (fitted, first), (_, later) = once(call), once(call)
     return Timing(fitted.predict(data.X_test), first, later)
 
 
 def theirs(data: Data, C: float, gamma: float, is_search: bool) -> tuple[np.ndarray, float]:
-    """On all cores, and on the faster of dense and sparse rows."""
+    """On the faster of dense and sparse rows."""
     forms = [data.X, *([scipy.sparse.csr_matrix(data.X)] if np.mean(data.X != 0) < 0.75 else [])]
-    runs = [
-        once(partial(fit, sklearn.svm, data._replace(X=X), C, gamma, is_search, -1)) for X in forms
-    ]
+    runs = [once(partial(fit, sklearn.svm, data._replace(X=X), C, gamma, is_search)) for X in forms]
     fitted, seconds = min(runs, key=lambda timed: timed[1])
     return fitted.predict(data.X_test), seconds
 

@@ -31,6 +31,9 @@ from kernax._ragged import Ragged
 from kernax._sparse import SparseRows
 from kernax._tracing import concrete, is_traced
 
+# On the host, wide rows cost more to gather and multiply at each step than their K does to store.
+_ROWS_PER_FEATURE, _MOST_WIDE_ROWS = 48, 6000
+
 
 def gram(kernel: Any, X: Any, Z: Any = None) -> Array:
     """The matrix of k(x, z) for the rows x of `X` and z of `Z`, which defaults to `X`.
@@ -117,6 +120,9 @@ def build_operator(
     if mode == "auto" and isinstance(kernel, Lookup):
         mode = "dense"
     elif mode == "auto":
+        if dense_rows and builds_on_host(kernel, sides, None):
+            wide_rows = min(_ROWS_PER_FEATURE * batches.example_size(sides[0]), _MOST_WIDE_ROWS)
+            dense_rows = max(dense_rows, wide_rows)
         mode = _best_mode(kernel, sides, dense_rows, _room(mesh, needs_matrix))
     _require_possible(kernel, sides, mode)
     version = fingerprint(kernel, batches.example_type(sides[-1]))

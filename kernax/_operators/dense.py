@@ -8,13 +8,14 @@ import numpy as np
 from jax import Array, lax
 
 from kernax import _device as device
-from kernax._arrays import is_on_host, xp
+from kernax._arrays import empty, is_on_host, xp
 from kernax._derivatives import constant
 from kernax._linalg.products import add_compensated, dot, nonzero_first, precise_dot, wide_dot
 from kernax._native import at
 from kernax._operators.base import Gram
 from kernax._tracing import ceil_divide
 
+_CACHED = 2**16
 _ROWS_AT_ONCE = 8
 
 
@@ -51,7 +52,13 @@ class Dense(Gram):
 
     def _block(self, rows: Array, columns: Array) -> Array:
         if is_on_host() and self.shape[1] <= 16 * len(columns):  # then whole rows are quicker
-            return self.matrix.take(rows, 0).take(columns, 1, mode="wrap")
+            block, count = (
+                empty((len(rows), len(columns)), self.dtype),
+                _CACHED // self.shape[1] + 1,
+            )
+            for part in (slice(first, first + count) for first in range(0, len(rows), count)):
+                self.matrix.take(rows[part], 0).take(columns, 1, block[part], "wrap")
+            return block  # type: ignore[return-value]
         return self.matrix[rows[:, None], columns[None]]
 
     def _subset(self, indices: Array) -> "Dense":
