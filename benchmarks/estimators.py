@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 import sklearn.svm
+from joblib.externals.loky import get_reusable_executor
 from sklearn.model_selection import GridSearchCV
 
 import kernax.sklearn
@@ -32,6 +33,7 @@ def fit(library: Any, data: Data, C: float, gamma: float, is_search: bool) -> An
 def ours(data: Data, C: float, gamma: float, is_search: bool) -> Timing:
     call = partial(fit, kernax.sklearn, data, C, gamma, is_search)
     (fitted, first), (_, later) = once(call), once(call)
+    get_reusable_executor().shutdown()  # or this process would wait minutes for its idle workers
     return Timing(fitted.predict(data.X_test), first, later)
 
 
