@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 import sklearn.svm
-from joblib.externals.loky import get_reusable_executor
+from joblib.externals.loky import get_reusable_executor  # type: ignore[import-untyped]
 from sklearn.model_selection import GridSearchCV
 
 import kernax.sklearn

@@ -57,7 +57,7 @@ class Dense(Gram):
                 _CACHED // self.shape[1] + 1,
             )
             for part in (slice(first, first + count) for first in range(0, len(rows), count)):
-                self.matrix.take(rows[part], 0).take(columns, 1, block[part], "wrap")
+                np.take(self.matrix, rows[part], 0).take(columns, 1, block[part], "wrap")
             return block  # type: ignore[return-value]
         return self.matrix[rows[:, None], columns[None]]
 
