@@ -58,11 +58,12 @@ def test_a_second_derivative_of_an_svm_in_reverse_twice(x64):
 
 
 @pytest.mark.cross(
-    solver=[kx.WorkingSet(tol=0.1), kx.ProjectedGradient(tol=0.1), kx.SDCA(tol=0.1)],
+    solver=["WorkingSet", "ProjectedGradient", "SDCA"],
     inner=["plain", "jit", "scan"],
 )
 @pytest.mark.quick(2)
 def test_a_loose_fit_that_is_differentiated_gives_the_optimum_and_its_slope(solver, inner):
+    solver = getattr(kx, solver)(tol=0.1)
     fn = WRAPPERS[inner](lambda scale: svm_score(scale, solver=solver, keep_unconverged=True))
     expected = numpy_svm_score(1.5), central_difference(numpy_svm_score, 1.5)
     assert_allclose(jax.value_and_grad(fn)(1.5), expected, atol=1e-3)
