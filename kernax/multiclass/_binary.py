@@ -1,6 +1,7 @@
 """Many classes from binary fits, which run in one program and share their kernel values."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
@@ -102,6 +103,22 @@ def _shared(
     return _Shared(inputs, problem, *options), labels
 
 
+def _fit(
+    scheme: Callable[[_Shared, Labels, bool], Classifier],
+    kernel: Any,
+    X: Any,
+    y: Any,
+    loss: Loss | None,
+    progress: bool,
+    options: dict[str, Any],
+) -> Classifier:
+    def attempt(inputs: Inputs, y: Any, loss: Loss | None, **options: Any) -> Classifier:
+        return scheme(*_shared(inputs, y, loss, **options), progress)
+
+    is_centred = options.get("fit_intercept", True) is True
+    return finished(attempt, kernel, X, y, loss, is_centred=is_centred, **options)
+
+
 def one_vs_rest(
     kernel: Any, X: Any, y: Any, loss: Loss | None = None, *, progress: bool = False, **options: Any
 ) -> Classifier:
@@ -109,14 +126,10 @@ def one_vs_rest(
 
     The arguments are those of `one_vs_one`. Ridge solves all classes with one factorisation.
     """
-    is_centred = options.get("fit_intercept", True) is True
-    return finished(_one_vs_rest, kernel, X, y, loss, progress, is_centred=is_centred, **options)
+    return _fit(_one_vs_rest, kernel, X, y, loss, progress, options)
 
 
-def _one_vs_rest(
-    inputs: Inputs, y: Any, loss: Loss | None, progress: bool, **options: Any
-) -> Classifier:
-    shared, labels = _shared(inputs, y, loss, **options)
+def _one_vs_rest(shared: _Shared, labels: Labels, progress: bool) -> Classifier:
     problem, signs = shared.problem, 2 * labels.one_hot() - 1
     solver = shared.solver_for(problem)
     if isinstance(problem.loss, Squared) and isinstance(solver, ConjugateGradient):
@@ -165,14 +178,10 @@ def one_vs_one(
     >>> kx.multiclass.one_vs_one(kx.RBF(2.0), X, y, C=10).predict([[4.2], [10]]).tolist()
     ['b', 'c']
     """
-    is_centred = options.get("fit_intercept", True) is True
-    return finished(_one_vs_one, kernel, X, y, loss, progress, is_centred=is_centred, **options)
+    return _fit(_one_vs_one, kernel, X, y, loss, progress, options)
 
 
-def _one_vs_one(
-    inputs: Inputs, y: Any, loss: Loss | None, progress: bool, **options: Any
-) -> Classifier:
-    shared, labels = _shared(inputs, y, loss, **options)
+def _one_vs_one(shared: _Shared, labels: Labels, progress: bool) -> Classifier:
     problem, pairs = shared.problem, np.transpose(np.triu_indices(len(labels.classes), 1))
     remedy = "Use kx.multiclass.one_vs_rest for so many classes."
     require_memory((len(problem.y), len(pairs)), problem.y.dtype, remedy)
