@@ -15,8 +15,7 @@ from scipy.special import expit
 
 import kernax as kx
 from kernax._runtime import guard
-from kernax._solvers.dual.pair_route import run_pair_steps
-from kernax._solvers.dual.pair_trial import planted_block
+from kernax._solvers.dual.pair_route import planted_block, run_pair_steps
 from kernax._solvers.stochastic import sweep_blocks
 from kernax._solvers.stochastic.primal import derivative_at
 from kernax._solvers.stochastic.sdca import _respond

@@ -19,7 +19,7 @@ from kernax._losses.piecewise import Hinge
 from kernax._operators.fused.trial import product_trial
 from kernax._runtime import device, guard
 from kernax._runtime.routes import describe_routes
-from kernax._solvers.dual.pair_trial import pair_trial
+from kernax._solvers.dual.pair_route import pair_trial
 from kernax._solvers.stochastic.sdca import _respond
 from kernax._solvers.stochastic.sweep_blocks import _walk_trial
 

@@ -20,9 +20,8 @@ from kernax._runtime import device as _device
 from kernax._runtime import guard
 from kernax._runtime.routes import describe_routes
 from kernax._runtime.status import held_warnings
-from kernax._solvers.dual.pair_route import run_pair_steps
+from kernax._solvers.dual.pair_route import pair_trial, planted_block, run_pair_steps
 from kernax._solvers.dual.pair_steps import solve_in_xla
-from kernax._solvers.dual.pair_trial import pair_trial, planted_block
 from kernax._solvers.stochastic import sdca, sweep_blocks
 from tests.reference import compilations, rbf, table
 

@@ -137,6 +137,19 @@ def _audit(solver: Iteration, problem: Any, run: Run) -> Run:
     )
 
 
+def end(
+    solver: Iteration, problem: Any, run: Run, failure: Any, is_doubtful: Any
+) -> tuple[Array, Array]:
+    """The final status, and whether the answer is near the optimum.
+
+    The certificate may have found a `failure`, which is a status or 0, or doubts about the error.
+    """
+    status = xp.where((run.status == 0) & is_doubtful, Status.STALLED.value, run.status)
+    status = xp.where((status < Status.INVALID_INPUT.value) & (failure != 0), failure, status)
+    is_sound = (failure == 0) & xp.logical_not(is_doubtful)
+    return status.astype(xp.int32), is_sound & is_near_optimum(solver, problem, run)
+
+
 def is_near_optimum(solver: Iteration, problem: Any, run: Run) -> Array:
     """Whether the error is within `tol`, or not far beyond the solver's default for it."""
     usual = solver._replace(tol=None)._limits(problem).tol

@@ -47,12 +47,12 @@ class SolverState(NamedTuple):
     error: Array
     intercept: Any = 0.0
     memory: Any = None
-    scores: Array | None = None
+    scores: Array | Any = None
     primal_weights: Array | None = None
     floor: Any = 0.0
     status: Any = Status.CONVERGED.value
     indefinite: Any = False
-    certificate: tuple[Array, Array] | None = None
+    certificate: tuple[Array, Array] | Any = None
     history: History | None = None
 
 
@@ -85,7 +85,7 @@ class Iteration(Record):
 
     _patience: ClassVar[int] = 10
     _is_written_in_xp: ClassVar[bool] = False
-    """Whether its methods also work on the host. See `_arrays`."""
+    """Whether its methods also work on the host. See `_runtime/arrays.py`."""
 
     def __init__(self, *, tol: Scalar | None = None, max_steps: Steps | None = None) -> None:
         self.tol = None if tol is None else as_tol(tol)

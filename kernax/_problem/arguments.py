@@ -70,14 +70,13 @@ def make_problem(
         raise TypeError(f"fit_intercept must be True or False, got {fit_intercept!r}.")
     known = concrete(as_numbers(reg, "reg"))
     is_soft = known is not None and bool(np.all(known > _LEAST_SOFT_REG))
+    given = np.ones(rows, dtype) if weights is None else weights
     problem = Problem(
         gram=gram,
         y=checks.as_targets(y, loss, rows, dtype),
         loss=loss,
         reg=checks.as_shaped(reg, "reg", (), dtype),
-        weights=checks.as_shaped(
-            np.ones(rows, dtype) if weights is None else weights, "weights", (rows,), dtype
-        ),
+        weights=checks.as_shaped(given, "weights", (rows,), dtype),
         fit_intercept=bool(fit_intercept),
         may_be_hard_margin=isinstance(loss, Hinge) and not is_soft,
         is_provisional=is_provisional(),

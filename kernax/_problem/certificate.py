@@ -12,6 +12,9 @@ from kernax._linalg.projection import project
 from kernax._problem.problem import Problem
 from kernax._runtime.arrays import xp
 
+Certificate = tuple[Array, Array]
+"""The objective and the gap."""
+
 
 class Candidate(NamedTuple):
     coef: Array
@@ -32,9 +35,8 @@ class Candidate(NamedTuple):
 
 def primal_value(problem: Problem, candidate: Candidate) -> Array:
     losses, penalty = problem.loss(problem.y, candidate.f()), candidate.squared_norm() / 2
-    return xp.where(
-        problem.is_hard_margin, penalty, _total(problem, losses) + problem.reg * penalty
-    )
+    soft = _total(problem, losses) + problem.reg * penalty
+    return xp.where(problem.is_hard_margin, penalty, soft)
 
 
 def dual_value(problem: Problem, coef: Array) -> Array:
@@ -45,9 +47,7 @@ def dual_value(problem: Problem, coef: Array) -> Array:
     return xp.where(problem.is_hard_margin, hard_margin, -conjugates - problem.reg * penalty)
 
 
-def objective_and_gap(
-    problem: Problem, candidate: Candidate, dual: Array | None
-) -> tuple[Array, Array]:
+def objective_and_gap(problem: Problem, candidate: Candidate, dual: Array | None) -> Certificate:
     """`dual` need not be feasible. None means `candidate.coef`, which then must be."""
     point = candidate.coef if dual is None else feasible(problem, dual)
     if candidate.primal_weights is not None:

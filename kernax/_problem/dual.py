@@ -104,12 +104,8 @@ class Dual(Record):
 
     def movable(self, beta: Array, active: Array | None = None) -> tuple[Array, Array]:
         """The variables that can rise and those that can fall, in the rows of a mask."""
-        can_rise, can_fall = beta < self.upper, beta > self.lower
-        return (
-            (can_rise, can_fall)
-            if active is None
-            else (active[None] & can_rise, active[None] & can_fall)
-        )
+        rises, falls = beta < self.upper, beta > self.lower
+        return (rises, falls) if active is None else (active[None] & rises, active[None] & falls)
 
     def extremes(self, slope: Array, can_rise: Array, can_fall: Array) -> tuple[Array, Array]:
         """For each group, the steepest way up and the steepest way down."""

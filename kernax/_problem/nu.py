@@ -64,8 +64,9 @@ class Nu(Record):
         """The coefficients and the intercept. Only `optimum` has derivatives."""
         return xp.sum(optimum.beta, 0), xp.mean(optimum.levels)
 
-    def status(self, dual: Dual, run: Run, optimum: Optimum) -> Array:
-        return run.status
+    def faults(self, dual: Dual, run: Run, optimum: Optimum) -> tuple[Any, Any]:
+        """A failure or 0, and whether the answer is doubtful."""
+        return 0, False
 
 
 class OneClass(Nu):
@@ -77,7 +78,6 @@ class OneClass(Nu):
     def function(self, dual: Dual, state: SolverState, optimum: Optimum) -> tuple[Array, Array]:
         """Only a row at its upper bound may be an outlier, so the intercept gains what `tol` and
         rounding may take from a row on the boundary."""
-        assert state.scores is not None
         level = Optimum.at(dual, state.memory.beta, state.scores).levels[0]
         lowest = xp.min(xp.where(state.memory.beta < dual.upper, state.scores[None], -level))
         noise = xp.finfo(level.dtype).eps * xp.abs(lowest) / 8
@@ -99,16 +99,13 @@ class TwoClasses(Nu):
     def function(self, dual: Dual, state: SolverState, optimum: Optimum) -> tuple[Array, Array]:
         return optimum.beta[0] / _margin(optimum), xp.mean(optimum.levels) / _margin(optimum)
 
-    def status(self, dual: Dual, run: Run, optimum: Optimum) -> Array:
+    def faults(self, dual: Dual, run: Run, optimum: Optimum) -> tuple[Any, Any]:
         """Dividing by a thin margin magnifies whatever error the scores have."""
         state, beta, margin = run.state, optimum.beta, _margin(optimum)
-        assert state.scores is not None
         top, bottom = dual.extremes(dual.slope(beta, state.scores), *dual.movable(beta))
         doubt = xp.maximum(xp.max(top - bottom), xp.max(rounding(dual.row_norms, state.coef)))
         is_rough = doubt > xp.maximum(4 * run.limits.tol, 2e-2) * margin
-        status = xp.where((run.status == 0) & is_rough, Status.STALLED.value, run.status)
-        has_none = (status < Status.INVALID_INPUT.value) & ~(margin > doubt)
-        return xp.where(has_none, Status.INFEASIBLE.value, status).astype(xp.int32)
+        return xp.where(margin > doubt, 0, Status.INFEASIBLE.value), (run.status == 0) & is_rough
 
 
 class Tube(Nu):

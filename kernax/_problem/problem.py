@@ -7,6 +7,7 @@ import numpy as np
 from jax import Array
 
 from kernax._data.padding import resized
+from kernax._linalg.pivoted_cholesky import LowRank, pivoted_cholesky
 from kernax._linalg.products import Features
 from kernax._losses.base import Loss
 from kernax._operators.base import Gram
@@ -88,6 +89,9 @@ class Problem(Record):
         if self.known_norms is not None:
             return self.known_norms
         return xp.where(self.weights > 0, xp.sqrt(xp.abs(self.gram.diagonal())), 0)
+
+    def low_rank(self, rank: int) -> LowRank:
+        return pivoted_cholesky(lambda at: self.gram.rows(at)._dense(), self.row_norms() ** 2, rank)
 
     def has_uneven_rows(self) -> Array:
         """Whether k(x, x) varies, as it does for a linear or a polynomial kernel."""

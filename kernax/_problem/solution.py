@@ -53,11 +53,9 @@ class Solution(Outcome, Record):
         return np.array(INPUTS, object)[0 if self._invalid is None else np.asarray(self._invalid)]
 
     def __repr__(self) -> str:
-        known = concrete(self._invalid)
-        causes: Any = (
-            [] if known is None or known.dtype.kind != "i" else np.unique(known[known > 0])
-        )
-        cause = "".join(f" (invalid {INPUTS[place]})" for place in causes)
+        known, cause = concrete(self._invalid), ""
+        if known is not None and known.dtype.kind == "i":
+            cause = "".join(f" (invalid {INPUTS[place]})" for place in np.unique(known[known > 0]))
         return (
             f"Solution(status={show_status(self.status)}{cause}, steps={show(self.steps)}, "
             f"objective={show(self.objective)}, gap={show(self.gap)})"

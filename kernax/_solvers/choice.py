@@ -47,23 +47,18 @@ def choose_solver(
     problem: Problem, solver: Solver | None, reg: Any, limits: dict[str, Array] | None = None
 ) -> Solver:
     """`reg` is as the caller gave it, since under `jit` the problem's own is always hidden."""
-    if problem.nu is not None:
-        return _for_nu(WorkingSet()._replace(**limits or {}) if solver is None else solver)
     if solver is not None:
+        if problem.nu is not None and not isinstance(solver, WorkingSet | ProjectedGradient):
+            got = show_uncalled(solver)
+            raise TypeError(f"solver must be kx.WorkingSet() or kx.ProjectedGradient(), got {got}.")
         return as_solver(solver)
+    if problem.nu is not None:
+        return WorkingSet()._replace(**limits or {})
     solver = _default(problem, reg)._replace(**limits or {})
     if solver._first is not None:
         return solver._replace(_first=solver._first._replace(tol=solver.tol))
-    if "max_steps" in (limits or {}):
-        return solver
-    return _with_last_resort(solver, problem) if _suits_interior_point(problem) else solver
-
-
-def _for_nu(solver: Solver) -> Solver:
-    if not isinstance(solver, WorkingSet | ProjectedGradient):
-        got = show_uncalled(solver)
-        raise TypeError(f"solver must be kx.WorkingSet() or kx.ProjectedGradient(), got {got}.")
-    return solver
+    has_last_resort = "max_steps" not in (limits or {}) and _suits_interior_point(problem)
+    return _with_last_resort(solver, problem) if has_last_resort else solver
 
 
 def _suits_interior_point(problem: Problem) -> bool:
@@ -93,12 +88,8 @@ def _default(problem: Problem, reg: Any) -> Solver:
     loss = problem.loss
     if isinstance(loss, Squared):
         return _for_ridge(problem)
-    if problem.gram.has_features and isinstance(problem.gram.features, ComputedRows):
-        return _for_kernel(loss)
-    if problem.gram.has_features:
-        return _for_features(
-            problem, problem.gram.features.shape[1], concrete(as_numbers(reg, "reg"))
-        )
+    if problem.gram.has_features and not isinstance(problem.gram.features, ComputedRows):
+        return _for_features(problem, concrete(as_numbers(reg, "reg")))
     if isinstance(problem.gram, Dense) and isinstance(loss, Piecewise):
         return WorkingSet(block_size=_dense_block(problem))
     return _for_kernel(loss)
@@ -141,13 +132,13 @@ def runs_on_host(solver: Solver, problem: Problem, *others: Any) -> bool:
 def _for_ridge(problem: Problem) -> Solver:
     gram, size = problem.gram, order(problem)
     features = gram.features if gram.has_features else None
-    if is_sharded(gram) or isinstance(features, ComputedRows):
-        return ConjugateGradient()
-    if isinstance(gram, Streamed) and size > _MANY_ROWS:
-        return ConjugateGradient()
-    if isinstance(features, SparseRows) and size > 2048:
-        return ConjugateGradient()  # a product costs the nonzeros, and a factor size^3
-    if bytes_to_factor(size, problem.y.dtype) > 0.8 * device.free_bytes():
+    if (
+        is_sharded(gram)
+        or isinstance(features, ComputedRows)
+        or (isinstance(gram, Streamed) and size > _MANY_ROWS)
+        or (isinstance(features, SparseRows) and size > 2048)  # a product costs only the nonzeros
+        or bytes_to_factor(size, problem.dtype) > 0.8 * device.free_bytes()
+    ):
         return ConjugateGradient()
     has_few_targets = problem.y.size <= _MANY_TARGETS * len(problem.y)
     is_large = isinstance(gram, Dense) and size > device.tuning().direct_rows
@@ -170,11 +161,11 @@ def _for_kernel(loss: Loss) -> Solver:
     return Newton() if loss.is_smooth else SDCA()
 
 
-def _for_features(problem: Problem, width: int, reg: np.ndarray | None) -> Solver:
+def _for_features(problem: Problem, reg: np.ndarray | None) -> Solver:
     loss, is_tall = problem.loss, len(problem.y) >= _MANY_ROWS
     if loss.is_smooth:
         # SDCA needs a handful of passes if no row is stiff, and far more than Newton if one is.
-        if is_tall and width >= _MANY_FEATURES and is_built_in(type(loss)):
+        if is_tall and problem.gram.features.shape[1] >= _MANY_FEATURES and is_built_in(type(loss)):
             stiffness = concrete(_largest_stiffness(problem.filled()))
             if stiffness is not None and stiffness <= 0.5:
                 return SDCA(tol=tolerances(problem.y.dtype).least_gap)

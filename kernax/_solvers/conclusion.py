@@ -1,10 +1,12 @@
-"""From the end of a run to a certified `Solution`."""
+"""From the end of a run to a certified `Solution`. It finds facts, and the driver judges them."""
 
 from typing import Any
 
+import jax
 from jax import Array
 
-from kernax._loop.driver import Run, is_near_optimum
+from kernax._loop import driver
+from kernax._loop.driver import Run
 from kernax._losses.piecewise import Squared
 from kernax._problem.certificate import Candidate, objective_and_gap
 from kernax._problem.nu import Optimum, gap_at
@@ -18,58 +20,51 @@ from kernax._solvers.base import Solver
 
 def conclude(solver: Solver, problem: Problem, run: Run) -> tuple[Solution, Array, Array]:
     """The solution, its scores without the intercept, and whether it is near the optimum."""
-    if problem.nu is not None:
-        return _conclude_nu(solver, problem, run)
-    state, gram = run.state, problem.gram
+    state, gram, nu, weights = run.state, problem.gram, problem.nu, run.state.primal_weights
     scores = gram @ state.coef if state.scores is None else state.scores
-    candidate = Candidate(state.coef, state.intercept, scores, state.primal_weights)
-    objective, gap = state.certificate or objective_and_gap(
-        problem, candidate, None if solver._keeps_dual_feasible else state.coef
-    )
-    answered = run.status < Status.INVALID_INPUT.value
-    status = xp.where(answered & ~xp.all(xp.isfinite(scores)), Status.BREAKDOWN.value, run.status)
-    reported, primal_weights = status, state.primal_weights
-    is_near = is_near_optimum(solver, problem, run)
-    # Primal weights do without the products with `coef`, but at a kink their derivative does not.
-    reads_coef = primal_weights is None or (
-        not problem.loss.is_smooth and problem.is_differentiated
-    )
-    if reads_coef is not False:
-        f = scores + state.intercept[None]
-        sizes, limit = solver._coef_sizes(problem, state, f), _most_rounding(solver, problem, run)
-        is_noisy = reads_coef & _is_lost_in_rounding(problem, sizes, f, limit)
-        is_uncertain = (status == Status.CONVERGED.value) & is_noisy
-        reported, is_near = (
-            xp.where(is_uncertain, Status.STALLED.value, status),
-            is_near & ~is_noisy,
+    if nu is None:
+        coef, intercept = state.coef, state.intercept
+        candidate = Candidate(coef, intercept, scores, weights)
+        objective, gap = state.certificate or objective_and_gap(
+            problem, candidate, None if solver._keeps_dual_feasible else coef
         )
-    if primal_weights is None and gram.has_features:
-        primal_weights = gram.primal_weights(state.coef)
-
-    solution = Solution(
-        coef=or_nan(status, state.coef),
-        intercept=or_nan(status, state.intercept),
-        objective=or_nan(status, objective),
-        gap=or_nan(status, xp.where(state.indefinite, xp.inf, gap)),
-        error=or_nan(status, state.error),
-        steps=run.steps,
-        status=reported.astype(xp.int32),
-        primal_weights=None if primal_weights is None else or_nan(status, primal_weights),
-        history=state.history,
-    )
+        failure = xp.where(xp.all(xp.isfinite(scores)), 0, Status.BREAKDOWN.value)
+        is_doubtful = _is_doubtful(solver, problem, run, candidate, gap)
+        if weights is None and gram.has_features:
+            weights = gram.primal_weights(coef)
+    else:
+        optimum = Optimum.at(dual := problem.prepared, state.memory.beta, scores)
+        coef, intercept = nu.function(dual, state, optimum)
+        gap = problem.reg * gap_at(dual, optimum.beta, scores)
+        objective = problem.reg * optimum.value + gap
+        failure, is_doubtful = nu.faults(dual, run, optimum)
+    status, is_near = driver.end(solver, problem, run, failure, is_doubtful)
+    numbers = coef, intercept, objective, xp.where(state.indefinite, xp.inf, gap), state.error
+    masked, weights = jax.tree.map(lambda part: or_nan(status, part), (numbers, weights))
+    solution = Solution(*masked, run.steps, status, weights, state.history)  # type: ignore[call-arg, arg-type]
     return solution, scores, is_near
 
 
-def _conclude_nu(solver: Solver, problem: Problem, run: Run) -> tuple[Solution, Array, Array]:
-    state, dual = run.state, problem.prepared
-    assert state.scores is not None
-    optimum = Optimum.at(dual, state.memory.beta, state.scores)
-    status = problem.nu.status(dual, run, optimum)
-    coef, intercept = (or_nan(status, part) for part in problem.nu.function(dual, state, optimum))
-    gap = problem.reg * or_nan(status, gap_at(dual, optimum.beta, state.scores))
-    objective, gap = problem.reg * optimum.value + gap, xp.where(state.indefinite, xp.inf, gap)
-    solution = Solution(coef, intercept, objective, gap, state.error, run.steps, status, None)
-    return solution, state.scores, (status == run.status) & is_near_optimum(solver, problem, run)
+def _is_doubtful(solver: Solver, problem: Problem, run: Run, found: Candidate, gap: Array) -> Any:
+    """Whether a small error may be luck, since the rounding in K coef is large."""
+    # Primal weights do without the products with `coef`, but at a kink their derivative does not.
+    reads_coef = found.primal_weights is None or (
+        not problem.loss.is_smooth and problem.is_differentiated
+    )
+    if reads_coef is False:
+        return False
+    # A link may put the scores on another scale, and a hard margin asks only that they pass 1.
+    is_relative, f = problem.is_hard_margin | (not problem.loss.takes_labels), found.f()
+    own = xp.where(is_relative, xp.max(xp.abs(f).reshape(len(f), -1), 1), 0)
+    size = xp.maximum(problem.largest_target(), own)
+    noise = rounding(problem.row_norms(), solver._coef_sizes(problem, run.state, f))
+    is_noisy = reads_coef & xp.any(noise > _most_rounding(solver, problem, run) * size)
+    if not (problem.is_provisional and solver._accuracy == "violation" and solver.tol is None):
+        return is_noisy
+    # The penalty alone fixes the function away from the margin, and the gap may hide much of it.
+    is_hidden = gap > 5e-3 * problem.reg * found.squared_norm()
+    has_room = 2 * gap * problem.row_norms() ** 2 > problem.reg * (4e-3 * size) ** 2
+    return is_noisy | (is_hidden & xp.any(has_room) & problem.has_uneven_rows() & (problem.reg > 0))
 
 
 def _most_rounding(solver: Solver, problem: Problem, run: Run) -> Any:
@@ -90,12 +85,3 @@ def _most_rounding(solver: Solver, problem: Problem, run: Run) -> Any:
         is_strict = problem.is_differentiated & (is_stiff | (is_ridge and problem.is_provisional))
         limit = xp.where(is_strict, 3e-5, limit).astype(problem.dtype)
     return limit if solver.tol is None else xp.maximum(run.limits.tol, limit)
-
-
-def _is_lost_in_rounding(problem: Problem, coef: Array, f: Array, limit: Any) -> Array:
-    """Whether rounding in K coef is so large that a small error may be luck."""
-    # A link may put the scores on another scale, and a hard margin asks only that they pass 1.
-    is_relative = problem.is_hard_margin | (not problem.loss.takes_labels)
-    own = xp.where(is_relative, xp.max(xp.abs(f).reshape(len(f), -1), 1), 0)
-    size = xp.maximum(problem.largest_target(), own)
-    return xp.any(rounding(problem.row_norms(), coef) > limit * size)

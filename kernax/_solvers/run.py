@@ -65,11 +65,7 @@ def _begin(
     problem = problem._replace(known_norms=norms)
     problem = problem._replace(prepared=solver.prepare(problem))
     key = jax.random.key(0) if key is None and not is_on_host() else key
-    state = (
-        solver._cold_start(problem, key)
-        if init is None
-        else solver._start(problem, init[0], init[1], key)
-    )
+    state = solver._cold_start(problem, key) if init is None else solver._start(problem, *init, key)  # type: ignore[call-arg]
     return problem.prepared, norms, driver.begin(solver, problem, state, checks.all_hold(validity))
 
 

@@ -178,15 +178,8 @@ def _one_vs_rest(shared: _Shared, labels: Labels, progress: bool) -> Classifier:
     solver = shared.solver_for(problem)
     if isinstance(problem.loss, Squared) and isinstance(solver, ConjugateGradient):
         together = problem._replace(y=as_floats(signs, "y", problem.dtype))
-        solution = solve_problem(
-            together,
-            solver,
-            shared.key,
-            None,
-            progress,
-            shared.validity,
-            withholds=shared.withholds,
-        )
+        options: Any = shared.options(on_host=False) | {"progress": progress, "reports": True}
+        solution = solve_problem(together, solver, **options)
     else:
         on_host, targets = (
             shared.runs_on_host(solver, problem),

@@ -76,7 +76,8 @@ class InFit(DualSolver):
         inner = typed(self.inner.step(program, inner), problem.dtype)
         beta = _on_bounds(problem, (program.x_unit * inner.coef).reshape(dual.target.shape))
         scores = problem.gram @ jnp.sum(beta, 0)
-        state = self._measured(dual, state, Memory(beta, (program, inner)), scores)
+        memory = Memory(beta, (program, inner))
+        state = self._measured(dual, state._replace(memory=memory, scores=scores))
         return state._replace(status=jnp.maximum(state.status, _status(state)))
 
 

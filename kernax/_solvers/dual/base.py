@@ -86,21 +86,16 @@ class DualSolver(Solver):
 
     def refresh(self, problem: Problem, state: SolverState) -> SolverState:
         dual, beta, scores = problem.prepared, state.memory.beta, self._fresh_scores(problem, state)
-        state = self._measured(dual, state, state.memory, scores, leeway=4)
+        state = self._measured(dual, state._replace(scores=scores), leeway=4)
         if not problem.fit_intercept:
             return state
         return state._replace(intercept=dual.levels(beta, dual.slope(beta, scores))[0])
 
     def _measured(
-        self,
-        dual: Dual,
-        state: SolverState,
-        memory: Memory,
-        scores: Array,
-        leeway: float = 1,
-        active: Array | None = None,
+        self, dual: Dual, state: SolverState, active: Array | None = None, leeway: float = 1
     ) -> SolverState:
-        beta, eps = memory.beta, float(xp.finfo(scores.dtype).eps)
+        """`state`, with all that follows from its `beta` and its scores."""
+        beta, scores, eps = state.memory.beta, state.scores, float(xp.finfo(state.coef.dtype).eps)
         coef, slope = xp.sum(beta, 0), dual.slope(beta, scores)
         top, bottom = dual.extremes(slope, *dual.movable(beta, active))
         violation = xp.maximum(xp.max(top - bottom), 0)
@@ -111,14 +106,8 @@ class DualSolver(Solver):
             unit = xp.where(unit > dual.unit, unit, xp.clip((high - low) / 2, 1e-3 * unit, unit))
         # The largest entry of `rounding`. In this unit no square overflows.
         noise = dual.largest_norm * xp.sqrt(xp.sum((coef * dual.row_norms / unit) ** 2))
-        state = state._replace(
-            coef=coef,
-            scores=scores,
-            memory=memory,
-            error=xp.where(finite, violation / unit, xp.nan),
-            floor=8 * eps * (noise + size / unit),
-            status=0,
-        )
+        error, floor = xp.where(finite, violation / unit, xp.nan), 8 * eps * (noise + size / unit)
+        state = state._replace(coef=coef, error=error, floor=floor, status=0)
         if not dual.may_be_cone:
             return state
         # Under a violation of 1 the classes are apart, however thin the margin.

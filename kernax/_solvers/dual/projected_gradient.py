@@ -68,7 +68,6 @@ class ProjectedGradient(DualSolver):
     def step(self, problem: Problem, state: SolverState) -> SolverState:
         dual: Dual = problem.prepared
         (beta, own), scores = state.memory, state.scores
-        assert scores is not None
         eps = jnp.finfo(beta.dtype).eps
         diagonal = dual.row_norms[None] ** 2 + dual.curvature
         metric = jnp.maximum(diagonal, jnp.maximum(eps * jnp.max(dual.row_norms) ** 2, 1e-18))
@@ -79,18 +78,9 @@ class ProjectedGradient(DualSolver):
         # Slopes are taken from the last multipliers, which keeps the projected point small.
         for g, member in enumerate(dual.members()):
             slope = jnp.where(member, slope - own.levels[g], slope)
-        rate, lower, upper = (
-            1 / (own.stiffness * metric),
-            dual.lower - own.base,
-            dual.upper - own.base,
-        )
-        change, shifts = dual.project(
-            coast + rate * slope,
-            lower - own.offset,
-            upper - own.offset,
-            jnp.zeros_like(dual.totals),
-            rate,
-        )
+        lower, upper = dual.lower - own.base, dual.upper - own.base
+        rate, room = 1 / (own.stiffness * metric), (lower - own.offset, upper - own.offset)
+        change, shifts = dual.project(coast + rate * slope, *room, 0 * dual.totals, rate)
         offset = moved(own.offset, change, lower, upper)
         change_scores = problem.gram @ jnp.sum(offset - own.offset, 0)
 
@@ -113,14 +103,8 @@ class ProjectedGradient(DualSolver):
             stiffness=jnp.maximum(0.95 * own.stiffness, 1e-2),
             levels=own.levels + shifts,
         )
-        refused = own._replace(
-            stiffness=jnp.minimum(jnp.maximum(2 * own.stiffness, met), beta.size)
-        )
-        own, scores = where_tree(
-            too_long,
-            (refused, scores),
-            (taken, scores + change_scores),
-        )
+        refused = own._replace(stiffness=jnp.clip(met, 2 * own.stiffness, beta.size))
+        own, scores = where_tree(too_long, (refused, scores), (taken, scores + change_scores))
 
         factor = growth(dual, own.base + own.offset, scores)
         own = own._replace(
@@ -129,4 +113,5 @@ class ProjectedGradient(DualSolver):
             age=jnp.where(factor > 1, 0, own.age),
         )
         memory = Memory(moved(own.base, own.offset, dual.lower, dual.upper), own)
-        return self._measured(dual, state._replace(indefinite=indefinite), memory, factor * scores)
+        state = state._replace(memory=memory, scores=factor * scores, indefinite=indefinite)
+        return self._measured(dual, state)

@@ -94,21 +94,17 @@ class WorkingSet(DualSolver):
         beta, (kept, shrinking) = state.memory
         if shrinking is None:
             return state
-        assert state.scores is not None
         shrinking = shrinking.checked(problem.prepared, beta, state.scores)
         return state._replace(memory=Memory(beta, _Own(kept, shrinking)))
 
     def step(self, problem: Problem, state: SolverState) -> SolverState:
         dual: Dual = problem.prepared
         (beta, (kept, shrinking)), scores = state.memory, state.scores
-        assert scores is not None
         slope, tol = dual.slope(beta, scores), self._limits(problem).aim * dual.unit
         is_whole = beta.size < self.block_size
         active = None if shrinking is None else shrinking.active
         if is_whole:
-            places = xp.arange(
-                beta.size, beta.size - self._slots(beta.size + 1), -1, dtype=xp.int32
-            )
+            places = beta.size - xp.arange(self._slots(beta.size + 1), dtype=xp.int32)
             places = xp.where(places < 0, beta.size, places)
         else:
             is_kept = xp.arange(len(kept)) > 0  # `solve_block` wants an empty first slot
@@ -141,11 +137,9 @@ class WorkingSet(DualSolver):
             factor = growth(dual, beta, scores)
             beta, scores = factor * beta, factor * scores
             shrinking = shrinking and shrinking._replace(pending=factor * shrinking.pending)
-        state = state._replace(indefinite=state.indefinite | indefinite)
-        memory = Memory(beta, _Own(kept, shrinking))
-        return self._measured(
-            dual, state, memory, scores, active=shrinking.active if shrinking else None
-        )
+        memory, indefinite = Memory(beta, _Own(kept, shrinking)), state.indefinite | indefinite
+        state = state._replace(memory=memory, scores=scores, indefinite=indefinite)
+        return self._measured(dual, state, shrinking.active if shrinking else None)
 
     def _slots(self, needed: int) -> int:
         """The host adds empty slots, so that one program solves the blocks of many sizes."""

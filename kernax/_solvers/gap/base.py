@@ -13,7 +13,7 @@ from kernax._data.types import (
 )
 from kernax._loop.iteration import History, Limits, SolverState
 from kernax._losses.base import Loss
-from kernax._problem.certificate import Candidate, coefficients, objective_and_gap
+from kernax._problem.certificate import Candidate, Certificate, coefficients, objective_and_gap
 from kernax._problem.intercept import best_intercept
 from kernax._problem.problem import NEGATIVE_CURVATURE, Problem, rounding
 from kernax._runtime import arrays
@@ -39,7 +39,7 @@ class GapSolver(Solver):
 
     history: bool = eqx.field(static=True)
     _entries: int = eqx.field(static=True, repr=False)
-    _avoids_nan: bool = eqx.field(static=True, repr=False)
+    _avoids_nan: bool = eqx.field(static=True, repr=False, default=False, kw_only=True)
     _aim: float = eqx.field(static=True, repr=False, default=1.0, kw_only=True)
     """The share of `tol` at which it first checks its answer."""
 
@@ -58,7 +58,6 @@ class GapSolver(Solver):
         unknown = max_steps is None or isinstance(max_steps, jax.core.Tracer)
         steps = _DEFAULT_HISTORY if unknown else min(int(max_steps), _LONGEST_HISTORY)  # type: ignore[arg-type]
         self.history, self._entries = history, steps + 1 if history else 0
-        self._avoids_nan = False
 
     def check(self, problem: Problem) -> None:
         self._require_one_target(problem)
@@ -97,25 +96,18 @@ class GapSolver(Solver):
     ) -> SolverState:
         gram, coef = problem.gram, xp.where(problem.weights > 0, coef, 0)
         has_features = gram.has_features
-        if primal_weights is not None:
-            point = primal_weights
-        else:  # the first `refresh` fills in a kernel's scores
-            point = (
-                points.from_coef(gram, coef)
-                if has_features
-                else xp.concatenate([coef, xp.zeros_like(coef)])
-            )
+        if not has_features:  # the first `refresh` fills in the scores
+            point = xp.concatenate([coef, xp.zeros_like(coef)])
+        else:
+            point = gram.primal_weights(coef) if primal_weights is None else primal_weights
         key, own_key = jax.random.split(key) if self._is_random else (key, key)
-        unknown, blank = (
-            xp.full_like(problem.reg, xp.inf),
-            xp.full(self._entries, xp.inf if self._avoids_nan else xp.nan, coef.dtype),
-        )
+        own = self._first_memory(problem, point, coef, own_key)
+        unknown = xp.full_like(problem.reg, xp.inf)
+        blank = xp.full(self._entries, xp.inf if self._avoids_nan else xp.nan, coef.dtype)
         return SolverState(
             coef,
             error=unknown,
-            memory=Memory(
-                point, key, xp.int32(0), self._first_memory(problem, point, coef, own_key)
-            ),
+            memory=Memory(point, key, xp.int32(0), own),
             scores=xp.zeros_like(coef),
             primal_weights=point if has_features else None,
             indefinite=False if has_features else _has_a_negative_distance(problem),
@@ -127,8 +119,7 @@ class GapSolver(Solver):
         memory = state.memory
         key = jax.random.fold_in(memory.key, memory.passes) if self._is_random else memory.key
         point, own = self._pass(problem, state, key)
-        memory = Memory(point, memory.key, memory.passes + 1, own)
-        return self._after_pass(problem, state, memory)
+        return self._after_pass(problem, state, Memory(point, memory.key, memory.passes + 1, own))
 
     def _after_pass(self, problem: Problem, state: SolverState, memory: Memory) -> SolverState:
         return self._certified(problem, state, memory)
@@ -142,17 +133,11 @@ class GapSolver(Solver):
         intercept = best_intercept(problem, scores, state.intercept)
         dual = self._dual(problem, memory, scores + intercept)
         candidate = as_candidate(problem, memory.point, dual, scores, intercept)
-        return self._with(
-            problem, state, memory, candidate, objective_and_gap(problem, candidate, dual)
-        )
+        certificate = objective_and_gap(problem, candidate, dual)
+        return self._with(problem, state._replace(memory=memory), candidate, certificate)
 
     def _with(
-        self,
-        problem: Problem,
-        state: SolverState,
-        memory: Memory,
-        candidate: Candidate,
-        certificate: tuple[Array, Array],
+        self, problem: Problem, state: SolverState, candidate: Candidate, certificate: Certificate
     ) -> SolverState:
         (objective, gap), norms = certificate, problem.row_norms()
         eps = xp.finfo(gap.dtype).eps
@@ -160,13 +145,12 @@ class GapSolver(Solver):
         reach = xp.sum(xp.abs(candidate.coef) * norms)
         return state._replace(
             **candidate._asdict(),
-            memory=memory,
             error=xp.where(xp.all(xp.isfinite(norms)), gap / size, xp.nan),
             floor=16 * eps + _rounding_in_gap(problem, candidate, norms) / size,
             indefinite=state.indefinite
             | (candidate.squared_norm() < -NEGATIVE_CURVATURE * eps * reach**2),
             certificate=certificate,
-            history=recorded(state.history, memory.passes, certificate),
+            history=recorded(state.history, state.memory.passes, certificate),
         )
 
 
@@ -178,15 +162,11 @@ def as_candidate(
     return Candidate(point[: len(scores)], intercept, scores)
 
 
-def recorded(history: History | None, step: Array, entry: tuple[Array, Array]) -> History | None:
+def recorded(history: History | None, step: Array, entry: Certificate) -> History | None:
     if history is None:
         return None
-    return History(
-        *(
-            arrays.set_at(a, xp.minimum(step, len(a)), v)
-            for a, v in zip(history, entry, strict=True)
-        )
-    )
+    place = xp.minimum(step, len(history.gap))
+    return History(*map(arrays.set_at, history, (place, place), entry))
 
 
 def _rounding_in_gap(problem: Problem, candidate: Candidate, norms: Array) -> Array:

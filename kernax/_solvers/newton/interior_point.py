@@ -69,9 +69,8 @@ class InteriorPoint(GapSolver):
     def _start(
         self, problem: Problem, coef: Array, primal_weights: Array | None, key: Array
     ) -> SolverState:
-        return super()._start(
-            problem, xp.zeros_like(coef), None, key
-        )  # it gains from no warm start
+        """It gains nothing from a warm start."""
+        return super()._start(problem, xp.zeros_like(coef), None, key)
 
     def _first_memory(self, problem: Problem, point: Array, coef: Array, key: Array) -> _Iterate:
         dual, _, _, penalty = problem.prepared
@@ -87,10 +86,8 @@ class InteriorPoint(GapSolver):
         weights, rooms, multipliers = now
         width, signs = dual.upper - dual.lower, xp.array([1.0, -1.0])[:, None, None]
         is_used = (width > 0)[None]
-        slope, give = (
-            dual.target - blas.dot(table, weights)[None],
-            1 / xp.sum(multipliers / rooms, 0),
-        )
+        slope = dual.target - blas.dot(table, weights)[None]
+        give = 1 / xp.sum(multipliers / rooms, 0)
         matrix = blas.row_products(table.T * xp.sqrt(xp.sum(width * give, 0))[None])
         factor = blas.cholesky(matrix + xp.diag(penalty + _ROUNDING * xp.diagonal(matrix)))
 
@@ -136,7 +133,6 @@ def _slack(dual: Dual, at: _Iterate) -> Array:
 
 def _is_spent(problem: Problem, state: SolverState) -> Array:
     """Whether more steps would only magnify rounding."""
-    assert state.certificate is not None
     slack = problem.reg * _slack(problem.prepared.dual, state.memory.own)
     return slack < _ROUNDING * state.certificate[0]
 

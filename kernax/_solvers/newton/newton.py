@@ -4,10 +4,7 @@ from typing import Any, ClassVar
 
 from jax import Array
 
-from kernax._data.types import (
-    Scalar,
-    Steps,
-)
+from kernax._data.types import Scalar, Steps
 from kernax._linalg.roots import root_by_slopes
 from kernax._loop.iteration import Limits, SolverState
 from kernax._problem.intercept import target_spread
@@ -63,7 +60,6 @@ class Newton(GapSolver):
         return system.build(problem)
 
     def _pass(self, problem: Problem, state: SolverState, key: Array) -> tuple[Array, Any]:
-        assert state.scores is not None
         point, system = state.memory.point, state.memory.own
         y, loss, gram, f = problem.y, problem.loss, problem.gram, state.scores + state.intercept
         curvature = xp.where(problem.weights > 0, loss._curvature(y, f), 0)
@@ -98,9 +94,6 @@ def until_settled(
     """
     if solver.tol is not None:
         return new
-    assert old.scores is not None
-    assert new.scores is not None
-    assert new.certificate is not None
     change = new.scores - old.scores + (new.intercept - old.intercept)[None]
     room = xp.sqrt(2 * new.certificate[1] / problem.reg) * xp.max(problem.row_norms())
     size = 1 if problem.y.ndim == 2 else target_spread(problem)

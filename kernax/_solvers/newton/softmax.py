@@ -47,7 +47,6 @@ class SoftmaxNewton(Solver):
         return SolverState(coef, unknown, 0.0, memory, coef, certificate=(unknown, unknown))
 
     def step(self, problem: Problem, state: SolverState) -> SolverState:
-        assert state.scores is not None
         coef, reg, (low_rank, decrease) = state.coef, problem.reg, state.memory
         f, old_scores = state.scores + state.intercept[None], state.scores
         system = SoftmaxSystem.at(problem, f, low_rank)

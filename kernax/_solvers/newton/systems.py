@@ -16,7 +16,7 @@ from kernax._data import batches
 from kernax._data.sparse import SparseRows
 from kernax._linalg import blas
 from kernax._linalg.krylov import CG
-from kernax._linalg.pivoted_cholesky import LowRank, pivoted_cholesky
+from kernax._linalg.pivoted_cholesky import LowRank
 from kernax._linalg.products import dot, weighted_squares
 from kernax._problem.problem import Problem
 from kernax._runtime import arrays, device
@@ -39,9 +39,8 @@ class FeatureSystem(NamedTuple):
 
     @classmethod
     def build(cls, problem: Problem) -> Self:
-        return cls(
-            weighted_squares(problem.gram.features, problem.weights), problem.row_norms() ** 2
-        )
+        squares = weighted_squares(problem.gram.features, problem.weights)
+        return cls(squares, problem.row_norms() ** 2)
 
     def solve(
         self, problem: Problem, point: Array, slopes: Array, curvatures: Array, turn: Any
@@ -82,9 +81,8 @@ class FeatureSystem(NamedTuple):
             heft = curvatures * (self.sizes + xp.mean(self.sizes) + 1e-30)
             ends = xp.cumsum(heft)
             # Evenly spaced marks, which the golden ratio shifts to new places at each turn.
-            marks = (
-                xp.arange(drawn, dtype=ends.dtype) + 0.618 * xp.asarray(turn + 1, ends.dtype) % 1
-            )
+            shift = 0.618 * xp.asarray(turn + 1, ends.dtype) % 1
+            marks = xp.arange(drawn, dtype=ends.dtype) + shift
             rows = xp.minimum(xp.searchsorted(ends, marks * (ends[-1] / drawn)), count - 1)
             sample = batches.densify(batches.take(table, rows))
             shares = ends[-1] / drawn * curvatures[rows] / xp.maximum(heft[rows], 1e-37)
@@ -108,11 +106,8 @@ class KernelSystem(NamedTuple):
 
     @classmethod
     def build(cls, problem: Problem) -> Self:
-        gram, sizes = problem.gram, problem.row_norms() ** 2
-        rank = min(
-            _RANK, max(device.tuning().low_rank_floats // problem.y.size, 1)
-        )  # each class copies it
-        return cls(pivoted_cholesky(lambda rows: gram.rows(rows)._dense(), sizes, rank))
+        most = device.tuning().low_rank_floats // problem.y.size  # each class copies it
+        return cls(problem.low_rank(min(_RANK, max(most, 1))))
 
     def solve(
         self, problem: Problem, point: Array, slopes: Array, curvatures: Array, turn: Any

@@ -3,6 +3,7 @@
 from typing import ClassVar, NamedTuple
 
 import equinox as eqx
+import jax
 from jax import Array
 from jax.tree_util import Partial
 
@@ -71,7 +72,7 @@ class ConjugateGradient(Solver):
     def check(self, problem: Problem) -> None:
         if not isinstance(problem.loss, Squared):
             raise TypeError(
-                f"solver {type(self).__name__} takes only kx.Squared(), got loss {problem.loss!r}. "
+                f"solver {self._name} takes only kx.Squared(), got loss {problem.loss!r}. "
                 "For another built-in loss, use solver=None."
             )
         if self.rank and not is_primal(problem):
@@ -139,18 +140,11 @@ class ConjugateGradient(Solver):
     def refresh(self, problem: Problem, state: SolverState) -> SolverState:
         (system, unit, *_), memory = problem.prepared, state.memory
         unknown = memory.unknown + unit * memory.cg.unknown
-        fit = system.fit(problem, unknown)
-        residual, targets = fit.residual / unit, problem.y.shape[1:]
-        return state._replace(
-            coef=fit.coef.reshape(-1, *targets),
-            intercept=fit.intercept.reshape(targets),
-            scores=fit.scores.reshape(-1, *targets),
-            primal_weights=(
-                None if fit.primal_weights is None else fit.primal_weights.reshape(-1, *targets)
-            ),
-            error=xp.max(_norms(residual)),
-            memory=_Memory(unknown, CG.start(residual, _dots)),
-        )
+        fit, residual = system.fit(problem, unknown)
+        fit = jax.tree.map(lambda part: part.reshape(-1, *problem.y.shape[1:]), fit)
+        fit, residual = fit._replace(intercept=fit.intercept[0]), residual / unit
+        memory = _Memory(unknown, CG.start(residual, _dots))
+        return state._replace(**fit._asdict(), error=xp.max(_norms(residual)), memory=memory)
 
 
 class Direct(ConjugateGradient):

@@ -7,7 +7,6 @@ from jax import Array
 
 from kernax._data.computed import ComputedRows
 from kernax._linalg.panel_cholesky import cholesky_inverse
-from kernax._linalg.pivoted_cholesky import pivoted_cholesky
 from kernax._linalg.products import inner, operand
 from kernax._problem.problem import Problem
 from kernax._runtime import device
@@ -28,19 +27,13 @@ def preconditioner(problem: Problem, system: System, rank: int | None) -> Invers
             return _from_sample(problem, system, gram.features.sample())
         return None
     rank = _default_rank(len(problem.y)) if rank is None else rank
-    return _of_low_rank(problem, rank) if rank else None
+    return problem.low_rank(rank).inverse(problem.weights, problem.reg) if rank else None
 
 
 def _default_rank(count: int) -> int:
     tuning = device.tuning()
     most = min(tuning.rank, max(tuning.low_rank_floats // count, 1))
     return 0 if count < _LEAST_ROWS else min(count // 4, most)
-
-
-def _of_low_rank(problem: Problem, rank: int) -> Inverse:
-    gram, sizes = problem.gram, problem.row_norms() ** 2
-    found = pivoted_cholesky(lambda rows: gram.rows(rows)._dense(), sizes, rank)
-    return found.inverse(problem.weights, problem.reg)
 
 
 def _from_sample(problem: Problem, system: PrimalSystem, sample: Array) -> Inverse:

@@ -3,26 +3,17 @@
 Unknowns and right-hand sides are matrices with a column for each target.
 """
 
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 from jax import Array
 
 from kernax._data import batches
 from kernax._linalg.panel_cholesky import Slabs
-from kernax._linalg.products import Features, dot, matmul, transposed_matmul, weighted_squares
+from kernax._linalg.products import dot, matmul, transposed_matmul, weighted_squares
+from kernax._problem.certificate import Candidate
 from kernax._problem.problem import Problem
 from kernax._runtime.arrays import Record, is_on_host, xp
 from kernax._runtime.tracing import fold_while
-
-
-class Fit(NamedTuple):
-    """What a value of the unknown means, from a fresh product."""
-
-    coef: Array
-    scores: Array
-    intercept: Array
-    residual: Array
-    primal_weights: Array | None = None
 
 
 def is_primal(problem: Problem) -> bool:
@@ -31,13 +22,7 @@ def is_primal(problem: Problem) -> bool:
 
 def order(problem: Problem) -> int:
     """The number of equations."""
-    if problem.gram.has_features:
-        return min(problem.gram.features.shape)
-    return len(problem.y)
-
-
-def _features(problem: Problem) -> Features:
-    return problem.gram.features
+    return min(problem.gram.features.shape) if problem.gram.has_features else len(problem.y)
 
 
 def _targets(problem: Problem) -> tuple[Array, Array]:
@@ -93,12 +78,13 @@ class DualSystem(Record):
         used = self.scale > 0
         return self.confine(xp.where(used, coef / xp.where(used, self.scale, 1), 0))
 
-    def fit(self, problem: Problem, a: Array) -> Fit:
+    def fit(self, problem: Problem, a: Array) -> tuple[Candidate, Array]:
+        """What a value of the unknown means, and its residual, from a fresh product."""
         (y, y_mean), coef = _targets(problem), self.scale * a
         scores = problem.gram._precise_matmul(coef)
         shift = problem.mean_row(y - scores)
         residual = self.confine(self.scale * (y - scores - shift) - problem.reg * a)
-        return Fit(coef, scores, y_mean + shift, residual)
+        return Candidate(coef, y_mean + shift, scores), residual
 
 
 class PrimalSystem(Record):
@@ -114,7 +100,7 @@ class PrimalSystem(Record):
 
     @classmethod
     def build(cls, problem: Problem) -> Self:
-        features, weights = _features(problem), problem.weights[:, None]
+        features, weights = problem.gram.features, problem.weights[:, None]
         mean = problem.mean_row(features)
         squares = weighted_squares(features, problem.weights)[:, None]
         spread = xp.maximum(squares - xp.sum(weights) * mean.T**2, 1e-6 * squares)
@@ -124,24 +110,24 @@ class PrimalSystem(Record):
         return a
 
     def _forward(self, problem: Problem, primal_weights: Array) -> Array:
-        return matmul(_features(problem), primal_weights) - dot(self.mean, primal_weights)
+        return matmul(problem.gram.features, primal_weights) - dot(self.mean, primal_weights)
 
     def _backward(self, problem: Problem, values: Array) -> Array:
         values = problem.weights[:, None] * values
         centring = self.mean.T * xp.sum(values, 0, keepdims=True)
-        return transposed_matmul(_features(problem), values) - centring
+        return transposed_matmul(problem.gram.features, values) - centring
 
     def right_side(self, problem: Problem) -> Array:
         return self.scale * self._backward(problem, _targets(problem)[0])
 
     def matrix(self, problem: Problem) -> Array:
-        count, width = _features(problem).shape
+        count, width = problem.gram.features.shape
         rows = min(count, batches.rows_at_once(width))
 
         def add_rows(total: Array, first: Array) -> Array:
             places = first + xp.arange(rows, dtype=xp.int32)
             chosen = xp.minimum(places, count - 1)
-            tile = batches.densify(batches.take(_features(problem), chosen)) - self.mean
+            tile = batches.densify(batches.take(problem.gram.features, chosen)) - self.mean
             weights = xp.where(places < count, problem.weights[chosen], 0)
             return total + dot(tile.T, weights[:, None] * tile)
 
@@ -155,21 +141,20 @@ class PrimalSystem(Record):
 
     def apply(self, problem: Problem, a: Array, is_precise: bool) -> Array:
         weights = self.scale * a
-        return self.scale * (
-            self._backward(problem, self._forward(problem, weights)) + problem.reg * weights
-        )
+        product = self._backward(problem, self._forward(problem, weights))
+        return self.scale * (product + problem.reg * weights)
 
     def unknown(self, problem: Problem, coef: Array) -> Array:
-        return transposed_matmul(_features(problem), coef) / self.scale
+        return transposed_matmul(problem.gram.features, coef) / self.scale
 
-    def fit(self, problem: Problem, a: Array) -> Fit:
+    def fit(self, problem: Problem, a: Array) -> tuple[Candidate, Array]:
         (y, y_mean), weights = _targets(problem), self.scale * a
         centred_scores, offset = self._forward(problem, weights), dot(self.mean, weights)
         shift = problem.mean_row(y - centred_scores)
         misfit = y - centred_scores - shift
         residual = self.scale * (self._backward(problem, misfit) - problem.reg * weights)
         coef = problem.weights[:, None] * misfit / problem.reg
-        return Fit(coef, centred_scores + offset, y_mean + shift - offset, residual, weights)
+        return Candidate(coef, y_mean + shift - offset, centred_scores + offset, weights), residual
 
 
 System = DualSystem | PrimalSystem

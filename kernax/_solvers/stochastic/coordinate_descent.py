@@ -53,19 +53,13 @@ class CoordinateDescent(PrimalSolver):
         self, problem: Problem, state: SolverState, own: None, curvature: Array, key: Array
     ) -> tuple[Array, None]:
         (columns, squares), point = problem.prepared, state.memory.point
-        assert state.scores is not None
         order = sampling.shuffled(key, len(point))
         visits = order, problem.reg * point[order], 1 / (curvature * squares[order] + problem.reg)
         f = (state.scores + state.intercept)[:, None]
         arguments = columns, problem.loss, problem.y, problem.weights, f, visits
-        if (
-            isinstance(columns, SparseRows)
-            and native.available()
-            and is_built_in(type(problem.loss))
-        ):
-            changes = native.run(functools.partial(_scan, is_native=True), *arguments)
-        else:
-            changes = _scan(*arguments, is_native=False)
+        is_simple = isinstance(columns, SparseRows) and is_built_in(type(problem.loss))
+        loop = functools.partial(_scan, is_native=(is_native := is_simple and native.available()))
+        changes = native.run(loop, *arguments) if is_native else loop(*arguments)
         return point.at[order].add(changes), None
 
 

@@ -3,7 +3,6 @@
 import abc
 from typing import Any, ClassVar, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -11,6 +10,7 @@ from kernax._loop.iteration import SolverState
 from kernax._losses.base import Loss
 from kernax._problem.intercept import secant_curvature
 from kernax._problem.problem import Problem
+from kernax._runtime.arrays import where_tree
 from kernax._solvers.gap.base import GapSolver, Memory, recorded, require_smooth
 
 # These methods do not descend at every pass. A pass that ends this many times higher diverged.
@@ -49,29 +49,24 @@ class PrimalSolver(GapSolver):
         return Guarded(zero, zero, self._first_own(problem, point, coef, key))
 
     def _pass(self, problem: Problem, state: SolverState, key: Array) -> tuple[Array, Guarded]:
-        assert state.scores is not None
-        assert state.certificate is not None
         (curvature, ceiling, own), (objective, _) = state.memory.own, state.certificate
         met = problem.loss._curvature(problem.y, state.scores + state.intercept)
         curvature = jnp.maximum(curvature, jnp.max(jnp.where(problem.weights > 0, met, 0)))
         curvature = jnp.where(curvature > 0, curvature, secant_curvature(problem))
         first_ceiling = objective + (_DIVERGED - 1) * jnp.abs(objective)
+        ceiling = jnp.where(state.memory.passes == 0, first_ceiling, ceiling)
         point, own = self._descend(problem, state, own, curvature, key)
-        return point, Guarded(
-            curvature, jnp.where(state.memory.passes == 0, first_ceiling, ceiling), own
-        )
+        return point, Guarded(curvature, ceiling, own)
 
     def _after_pass(self, problem: Problem, state: SolverState, memory: Memory) -> SolverState:
         new, (curvature, ceiling, _) = self._certified(problem, state, memory), memory.own
-        assert new.certificate is not None
-        assert state.certificate is not None
         retry = Guarded(4 * curvature, ceiling, state.memory.own.own)
         undone = state._replace(
             memory=memory._replace(point=state.memory.point, own=retry),
             history=recorded(state.history, memory.passes, state.certificate),
         )
         is_sound = (new.certificate[0] <= ceiling) & jnp.isfinite(new.error)
-        return jax.tree.map(lambda a, b: jnp.where(is_sound, a, b), new, undone)
+        return where_tree(is_sound, new, undone)
 
 
 def derivative_at(loss: Loss, y: Array, _slope: Array, f: Array, _stiffness: Array) -> Array:

@@ -78,7 +78,7 @@ class _AverageGradient(PrimalSolver):
     def _first_own(self, problem: Problem, point: Array, coef: Array, key: Array) -> _Own:
         count = len(coef)
         size = min(self.batch_size, count)
-        order = jnp.arange(count, dtype=jnp.int32) if size == 1 else sampling.shuffled(key, count)
+        order = None if size == 1 else sampling.shuffled(key, count)
         batches = Batches.of(problem, problem.row_norms() ** 2 + problem.prepared, order, size)
         slopes = certificate.slopes(problem, coef)[batches.rows]
         return _Own(batches, _lottery(problem, batches), slopes, point, jnp.zeros_like(problem.reg))
@@ -108,13 +108,9 @@ class _AverageGradient(PrimalSolver):
 
         shares = -batches.weights * own.slopes / reg
         # A running sum keeps the rounding of its large early terms for ever.
-        anchor = lax.cond(
-            in_any_lane(passes % _PASSES_PER_RENEWAL == 0),
-            lambda: points.from_coef(
-                problem.gram, jnp.zeros_like(problem.y).at[batches.rows].add(shares)
-            ),
-            lambda: own.anchor,
-        )
+        coef = jnp.zeros_like(problem.y).at[batches.rows].add(shares)
+        is_due = in_any_lane(passes % _PASSES_PER_RENEWAL == 0)
+        anchor = lax.cond(is_due, lambda: points.from_coef(problem.gram, coef), lambda: own.anchor)
         offset = jnp.where(passes == 0, state.intercept, own.offset)
         start = Sweep(
             jnp.stack([point, anchor], 1), jnp.stack([0 * reg, jnp.sum(shares)]), own.slopes

@@ -22,11 +22,6 @@ from kernax._solvers.stochastic.sweep_route import run_sweep
 _DRIFT = 0.1
 
 
-class _Prepared(NamedTuple):
-    examples: Batches
-    lift: Array
-
-
 class _Own(NamedTuple):
     slopes: Array
     offset: Array
@@ -66,11 +61,10 @@ class SDCA(GapSolver):
     def _dense_rows(self) -> float:
         return 0
 
-    def prepare(self, problem: Problem) -> _Prepared:
+    def prepare(self, problem: Problem) -> tuple[Batches, Array]:
         size = lift(problem)
         stiffness = problem.weights * (problem.row_norms() ** 2 + size) / problem.reg
-        order = jnp.arange(len(problem.y), dtype=jnp.int32)
-        return _Prepared(Batches.of(problem, stiffness, order, 1), size)
+        return Batches.of(problem, stiffness), size
 
     def _start(
         self, problem: Problem, coef: Array, primal_weights: Array | None, key: Array
@@ -87,20 +81,14 @@ class SDCA(GapSolver):
 
     def _pass(self, problem: Problem, state: SolverState, key: Array) -> tuple[Array, _Own]:
         (examples, size), (point, _, passes, own) = problem.prepared, state.memory
-        assert state.scores is not None
         offset = jnp.where(passes == 0, state.intercept, own.offset)
         f = state.scores + offset
         order = sampling.among(key, _unsettled(problem, own, f), len(f))
         ones = jnp.ones((len(f), 1), f.dtype)
         total = jnp.sum(certificate.coefficients(problem, own.slopes))
-        tracks, sums, slopes = run_sweep(
-            problem,
-            _respond,
-            examples,
-            Plan(order, ones, -ones / problem.reg),
-            Sweep(point[:, None], total[None], own.slopes[:, None]),
-            Intercept(offset, size),
-        )
+        plan, intercept = Plan(order, ones, -ones / problem.reg), Intercept(offset, size)
+        start = Sweep(point[:, None], total[None], own.slopes[:, None])
+        tracks, sums, slopes = run_sweep(problem, _respond, examples, plan, start, intercept)
         return tracks[:, 0], _Own(slopes[:, 0], offset + size * sums[0], f)
 
     def _after_pass(self, problem: Problem, state: SolverState, memory: Memory) -> SolverState:
@@ -112,7 +100,7 @@ class SDCA(GapSolver):
         mismatch = jnp.sum(jnp.abs(coef - dual) * problem.row_norms()) ** 2
         objective = certificate.primal_value(problem, candidate)
         bound = objective, certificate.gap(problem, candidate, dual, mismatch)
-        state = self._with(problem, state, memory, candidate, bound)
+        state = self._with(problem, state._replace(memory=memory), candidate, bound)
         if state.history is None:
             return state
         exact = certificate.objective_and_gap(problem, candidate, coef)

@@ -40,8 +40,8 @@ class SGD(PrimalSolver):
     _default_tol: ClassVar[float] = 1e-2
 
     def prepare(self, problem: Problem) -> tuple[Batches, Array]:
-        size, order = lift(problem), jnp.arange(len(problem.y), dtype=jnp.int32)
-        return Batches.of(problem, problem.row_norms() ** 2 + size, order, 1), size
+        size = lift(problem)
+        return Batches.of(problem, problem.row_norms() ** 2 + size), size
 
     def _first_own(self, problem: Problem, point: Array, coef: Array, key: Array) -> _Own:
         return _Own(point, jnp.zeros_like(problem.reg), certificate.slopes(problem, coef))

@@ -28,7 +28,10 @@ class Batches(NamedTuple):
     stiffness: Array
 
     @classmethod
-    def of(cls, problem: Problem, stiffness: Array, order: Array, size: int) -> Self:
+    def of(
+        cls, problem: Problem, stiffness: Array, order: Array | None = None, size: int = 1
+    ) -> Self:
+        order = jnp.arange(len(stiffness), dtype=jnp.int32) if order is None else order
         spare = -len(order) % size
 
         def laid_out(array: Array, **padding: str) -> Array:
@@ -78,9 +81,7 @@ def in_blocks(
 
     def cut(array: Array, fill: int) -> Array:
         padding = [(0, blocks * visits - len(array))] + [(0, 0)] * (array.ndim - 1)
-        return jnp.pad(array, padding, constant_values=fill).reshape(
-            blocks, visits, *array.shape[1:]
-        )
+        return jnp.pad(array, padding, constant_values=fill).reshape(-1, visits, *array.shape[1:])
 
     def extended(array: Array) -> Array:
         return jnp.concatenate([array, array[:1]])

@@ -23,7 +23,6 @@ def run_sweep(
     if gram.has_features and not isinstance(gram.features, ComputedRows):
         is_wide = isinstance(gram.features, Array) and batches.rows.shape[1] >= WIDE_BATCH
         if is_wide or device.tuning().is_cpu:
-            return sweep_rows(
-                gram.features, *arguments, intercept if problem.fit_intercept else None
-            )
+            own = intercept if problem.fit_intercept else None
+            return sweep_rows(gram.features, *arguments, own)
     return sweep_blocks(gram, *arguments, intercept)

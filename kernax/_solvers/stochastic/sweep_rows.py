@@ -1,7 +1,7 @@
 """A pass as a plain scan over rows of features: O(d) a visit, or O(nonzeros)."""
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -52,7 +52,8 @@ def _scan(
     is_native: bool,
 ) -> tuple[Sweep, Array]:
     """The second result only keeps the prefetch alive."""
-    rows = _Sparse(table, is_native) if isinstance(table, SparseRows) else _Dense(table)
+    is_sparse = isinstance(table, SparseRows)
+    rows = _Sparse(table, is_native) if is_sparse else _Dense(table)  # type: ignore[arg-type]
 
     def visit(carry: Any, step: tuple[Plan, Batches, Array]) -> tuple[Any, None]:
         (tracks, sums, slopes, old), (plan, batch, upcoming) = carry, step
@@ -74,10 +75,11 @@ def _scan(
             fetched = jnp.maximum(fetched, rows.touch(steps[1].rows))
         return (lax.scan(visit, carry, steps)[0], fetched), None
 
-    first = rows.unpack(sweep.tracks), sweep.sums, sweep.slopes, sweep.slopes[visits[0].batch[0, 0]]
+    tracks: Any = sweep.tracks if is_sparse else list(sweep.tracks.T)
+    first = tracks, sweep.sums, sweep.slopes, sweep.slopes[visits[0].batch[0, 0]]
     nothing = jnp.zeros(visits[1].rows.shape[1:], table.dtype)
     (tracks, sums, slopes, _), fetched = lax.scan(block, (first, nothing), visits)[0]
-    return Sweep(rows.pack(tracks), sums, slopes), jnp.max(fetched)
+    return Sweep(tracks if is_sparse else jnp.stack(tracks, 1), sums, slopes), jnp.max(fetched)
 
 
 def each(fn: Any, *vectors: Array) -> Array:
@@ -87,17 +89,10 @@ def each(fn: Any, *vectors: Array) -> Array:
     return jax.vmap(fn)(*vectors)
 
 
-class _Dense:
+class _Dense(NamedTuple):
     """Holds each track as a vector of its own."""
 
-    def __init__(self, table: Array) -> None:
-        self.table = table
-
-    def unpack(self, tracks: Array) -> Any:
-        return list(tracks.T)
-
-    def pack(self, tracks: Any) -> Array:
-        return jnp.stack(tracks, 1)
+    table: Array
 
     def touch(self, rows: Array) -> Any:
         last = self.table.shape[1] - 1
@@ -118,17 +113,11 @@ class _Dense:
         return [track + scale[k] * direction for k, track in enumerate(tracks)]
 
 
-class _Sparse:
+class _Sparse(NamedTuple):
     """Holds the tracks side by side, so that an entry costs one cache line."""
 
-    def __init__(self, table: SparseRows, is_native: bool) -> None:
-        self.table, self.is_native = table, is_native
-
-    def unpack(self, tracks: Array) -> Any:
-        return tracks
-
-    def pack(self, tracks: Any) -> Array:
-        return tracks
+    table: SparseRows
+    is_native: bool
 
     def touch(self, rows: Array) -> Any:
         starts = gather(self.table.starts, rows)
