@@ -2,7 +2,7 @@
 
 XLA takes some milliseconds to compile each small operation, and a solver has hundreds. NumPy runs
 them at once and at any size, and skips the branches that are not taken. So the solvers call `xp`
-and the functions here in place of `jax.numpy` and `lax`. `_programs` decides which way they run.
+and the functions here in place of `jax.numpy` and `lax`. `programs.py` decides which way they run.
 """
 
 import contextlib
@@ -34,13 +34,20 @@ is_on_host = _is_on_host.get
 
 
 @contextlib.contextmanager
-def on_host(is_wanted: bool = True) -> Iterator[None]:
-    token = _is_on_host.set(is_wanted)
+def setting(variable: ContextVar[T], value: T) -> Iterator[T]:
+    """Gives `variable` this value for the length of a `with` block."""
+    token = variable.set(value)
     try:
-        with np.errstate(all="ignore"):  # as in XLA, NaN and infinity are ordinary values
-            yield
+        yield value
     finally:
-        _is_on_host.reset(token)
+        variable.reset(token)
+
+
+@contextlib.contextmanager
+def on_host(is_wanted: bool = True) -> Iterator[None]:
+    # As in XLA, NaN and infinity are ordinary values.
+    with setting(_is_on_host, is_wanted), np.errstate(all="ignore"):
+        yield
 
 
 class Record(eqx.Module):

@@ -13,17 +13,20 @@ SWITCH = "KERNAX_PORTABLE"
 
 @dataclasses.dataclass(frozen=True)
 class Tuning:
-    """Settings that change speed and memory. They change values by rounding at most."""
+    """Settings that change speed and memory. They change values by rounding at most.
 
-    tile_entries: int
+    The default sizes are a GPU's.
+    """
+
+    tile_entries: int = 2**26
     """Kernel values that a streamed operator holds at once."""
-    tile_columns: int
+    tile_columns: int = 512
     """The narrowest tile, which is also the grain at which zero coefficients are skipped."""
-    widest_tile: int
+    widest_tile: int = 4096
     """The most terms in one plain sum. Its rounding grows with their number, most on a CPU."""
-    dense_bytes: int
+    dense_bytes: int = 2**34
     """The largest Gram matrix that `mode="auto"` stores."""
-    few_features: int
+    few_features: int = 8
     """Up to this many features, summing differences is as fast as a matrix product."""
     sweep_block: int = 1024
     """The visits of a stochastic solver that go through one Gram matrix."""
@@ -88,23 +91,9 @@ CPU = Tuning(
     shares_host_memory=True,
 )
 TPU = Tuning(
-    tile_entries=2**24,
-    tile_columns=1024,
-    widest_tile=4096,
-    dense_bytes=2**32,
-    few_features=4,
-    float64=False,
+    tile_entries=2**24, tile_columns=1024, dense_bytes=2**32, few_features=4, float64=False
 )
-GPU = Tuning(
-    tile_entries=2**26,
-    tile_columns=512,
-    widest_tile=4096,
-    dense_bytes=2**34,
-    few_features=8,
-    fuse_differences=False,
-    triton_products=False,
-    split=True,
-)
+GPU = Tuning(fuse_differences=False, triton_products=False, split=True)
 TURING = dataclasses.replace(GPU, mosaic=True, fused=True, turing=True, exact_features=64)
 AMPERE = dataclasses.replace(GPU, mosaic=True, fused=True, mma=True)
 """Also Ada and Blackwell, which have its instructions."""

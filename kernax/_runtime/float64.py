@@ -93,51 +93,47 @@ def _batch(leaves: Any, axes: Any, *, run: Flat, types: Any) -> tuple[Any, list[
     return results, [0] * len(results)
 
 
+def _on_trees(fn: Callable[..., Any], result_types: Any, *arguments: Any) -> Any:
+    """A region whose arguments and results are pytrees, in which None stands for a gap."""
+    (leaves, structure), (types, outline) = map(jax.tree.flatten, (arguments, result_types))
+
+    def run(*leaves: Any) -> list[Any]:
+        return jax.tree.leaves(fn(*jax.tree.unflatten(structure, leaves)))
+
+    return jax.tree.unflatten(outline, _region.bind(*leaves, run=run, types=tuple(types)))
+
+
 def _jvp(primals: Any, tangents: Any, *, run: Flat, types: Any) -> tuple[Any, Any]:
     """The tangent repeats the work, so that no float64 value has to leave the region."""
-    moves, count = [not isinstance(tangent, ad.Zero) for tangent in tangents], len(primals)
+    tangents = [None if isinstance(tangent, ad.Zero) else tangent for tangent in tangents]
+    moves = [tangent is not None for tangent in tangents]
 
-    def linearised(*primals: Any) -> tuple[Any, Any]:
+    def linearised(primals: Any) -> tuple[Any, Any]:
         moving, fixed = eqx.partition(list(primals), moves)
         return jax.linearize(lambda moving: list(run(*eqx.combine(moving, fixed))), moving)
 
-    results = _region.bind(*primals, run=lambda *own: linearised(*own)[0], types=types)
-    are_floats = [eqx.is_inexact_array(result) for result in results]
+    results = _region.bind(*primals, run=lambda *own: linearised(own)[0], types=types)
+    floats = [jax.typeof(result) if eqx.is_inexact_array(result) else None for result in results]
 
-    def push(*leaves: Any) -> list[Any]:
+    def push(primals: Any, tangents: Any) -> Any:
         with held_warnings():  # the results have given them
-            linear = linearised(*leaves[:count])[1]
-        slopes = linear(_placed(leaves[count:], moves))
-        return jax.tree.leaves(eqx.filter(slopes, are_floats))
+            linear = linearised(primals)[1]
+        return eqx.filter(linear(tangents), [own is not None for own in floats])
 
-    moving = jax.tree.leaves([t for t, is_moving in zip(tangents, moves, strict=True) if is_moving])
-    floats = tuple(map(jax.typeof, filter(eqx.is_inexact_array, results)))
-    slopes = _placed(_region.bind(*primals, *moving, run=push, types=floats), are_floats)
+    slopes = _on_trees(push, floats, primals, tangents)
     zeros = (ad.Zero(jax.typeof(result).to_tangent_aval()) for result in results)
     return results, [zero if own is None else own for own, zero in zip(slopes, zeros, strict=True)]
 
 
 def _transpose(cotangents: Any, *leaves: Any, run: Flat, types: Any) -> list[Any]:
-    are_linear = [ad.is_undefined_primal(leaf) for leaf in leaves]
-    known = [leaf for leaf in leaves if not ad.is_undefined_primal(leaf)]
-    linear = tuple(leaf.aval for leaf in leaves if ad.is_undefined_primal(leaf))
+    known = [None if ad.is_undefined_primal(leaf) else leaf for leaf in leaves]
+    linear = [leaf.aval if ad.is_undefined_primal(leaf) else None for leaf in leaves]
 
-    def pull(*given: Any) -> Any:
-        fixed = _placed(given[: len(known)], [not flag for flag in are_linear])
+    def pull(known: Any, cotangents: Any) -> Any:
+        transposed = jax.linear_transpose(lambda own: list(run(*eqx.combine(own, known))), linear)
+        return transposed(cotangents)
 
-        def apply(*own: Any) -> list[Any]:
-            return list(run(*eqx.combine(_placed(own, are_linear), fixed)))
-
-        return jax.linear_transpose(apply, *linear)(list(given[len(known) :]))
-
-    cotangents = map(ad.instantiate_zeros, cotangents)
-    return _placed(_region.bind(*known, *cotangents, run=pull, types=linear), are_linear)
-
-
-def _placed(values: Sequence[Any], mask: Sequence[bool]) -> list[Any]:
-    """The values in turn where the mask is set, and None elsewhere."""
-    rest = iter(values)
-    return [next(rest) if is_set else None for is_set in mask]
+    return _on_trees(pull, linear, known, list(map(ad.instantiate_zeros, cotangents)))
 
 
 mlir.register_lowering(_region, _lower)

@@ -46,8 +46,7 @@ def allows(route: str, make_trial: Callable[..., Trial], *variant: Hashable) -> 
     with _lock:
         if route in failures or key in passed:
             return route not in failures
-        failure = _outside_any_trace(lambda: _failure(make_trial, variant))
-        if not failure:
+        if not (failure := _failure(make_trial, variant)):
             passed.add(key)
             return True
         failures[route] = failure
@@ -77,24 +76,20 @@ def error_of(trial: Trial) -> float:
 
 
 def _failure(make_trial: Callable[..., Trial], variant: tuple[Hashable, ...]) -> str:
+    card, x64 = device.default_device(), jax.config.jax_enable_x64  # type: ignore[attr-defined]
+
+    def run() -> tuple[float, float]:
+        with jax.default_device(card), jax.enable_x64(x64), jax.disable_jit(False):
+            trial = make_trial(*variant)
+            return error_of(trial), trial.tolerance
+
     try:
-        trial = make_trial(*variant)
-        error = error_of(trial)
+        # JAX keeps its traces, meshes and axis names for each thread, so a new one has none.
+        with ThreadPoolExecutor(1) as thread:
+            error, allowed = thread.submit(run).result()
     except Exception as problem:  # Mosaic GPU is experimental, and may raise anything
         first_line = str(problem).strip().partition("\n")[0][:300]
         return f"its check raised {type(problem).__name__}: {first_line}"
-    if error <= trial.tolerance:
+    if error <= allowed:
         return ""
-    return f"its check was off by {error:.1e}, where {trial.tolerance:.0e} is allowed"
-
-
-def _outside_any_trace(fn: Callable[[], T]) -> T:
-    """JAX keeps its traces, meshes and axis names for each thread, so a new one has none."""
-    card, x64 = device.default_device(), jax.config.jax_enable_x64  # type: ignore[attr-defined]
-
-    def run() -> T:
-        with jax.default_device(card), jax.enable_x64(x64), jax.disable_jit(False):
-            return fn()
-
-    with ThreadPoolExecutor(1) as thread:
-        return thread.submit(run).result()
+    return f"its check was off by {error:.1e}, where {allowed:.0e} is allowed"

@@ -22,7 +22,7 @@ from jax import Array
 from jax.extend.core import Jaxpr, jaxprs_in_params
 
 from kernax._runtime import device
-from kernax._runtime.arrays import is_on_host, on_host
+from kernax._runtime.arrays import either, is_on_host, on_host, setting
 from kernax._runtime.tracing import is_staging, is_traced
 
 P = ParamSpec("P")
@@ -57,30 +57,25 @@ class _Skeleton:
         )
 
 
-class _Cache:
-    def __init__(self) -> None:
-        self.programs: collections.OrderedDict[Hashable, tuple[Any, int]] = (
-            collections.OrderedDict()
-        )
-        self.lock = threading.RLock()
-
-    def find(self, key: Hashable) -> Any:
-        with self.lock:
-            if (found := self.programs.get(key)) is None:
-                return None
-            self.programs.move_to_end(key)
-            return found[0]
-
-    def keep(self, key: Hashable, jitted: Any, operations: int) -> Any:
-        with self.lock:
-            jitted, _ = self.programs.setdefault(key, (jitted, operations + _EMPTY_PROGRAM))
-            excess = sum(size for _, size in self.programs.values()) - _MOST_OPERATIONS
-            while excess > 0 and len(self.programs) > 1:
-                excess -= self.programs.popitem(last=False)[1][1]
-            return jitted
+_kept: collections.OrderedDict[Hashable, tuple[Any, int]] = collections.OrderedDict()
+"""Each program and its size, with the one that was used last at the end."""
+_lock = threading.RLock()
 
 
-_cache = _Cache()
+def _find(key: Hashable) -> Any:
+    with _lock:
+        if (found := _kept.get(key)) is None:
+            return None
+        _kept.move_to_end(key)
+        return found[0]
+
+
+def _keep(key: Hashable, jitted: Any, operations: int) -> Any:
+    with _lock:
+        jitted, _ = _kept.setdefault(key, (jitted, operations + _EMPTY_PROGRAM))
+        while len(_kept) > 1 and sum(size for _, size in _kept.values()) > _MOST_OPERATIONS:
+            _kept.popitem(last=False)
+        return jitted
 
 
 def operations_in(jaxpr: Jaxpr) -> int:
@@ -90,12 +85,7 @@ def operations_in(jaxpr: Jaxpr) -> int:
 
 def program(fn: Callable[P, T]) -> Callable[P, T]:
     """`jax.jit`, with every leaf but an array static. On the host its results are NumPy arrays."""
-
-    @functools.wraps(fn)
-    def call(*given: P.args, **options: P.kwargs) -> T:
-        return start(fn, *given, **options)()
-
-    return call
+    return functools.wraps(fn)(lambda *given, **options: start(fn, *given, **options)())
 
 
 def start(fn: Callable[..., T], /, *given: Any, **options: Any) -> Callable[[], T]:
@@ -106,9 +96,9 @@ def start(fn: Callable[..., T], /, *given: Any, **options: Any) -> Callable[[], 
         device.tuning().triton_products or device.is_portable() or is_traced(arrays) or is_staging()
     )
     key = fn, skeleton, is_untuned, *[(array.shape, array.dtype) for array in arrays]
-    if (jitted := _cache.find(key)) is None:
+    if (jitted := _find(key)) is None:
         traced = (jitted := _jitted(fn, skeleton, is_untuned)).trace(*arrays)
-        jitted = _cache.keep(key, jitted, operations_in(traced.jaxpr.jaxpr))
+        jitted = _keep(key, jitted, operations_in(traced.jaxpr.jaxpr))
         if _is_ahead.get():
             (thread := threading.Thread(target=traced.lower().compile)).start()
             _compiling[key] = thread
@@ -130,12 +120,8 @@ _compiling: dict[Hashable, threading.Thread] = {}
 
 def compile_ahead(work: Callable[..., Any], *arguments: Any) -> None:
     """Runs `work` up to its first program, which then compiles on another core."""
-    token = _is_ahead.set(True)
-    try:
-        with contextlib.suppress(_ReachedProgramError):
-            work(*arguments)
-    finally:
-        _is_ahead.reset(token)
+    with setting(_is_ahead, True), contextlib.suppress(_ReachedProgramError):
+        work(*arguments)
 
 
 def _jitted(fn: Callable[..., Any], skeleton: _Skeleton, is_untuned: bool) -> Any:
@@ -162,10 +148,7 @@ def _without_triton() -> dict[str, Any] | None:
 
 def stage(fn: Callable[P, T]) -> Callable[P, T]:
     """For a function that is written with `xp`: a plain call on the host, and else a program."""
-    compiled = program(fn)
-    return functools.wraps(fn)(
-        lambda *given, **options: (fn if is_on_host() else compiled)(*given, **options)
-    )
+    return functools.wraps(fn)(either(fn, program(fn)))
 
 
 def is_local(tree: Any) -> bool:
@@ -221,10 +204,9 @@ def run_on_host(fn: Callable[..., T], *arguments: Any) -> T:
 
 def check(fn: Callable[P, T]) -> Callable[P, T]:
     """For a cheap function that is written with `xp`: on the host wherever it can read the data."""
-    compiled = program(fn)
 
     @functools.wraps(fn)
     def call(*given: Any) -> T:
-        return run_on_host(fn, *given) if is_readable(given) else compiled(*given)  # type: ignore[call-arg]
+        return run_on_host(fn, *given) if is_readable(given) else start(fn, *given)()
 
     return call  # type: ignore[return-value]

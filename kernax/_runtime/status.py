@@ -7,13 +7,12 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextvars import ContextVar
-from types import FrameType
 from typing import Any, NamedTuple
 
 import jax
 from jax import Array
 
-from kernax._runtime.arrays import xp
+from kernax._runtime.arrays import setting, xp
 
 
 class Status(enum.IntEnum):
@@ -101,59 +100,31 @@ class Words(NamedTuple):
 
 _FUNCTIONS = Words()
 _words = ContextVar("words", default=_FUNCTIONS)
-words = _words.get
-
-
-@contextlib.contextmanager
-def in_words(own: Words) -> Iterator[None]:
-    token = _words.set(own)
-    try:
-        yield
-    finally:
-        _words.reset(token)
-
-
 _held: ContextVar[list[Warning] | None] = ContextVar("held", default=None)
-
-
-@contextlib.contextmanager
-def held_warnings() -> Iterator[list[Warning]]:
-    """Collects kernax's warnings in this thread. `warnings.catch_warnings` would affect all."""
-    held: list[Warning] = []
-    token = _held.set(held)
-    try:
-        yield held
-    finally:
-        _held.reset(token)
-
-
 _provisional = ContextVar("provisional", default=False)
-is_provisional = _provisional.get
+_second_attempt = ContextVar("second_attempt", default=False)
+words, is_provisional, is_second_attempt = _words.get, _provisional.get, _second_attempt.get
+
+
+def in_words(own: Words) -> contextlib.AbstractContextManager[Words]:
+    return setting(_words, own)
+
+
+def held_warnings() -> contextlib.AbstractContextManager[list[Warning]]:
+    """Collects kernax's warnings in this thread. `warnings.catch_warnings` would affect all."""
+    return setting(_held, [])  # type: ignore[arg-type]
 
 
 @contextlib.contextmanager
 def provisional() -> Iterator[list[Warning]]:
     """For a fit that can be repeated in float64. It accepts less rounding, and holds warnings."""
-    token = _provisional.set(True)
-    try:
-        with held_warnings() as held:
-            yield held
-    finally:
-        _provisional.reset(token)
+    with setting(_provisional, True), held_warnings() as held:
+        yield held
 
 
-_second_attempt = ContextVar("second_attempt", default=False)
-is_second_attempt = _second_attempt.get
-
-
-@contextlib.contextmanager
-def second_attempt() -> Iterator[None]:
+def second_attempt() -> contextlib.AbstractContextManager[bool]:
     """For the fit in float64 that follows a provisional one."""
-    token = _second_attempt.set(True)
-    try:
-        yield
-    finally:
-        _second_attempt.reset(token)
+    return setting(_second_attempt, True)
 
 
 def warn_unconverged(message: str) -> None:
@@ -165,10 +136,7 @@ def warn_caller(message: str, category: type[Warning] = UserWarning) -> None:
     if (held := _held.get()) is not None:
         held.append(category(message))
         return
-    frame: FrameType | None = sys._getframe()
-    level = 1
-    while frame is not None and frame.f_globals.get("__name__", "").startswith(
-        ("kernax.", "equinox.")
-    ):
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("kernax.", "equinox.")):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)

@@ -43,9 +43,8 @@ def _replaced(equation: Any) -> Any:
     if substitute is None:
         return equation.replace(params={k: _rewritten(v) for k, v in equation.params.items()})
     operands = [jax.ShapeDtypeStruct(v.aval.shape, v.aval.dtype) for v in equation.invars]
-    [call] = jax.make_jaxpr(jax.jit(functools.partial(substitute, **equation.params)))(
-        *operands
-    ).eqns
+    jitted = jax.jit(functools.partial(substitute, **equation.params))
+    [call] = jax.make_jaxpr(jitted)(*operands).eqns
     return equation.replace(primitive=call.primitive, params=call.params)
 
 
