@@ -116,7 +116,7 @@ def test_bad_batches(X, error, message):
         kx.gram(kx.RBF(), X, BITS)
 
 
-@pytest.mark.parametrize("count", [9, 10, 18, 64])
+@pytest.mark.parametrize("count", [5, 9, 10, 18, 64])
 def test_sparse_rows_repeat_in_storage_of_a_size_class(count):
     dense = table(9, 40) * (table(9, 40, seed=1) > 0)
     dense[[0, 4, 8]] = 0

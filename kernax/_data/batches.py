@@ -24,7 +24,7 @@ from kernax._data.computed import ComputedRows
 from kernax._data.ragged import Indexed, Ragged, is_padded, padded_parts
 from kernax._data.sparse import SparseRows
 from kernax._runtime.status import warn_caller
-from kernax._runtime.tracing import ceil_divide, is_traced
+from kernax._runtime.tracing import ceil_divide, even_size, is_traced
 
 Batch = Any
 
@@ -94,23 +94,20 @@ def _as_structure(X: Any, name: str) -> Batch:
         return leaf.astype(wide) if isinstance(leaf, Array) else jax.device_put(leaf.astype(wide))
 
     X = jax.tree.map(convert, X, is_leaf=lambda node: isinstance(node, list | BCOO | BCSR | Ragged))
-    shapes = [leaf.shape for leaf in jax.tree.leaves(X, is_leaf=_is_ragged)]
+    parts = jax.tree.leaves(X, is_leaf=_is_ragged)
+    shapes = [part.shape for part in parts]
     if len({shape[:1] for shape in shapes}) != 1 or shapes[0][:1] in ((), (0,)):
         raise ValueError(
             f"The parts of {name} must share a non-empty leading axis, got shapes {shapes}. "
             "A tuple holds the parts of a batch; use a list or an array for rows."
         )
-    return _as_one_ragged(X) if any(map(_is_ragged, jax.tree.leaves(X, is_leaf=_is_ragged))) else X
+    return next((_as_one_ragged(X, part) for part in parts if _is_ragged(part)), X)
 
 
-def _as_one_ragged(X: Any) -> Ragged:
-    """The other parts join the classes of the first ragged one."""
-    lead = next(filter(_is_ragged, jax.tree.leaves(X, is_leaf=_is_ragged)))
-    rows = (
-        jnp.zeros(lead.items, jnp.int32)
-        .at[lead.members]
-        .set(jnp.arange(len(lead), dtype=jnp.int32))
-    )
+def _as_one_ragged(X: Any, lead: Ragged) -> Ragged:
+    """The other parts join the classes of `lead`."""
+    order = jnp.arange(len(lead), dtype=jnp.int32)
+    rows = jnp.zeros(lead.items, jnp.int32).at[lead.members].set(order)
 
     def joined(own: Any, rows: Array) -> Any:
         return jax.tree.map(
@@ -178,8 +175,8 @@ def size(batch: Batch) -> int:
 
 def example_size(batch: Batch) -> int:
     """The numbers in one example, were it dense."""
-    batch = batch.classes[-1] if _is_ragged(batch) else batch
-    return sum(math.prod(part.shape[1:]) for part in jax.tree.leaves(batch, is_leaf=_is_sparse))
+    parts = jax.tree.leaves(batch.classes[-1] if _is_ragged(batch) else batch, is_leaf=_is_sparse)
+    return sum(math.prod(part.shape[1:]) for part in parts)
 
 
 def rows_at_once(width: int) -> int:
@@ -204,9 +201,7 @@ def densify(batch: Batch) -> Batch:
 
 def _select(batch: Batch, pick: Callable[[Array], Array]) -> Batch:
     return jax.tree.map(
-        lambda part: part.select(pick) if _is_table(part) else pick(part),
-        batch,
-        is_leaf=_is_table,
+        lambda part: part.select(pick) if _is_table(part) else pick(part), batch, is_leaf=_is_table
     )
 
 
@@ -233,8 +228,8 @@ def map_examples(fn: Callable[[Any], Any], batch: Batch) -> Batch:
     if not _is_ragged(batch):
         return jax.vmap(fn)(batch)
     results = tuple(map(jax.vmap(fn), batch.classes))
-    types = [example_type(result) for result in results]
-    if padded_parts(results) or any(other != types[0] for other in types):
+    first, *others = map(example_type, results)
+    if padded_parts(results) or any(other != first for other in others):
         return Ragged(batch.members, results)
     return batch.gather(results)
 
@@ -247,8 +242,7 @@ def map_tiles(fn: Callable[[Batch], Any], batch: Batch, rows: int) -> Any:
     count = size(batch)
     if count <= rows:
         return fn(batch)
-    tiles = ceil_divide(count, max(rows, 1))
-    rows = ceil_divide(count, tiles)
+    rows = even_size(count, rows)
 
     @jax.checkpoint
     def tile(start: Array) -> Array:
@@ -259,7 +253,7 @@ def map_tiles(fn: Callable[[Batch], Any], batch: Batch, rows: int) -> Any:
         return jax.tree.map(put, out, tile(start)), None
 
     # The last tile overlaps the one before it, which saves a padded copy of the batch.
-    starts = jnp.minimum(jnp.arange(tiles) * rows, count - rows)
+    starts = jnp.minimum(jnp.arange(ceil_divide(count, rows)) * rows, count - rows)
     result = jax.eval_shape(tile, starts[0])
     zeros = jax.tree.map(lambda part: jnp.zeros((count, *part.shape[1:]), part.dtype), result)
     return lax.scan(write, zeros, starts)[0]

@@ -10,7 +10,7 @@ from kernax._data.arguments import as_numbers
 from kernax._runtime.arrays import xp
 from kernax._runtime.programs import check
 from kernax._runtime.status import Valid
-from kernax._runtime.tracing import concrete, is_traced
+from kernax._runtime.tracing import concrete
 
 
 class Labels(NamedTuple):
@@ -40,24 +40,32 @@ def as_labels(y: Any, rows: int, weights: Any, classes: Any) -> Labels:
             f"y has shape {np.shape(y)}, and {rows} rows need the shape ({rows},). "
             "Give one label for each row, with y.ravel() if it is a column."
         )
-    if known is None:
-        if classes is None:
-            raise TypeError("Under jit or vmap the labels in y are not known. Pass classes=[...].")
-        classes = _sorted(classes, "classes")[0]
-        matches = y[:, None] == classes[None]
-        return _at_least_two(Labels(classes, jnp.argmax(matches, 1), jnp.all(jnp.any(matches, 1))))
+    labels = _of_traced(y, classes) if known is None else _of_known(known, weights, classes)
+    if len(labels.classes) < 2:
+        raise ValueError(
+            f"y has only the classes {labels.classes.tolist()} among the rows of positive weight. "
+            "Give rows of at least two."
+        )
+    return labels
 
-    found, codes = _sorted(known, "y")
-    if classes is not None and not np.all(np.isin(found, classes)):
-        unknown = found[~np.isin(found, classes)][:5].tolist()
+
+def _of_traced(y: Array, classes: Any) -> Labels:
+    if classes is None:
+        raise TypeError("Under jit or vmap the labels in y are not known. Pass classes=[...].")
+    classes = _sorted(classes, "classes")[0]
+    matches = y[:, None] == classes[None]
+    return Labels(classes, jnp.argmax(matches, 1), jnp.all(jnp.any(matches, 1)))
+
+
+def _of_known(y: np.ndarray, weights: Any, classes: Any) -> Labels:
+    found, codes = _sorted(y, "y")
+    if classes is not None and (unknown := found[~np.isin(found, classes)][:5].tolist()):
         raise ValueError(f"y holds {unknown}, which classes does not. Add them, or pass None.")
-    sizes = None if weights is None or is_traced([weights]) else as_numbers(weights, "weights")
-    sizes = concrete(weights) if sizes is None and weights is not None else sizes
-    kept = np.ones(len(found), bool)
-    if sizes is not None and sizes.shape == (rows,):
-        kept = np.bincount(codes, np.asarray(sizes) != 0) > 0
-    codes = np.where(kept, np.cumsum(kept) - 1, -1)[codes]
-    return _at_least_two(Labels(found[kept], codes.astype(np.int32), np.True_))
+    sizes = None if weights is None else concrete(as_numbers(weights, "weights"))
+    if sizes is not None and sizes.shape == y.shape:
+        kept = np.bincount(codes, sizes != 0) > 0
+        found, codes = found[kept], np.where(kept, np.cumsum(kept) - 1, -1)[codes]
+    return Labels(found, codes.astype(np.int32), np.True_)
 
 
 def _sorted(labels: Any, name: str) -> tuple[np.ndarray, np.ndarray]:
@@ -77,12 +85,3 @@ def _sorted(labels: Any, name: str) -> tuple[np.ndarray, np.ndarray]:
             "or for a continuous target use kx.ridge or kx.svr."
         )
     return classes, codes
-
-
-def _at_least_two(labels: Labels) -> Labels:
-    if len(labels.classes) < 2:
-        raise ValueError(
-            f"y has only the classes {labels.classes.tolist()} among the rows of positive weight. "
-            "Give rows of at least two."
-        )
-    return labels

@@ -32,7 +32,6 @@ def adopted(tree: Any, mesh: Mesh | None) -> Any:
 
     `jax.make_mesh` puts shardings into types, where every later operation would have to state one.
     """
-
     if mesh is None:
         return tree
 
@@ -63,9 +62,8 @@ def on_each_device(
     fn: Callable[..., Any], mesh: Mesh, specs: tuple[PartitionSpec, ...], *arguments: Any
 ) -> Any:
     """`fn` on each device's part of the arguments. Its result must be the same on all."""
-    return jax.shard_map(fn, mesh=mesh, in_specs=specs, out_specs=WHOLE, check_vma=False)(
-        *arguments
-    )
+    mapped = jax.shard_map(fn, mesh=mesh, in_specs=specs, out_specs=WHOLE, check_vma=False)
+    return mapped(*arguments)
 
 
 def fetch(batch: Batch, rows: Array, mesh: Mesh) -> Batch:

@@ -17,11 +17,8 @@ from kernax._runtime.tracing import is_traced
 
 def can_pad(batch: Batch, *others: Any) -> bool:
     """Under `jit` or `vmap` the caller's own program has one shape. So do strings and graphs."""
-    if not is_eager((batch, others)):
-        return False
-    if isinstance(batch, SparseRows):
-        return not is_traced(batch)
-    return batches.is_plain(batch)
+    can_grow = not is_traced(batch) if isinstance(batch, SparseRows) else batches.is_plain(batch)
+    return can_grow and is_eager((batch, others))
 
 
 def resized(tree: Any, size: int, *, repeats: bool = False) -> Any:

@@ -68,9 +68,8 @@ class Ragged(Indexed):
     def todense(self) -> Any:
         def widened(*parts: Array) -> Array:
             widest = np.max([part.shape for part in parts], 0)
-            return jnp.concatenate(
-                [jnp.pad(p, [(0, 0), *((0, w) for w in (widest - p.shape)[1:])]) for p in parts]
-            )[self.members]
+            alike = [jnp.pad(p, [(0, 0), *((0, w) for w in (widest - p.shape)[1:])]) for p in parts]
+            return jnp.concatenate(alike)[self.members]
 
         return jax.tree.map(widened, *self.classes)
 

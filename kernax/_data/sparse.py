@@ -83,19 +83,18 @@ class SparseRows(eqx.Module):
     @classmethod
     def from_bcoo(cls, matrix: BCOO, name: str) -> Self:
         matrix = matrix.update_layout(n_batch=0, n_dense=0).astype(float_type(matrix.dtype))
-        count, width = matrix.shape
         if not is_traced(matrix):
             values, indices = np.asarray(matrix.data), np.asarray(matrix.indices)
-            real = (indices[:, 0] < count) & (indices[:, 1] < width)  # BCOO pads out of range
+            real = np.all(indices < matrix.shape, 1)  # BCOO pads out of range
             entries = (values[real], tuple(indices[real].T))
             return cls.from_scipy(scipy.sparse.coo_array(entries, matrix.shape), name)
         matrix = matrix.sum_duplicates(nse=matrix.nse)
         rows, columns = matrix.indices.T
-        return cls._from_sorted(matrix.data, rows, columns, (count, width))
+        return cls._from_sorted(matrix.data, rows, columns, matrix.shape)
 
     @classmethod
     def _from_sorted(
-        cls, values: Array, rows: Array, columns: Array, shape: tuple[int, int]
+        cls, values: Array, rows: Array, columns: Array, shape: tuple[int, ...]
     ) -> Self:
         """From entries in the order of their rows. Those in a row past the last are padding."""
         (count, width), is_entry = shape, rows < shape[0]
@@ -119,28 +118,26 @@ class SparseRows(eqx.Module):
     def repeated(self, count: int) -> Self:
         """These rows and then copies of them, `count` in all, in storage of a size class."""
         own = self if self.owners is not None else self.from_scipy(self.to_scipy(), "X")
-        values, columns, starts, lengths, owners = (
-            np.asarray(part)
-            for part in (own.values, own.columns, own.starts, own.lengths, own.owners)
-        )
-        turn, row = np.divmod(np.arange(count, dtype=np.int32), len(starts))
-        run, (turns, rest) = len(values) // len(owners), divmod(count, len(starts))
-        runs = turns * len(owners) + int(starts[rest]) // run
-        size = size_class(runs)
-        require_indexable(size * run, "padded entries", "X", "Use fewer rows.")
+        assert own.owners is not None
+        stored, run = len(own.values), len(own.values) // len(own.owners)
+        turn, row = np.divmod(np.arange(count + 1), own.shape[0])
+        starts = np.asarray(own.starts)[row] + turn * stored  # the last is where the copies end
+        used = int(starts[-1])
+        capacity = size_class(used // run) * run
+        require_indexable(capacity, "padded entries", "X", "Use fewer rows.")
 
-        def stored(copies: list[np.ndarray], width: int, mode: Any) -> np.ndarray:
-            last = copies.pop()[: starts[rest] // run * width]
-            return np.pad(np.concatenate([*copies, last]), (0, (size - runs) * width), mode)
+        def filled(entries: Array) -> np.ndarray:
+            return np.pad(np.resize(np.asarray(entries), used), (0, capacity - used))
 
+        runs = np.diff(starts[:-1], append=capacity) // run
         arrays = {
-            "values": stored([values] * (turns + 1), run, "constant"),
-            "columns": stored([columns] * (turns + 1), run, "constant"),
-            "owners": stored([owners + k * len(starts) for k in range(turns + 1)], 1, "edge"),
-            "starts": starts[row] + turn * len(values),
-            "lengths": lengths[row],
+            "values": filled(own.values),
+            "columns": filled(own.columns),
+            "owners": np.repeat(np.arange(count, dtype=np.int32), runs),
+            "starts": starts[:-1].astype(np.int32),
+            "lengths": np.asarray(own.lengths)[row[:-1]],
         }
-        return dataclasses.replace(own, **jax.device_put(arrays), capacity=size * run)
+        return dataclasses.replace(own, **jax.device_put(arrays), capacity=capacity)
 
     def to_scipy(self) -> scipy.sparse.csr_array:
         """These rows as a SciPy matrix."""
@@ -211,9 +208,8 @@ class SparseRows(eqx.Module):
         """`self @ dense`, for a matrix."""
         if self.owners is not None and dense.shape[1] == 1:
             vector = dense[:, 0]
-            return self._sum_over_runs(lambda columns, values: values * gather(vector, columns))[
-                :, None
-            ]
+            sums = self._sum_over_runs(lambda columns, values: values * gather(vector, columns))
+            return sums[:, None]
         return self._sum_over_entries(
             lambda columns, values: values[..., None] * dense[columns], dense.shape[1]
         )
