@@ -71,16 +71,13 @@ def _first_equal(keys: Array, is_real: Array) -> Array:
         firsts, is_open, salt = carry
         slots = scrambled(keys + salt)[:, 0] % np.uint32(2 * size)
         slots = jnp.where(is_open, slots.astype(jnp.int32), 0)
-        owners = (
-            jnp.full(2 * size, size - 1, jnp.int32).at[slots].min(jnp.where(is_open, index, size))
-        )
-        found = gather(owners, slots)
+        owners = jnp.full(2 * size, size - 1, jnp.int32)
+        found = gather(owners.at[slots].min(jnp.where(is_open, index, size)), slots)
         is_equal = is_open & jnp.all(gather(keys, found) == keys, 1)
         return jnp.where(is_equal, found, firsts), is_open & ~is_equal, salt + 1
 
-    return lax.while_loop(lambda carry: jnp.any(carry[1]), claim, (index, is_real, jnp.uint32(0)))[
-        0
-    ]
+    start = index, is_real, jnp.uint32(0)
+    return lax.while_loop(lambda carry: jnp.any(carry[1]), claim, start)[0]
 
 
 def shared_counts(a: Bags, b: Bags) -> Array:
@@ -100,9 +97,8 @@ def shared_counts(a: Bags, b: Bags) -> Array:
         numbers = first + jnp.arange(size, dtype=jnp.int32)
         rows = jnp.minimum(jnp.searchsorted(ends, numbers, side="right"), len(ends) - 1)
         item = side.members[rows]
-        at = jnp.where(
-            numbers < stop, side.starts[item] + side.runs[item] + numbers - ends[rows], 0
-        )
+        end = side.starts[item] + side.runs[item]
+        at = jnp.where(numbers < stop, end + numbers - ends[rows], 0)
         return rows, side.columns[at], side.counts[at]
 
     def add_window(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
@@ -110,9 +106,8 @@ def shared_counts(a: Bags, b: Bags) -> Array:
         low = jnp.minimum(jnp.searchsorted(b_ends, first, side="right"), width - group)
         stop = jnp.minimum(first + window, b_ends[low + group - 1])
         rows, columns, counts = entries(b, b_ends, first, window, stop)
-        slot_of = slot_of.at[columns].set(
-            1 + jnp.arange(columns.size, dtype=jnp.int32).reshape(columns.shape)
-        )
+        own_slots = 1 + jnp.arange(columns.size, dtype=jnp.int32).reshape(columns.shape)
+        slot_of = slot_of.at[columns].set(own_slots)
         table = jnp.zeros((columns.size + 1, group), dtype)
         table = table.at[slot_of[columns], (rows - low)[:, None]].add(counts, mode="drop")
 

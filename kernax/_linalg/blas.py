@@ -108,9 +108,8 @@ cholesky = either(_cholesky, functools.partial(lax.linalg.cholesky, symmetrize_i
 def _solve_lower(lower: np.ndarray, matrix: np.ndarray, trans: int = 0) -> np.ndarray:
     matrix = matrix.astype(lower.dtype, copy=False)
     if matrix.size == len(matrix):
-        return _call("trsv", 0, lower, matrix.ravel(), lower=True, trans=trans).reshape(
-            matrix.shape
-        )
+        solved = _call("trsv", 0, lower, matrix.ravel(), lower=True, trans=trans)
+        return solved.reshape(matrix.shape)
     work = len(lower) * matrix.size  # from the right, since the rows are contiguous
     return _call("trsm", work, 1.0, lower, matrix.T, side=1, lower=True, trans_a=not trans).T
 

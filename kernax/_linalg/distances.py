@@ -4,7 +4,6 @@ With N = |x|^2 + |z|^2, the product form N - 2 x.z errs by about N eps. That is 
 is small, or when the distance is a fair part of N. Every other pair gets differences.
 """
 
-import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -76,10 +75,14 @@ def _is_points(node: Any) -> bool:
     return isinstance(node, Points)
 
 
+def _norms_in(encoded: Any) -> list[Any]:
+    parts = filter(_is_points, jax.tree.leaves(encoded, is_leaf=_is_points))
+    return [part.norms for part in parts if part.norms is not None]
+
+
 def largest_norms(encoded: Any) -> Array | None:
     """For each row of any kernel's encoded batch, if the product form is used on it."""
-    parts = filter(_is_points, jax.tree.leaves(encoded, is_leaf=_is_points))
-    norms = [part.norms for part in parts if part.norms is not None]
+    norms = _norms_in(encoded)
     return stop_gradient(functools.reduce(xp.maximum, norms)) if norms else None
 
 
@@ -91,9 +94,8 @@ def outlying(encoded: Any) -> Array | None:
 
 def set_apart(encoded: Any, first: int) -> None:
     """Overwrites the rows that fill a host tile, whose near pairs would force differences on it."""
-    for part in filter(_is_points, jax.tree.leaves(encoded, is_leaf=_is_points)):
-        if part.norms is not None:
-            part.norms[first:] += part.norms[first:] / 16 + 1
+    for norms in _norms_in(encoded):
+        norms[first:] += norms[first:] / 16 + 1
 
 
 def is_product_accurate(left: Any, right: Any) -> Array:
@@ -113,7 +115,7 @@ def without_raw(encoded: Any) -> Any:
 
 def known_accurate(encoded: Any) -> Any:
     def mark(node: Any) -> Any:
-        return dataclasses.replace(node, is_known_accurate=True) if _is_points(node) else node
+        return node._replace(is_known_accurate=True) if _is_points(node) else node
 
     return jax.tree.map(mark, encoded, is_leaf=_is_points)
 
@@ -140,9 +142,9 @@ def _by_best_route(
     def by_differences() -> Array:
         return coordinate_sums(jnp.square, a.raw, b.raw, inverse_scale)
 
-    if a.scaled is None or b.scaled is None or a.norms is None or b.norms is None:
-        return by_differences()
     left, right, left_norms, right_norms = a.scaled, b.scaled, a.norms, b.norms
+    if left is None or right is None or left_norms is None or right_norms is None:
+        return by_differences()
 
     def norms() -> Array:
         return left_norms[:, None] + right_norms[None]
@@ -159,22 +161,17 @@ def _by_best_route(
             return by_differences()
         distances = from_inner(inner(left, right))
         excess = norms() / _LOSS
-        near = (
-            jnp.minimum(excess, (excess + 1 / _LOSS) ** 2)
-            if rough
-            else jnp.where(excess > 1, excess, 0)
-        )
-        near = excess + _LEAST_SQUARE if relative else near
+        if relative:
+            near = excess + _LEAST_SQUARE
+        elif rough:
+            near = jnp.minimum(excess, (excess + 1 / _LOSS) ** 2)
+        else:
+            near = jnp.where(excess > 1, excess, 0)
         doubtful = ~(jnp.isfinite(distances) & (distances >= near))
         most = jnp.max(jnp.sum(doubtful, 1, dtype=jnp.int32))
-        return lax.switch(
-            in_any_lane(most > 0).astype(int) + in_any_lane(most > 2).astype(int),
-            [
-                lambda: distances,
-                lambda: _mend(distances, doubtful, a.raw, b.raw, inverse_scale),
-                by_differences,
-            ],
-        )
+        route = in_any_lane(most > 0).astype(int) + in_any_lane(most > 2).astype(int)
+        mended = functools.partial(_mend, distances, doubtful, a.raw, b.raw, inverse_scale)
+        return lax.switch(route, [lambda: distances, mended, by_differences])
 
     if rough or relative:
         return carefully()

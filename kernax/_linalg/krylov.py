@@ -52,10 +52,8 @@ class CG(NamedTuple):
         image, other = apply(direction)
         curvature = dot(direction, image)
         length = _ratio(energy, curvature, may_move(curvature))
-        new = CG(
-            self.unknown + length * direction, self.residual - length * image, direction, energy
-        )
-        return new, length, curvature, other
+        unknown, residual = self.unknown + length * direction, self.residual - length * image
+        return CG(unknown, residual, direction, energy), length, curvature, other
 
 
 def _ratio(numerator: Array, denominator: Array, wanted: Array) -> Array:
@@ -86,9 +84,8 @@ def solve_definite(apply: Map, precondition: Map, right_side: Array, aim: Array 
         return (now.best_error > aim) & ((now.cg.energy > 0) | (now.steps == 0)) & is_hopeful
 
     cg, zero = CG.start(right_side), xp.int32(0)
-    return arrays.while_loop(
-        goes_on, step, _Search(cg, zero, cg.unknown, norm(right_side), zero)
-    ).best
+    start = _Search(cg, zero, cg.unknown, norm(right_side), zero)
+    return arrays.while_loop(goes_on, step, start).best
 
 
 def solve_or_nan(apply: Map, right_side: Array) -> Array:
@@ -107,9 +104,8 @@ def solve_at_any_scale(apply: Map, right_side: Array) -> tuple[Array, Array]:
     """The solution and its relative residual. Squares of a small right side would underflow."""
     largest = xp.max(xp.abs(right_side))
     scaled = right_side / xp.where(largest > 0, largest, 1)
-    solved = solve_definite(
-        apply, lambda v: v, scaled, tolerances(scaled.dtype).backward_aim / 30 * norm(scaled)
-    )
+    aim = tolerances(scaled.dtype).backward_aim / 30 * norm(scaled)
+    solved = solve_definite(apply, lambda v: v, scaled, aim)
     return solved * largest, norm(apply(solved) - scaled) / xp.maximum(norm(scaled), 1)
 
 
@@ -123,23 +119,16 @@ def solve_flexibly(apply: Map, precondition: Map, right_side: Array, aim: Array)
         size = norm(image)
         for _ in range(2):
             along = jnp.sum(images * image[None], 1, keepdims=True)
-            direction, image = (
-                direction - jnp.sum(along * directions, 0),
-                image - jnp.sum(along * images, 0),
-            )
+            direction -= jnp.sum(along * directions, 0)
+            image -= jnp.sum(along * images, 0)
         # An image that is mostly rounding would lead far along a null direction.
         is_new = norm(image) > jnp.finfo(image.dtype).eps ** 0.5 * size
         direction, image = (jnp.where(is_new, v / norm(image), 0) for v in (direction, image))
         length, slot = jnp.sum(image * residual), steps % _KEPT_DIRECTIONS
         gains = jnp.abs(length) > 0.03 * norm(residual)
-        return (
-            unknown + length * direction,
-            residual - length * image,
-            directions.at[slot].set(direction),
-            images.at[slot].set(image),
-            steps + 1,
-            jnp.where(gains, 0, idle + 1),
-        )
+        unknown, residual = unknown + length * direction, residual - length * image
+        directions, images = directions.at[slot].set(direction), images.at[slot].set(image)
+        return unknown, residual, directions, images, steps + 1, jnp.where(gains, 0, idle + 1)
 
     def goes_on(carry: tuple[Array, ...]) -> Array:
         _, residual, _, _, steps, idle = carry

@@ -191,9 +191,7 @@ def inner(a: Operand, b: Operand) -> Array:
     if a.halves is None:
         return dot(a.rows, b.rows.T)
     product = _split_inner(a.rows, b.rows, a.halves, b.halves)
-    return (
-        product if a.unit is None or b.unit is None else product * (a.unit[:, None] * b.unit[None])
-    )
+    return product if a.unit is None or b.unit is None else product * jnp.outer(a.unit, b.unit)
 
 
 @jax.custom_jvp

@@ -19,12 +19,7 @@ class _Search(NamedTuple):
 
 
 def project(
-    point: Array,
-    lower: Array,
-    upper: Array,
-    total: Array | float,
-    *,
-    rate: Array | float = 1.0,
+    point: Array, lower: Array, upper: Array, total: Array | float, *, rate: Array | float = 1.0
 ) -> tuple[Array, Array]:
     """The nearest x to `point` with lower <= x <= upper and sum(x) = total, and its shift.
 
@@ -44,10 +39,7 @@ def project(
         shift, x = search.shift, clipped(search.shift)
         excess = xp.sum(x) - total
         rightward = excess > 0
-        low, high = (
-            xp.where(rightward, shift, search.low),
-            xp.where(rightward, search.high, shift),
-        )
+        low, high = xp.where(rightward, shift, search.low), xp.where(rightward, search.high, shift)
         moving = xp.where(
             rightward, (enters <= shift) & (shift < leaves), (enters < shift) & (shift <= leaves)
         )
@@ -60,11 +52,8 @@ def project(
         )
         newton = xp.where(slope > 0, shift + excess / xp.where(slope > 0, slope, 1), next_kink)
         proposal = xp.where((low < newton) & (newton < high), newton, (low + high) / 2)
-        done = (
-            ~(xp.abs(excess) > 2 * eps * xp.sum(xp.abs(x)))
-            | (newton == shift)
-            | ~((low < proposal) & (proposal < high))
-        )
+        is_off = xp.abs(excess) > 2 * eps * xp.sum(xp.abs(x))
+        done = ~(is_off & (newton != shift) & (low < proposal) & (proposal < high))
         return _Search(xp.where(done, shift, proposal), low, high, search.steps + 1, done)
 
     infinity = xp.array(xp.inf, point.dtype)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jax import Array, lax
 
-from kernax._data.sparse import SparseRows
+from kernax._data.sparse import SparseRows, Term
 from kernax._linalg.products import dot
 from kernax._runtime.native import LONGEST_VECTOR, at, put
 
@@ -49,22 +49,15 @@ def sparse_add(table: SparseRows, row: Array, total: Array, amount: Array, nativ
         first, total = carry
         for place in (first + offset for offset in range(_UNROLL)):
             column, value = at(table.columns, place), at(table.values, place)
-            total = put(
-                total, column, at(total, column) + jnp.where(place < end, value, 0) * amount
-            )
+            change = jnp.where(place < end, value, 0) * amount
+            total = put(total, column, at(total, column) + change)
         return first + _UNROLL, total
 
     return lax.while_loop(lambda carry: carry[0] < end, add, (start, total))[1]
 
 
-def _fold_runs(
-    table: SparseRows,
-    row: Array,
-    add: Callable[[Array, Array, Array], Array],
-    total: Array,
-    run: int,
-) -> Array:
-    """Folds over a row's columns and values, `run` at a time, with zeros past its end."""
+def _fold_runs(table: SparseRows, row: Array, add: Term, total: Array, run: int) -> Array:
+    """Folds `add(total, columns, values)` over a row, `run` at a time, with zeros past its end."""
     start = at(table.starts, row)
     end = start + at(table.lengths, row)
 
@@ -76,8 +69,7 @@ def _fold_runs(
             for array in (table.columns, table.values)
         )
         places = inside + jnp.arange(run, dtype=first.dtype)
-        return first + run, add(
-            total, columns, jnp.where((first <= places) & (places < end), values, 0)
-        )
+        values = jnp.where((first <= places) & (places < end), values, 0)
+        return first + run, add(total, columns, values)
 
     return lax.while_loop(lambda carry: carry[0] < end, visit, (start, total))[1]

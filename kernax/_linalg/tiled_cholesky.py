@@ -4,14 +4,14 @@ The matrix is cut into square tiles, and loops run over those in use. If they do
 leading columns are factored and the rest is replaced by its diagonal: a preconditioner.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.linalg import solve_triangular
 
-from kernax._linalg.products import dot
+from kernax._linalg.blas import cholesky, dot, solve_lower
 from kernax._runtime.tracing import in_any_lane
 
 
@@ -75,10 +75,7 @@ class Factor(NamedTuple):
     @classmethod
     def of(cls, matrix: Tiles, diagonal: Array, lift: Array) -> Self:
         """Of matrix + lift lift', which is semidefinite and has a diagonal near 1."""
-
-        def factored(shift: Array, values: Array) -> tuple[Array, Array]:
-            return _factored(matrix, values, diagonal + lift**2, lift, shift)
-
+        factored = functools.partial(_factored, matrix, diagonal + lift**2, lift)
         values, rest = with_least_shift(factored, matrix.values, diagonal)
         is_factored = jnp.arange(len(rest), dtype=jnp.int32)[:, None] < matrix.layout.width
         return cls(Tiles(matrix.layout, values), jnp.where(is_factored, 1, rest))
@@ -87,7 +84,7 @@ class Factor(NamedTuple):
         lower, (height, width) = self.lower, self.lower.layout
 
         def forward(j: Array, v: Array) -> Array:
-            own = solve_triangular(lower.at(j, j), v[j], lower=True)
+            own = solve_lower(lower.at(j, j), v[j])
             return lax.fori_loop(
                 j + 1, height, lambda i, v: v.at[i].add(-dot(lower.at(i, j), own)), v.at[j].set(own)
             )
@@ -95,7 +92,7 @@ class Factor(NamedTuple):
         def backward(done: Array, v: Array) -> Array:
             j = width - 1 - done
             own = lax.fori_loop(j + 1, height, lambda i, s: s - dot(v[i], lower.at(i, j)), v[j])
-            return v.at[j].set(solve_triangular(lower.at(j, j), own, lower=True, trans=1))
+            return v.at[j].set(solve_lower(lower.at(j, j), own, trans=1))
 
         vector = lax.fori_loop(jnp.int32(0), width, forward, vector) / self.rest
         return lax.fori_loop(jnp.int32(0), width, backward, vector)
@@ -122,7 +119,7 @@ def with_least_shift(
 
 
 def _factored(
-    matrix: Tiles, values: Array, diagonal: Array, lift: Array, shift: Array
+    matrix: Tiles, diagonal: Array, lift: Array, shift: Array, values: Array
 ) -> tuple[Array, Array]:
     """Overwrites `values` with the factor. A breakdown shows as NaN in the second result."""
     layout, identity = matrix.layout, jnp.eye(diagonal.shape[1], dtype=diagonal.dtype)
@@ -136,12 +133,11 @@ def _factored(
 
     def column(j: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         values, rest = carry
-        corner = updated(j, j, values) + shift * identity
-        corner = lax.linalg.cholesky(corner, symmetrize_input=False)
+        corner = cholesky(updated(j, j, values) + shift * identity)
 
         def below(i: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
             values, rest = carry
-            tile = solve_triangular(corner, updated(i, j, values).T, lower=True).T
+            tile = solve_lower(corner, updated(i, j, values).T).T
             return values.at[layout.slot(i, j)].set(tile), rest.at[i].add(-jnp.sum(tile**2, 1))
 
         carry = values.at[layout.slot(j, j)].set(corner), rest.at[j].set(jnp.diagonal(corner))
