@@ -31,11 +31,10 @@ _COARSE = 1e-3
 
 
 class Movable(Kernel):
-    """A feature map that, if its children are stationary, can follow the rows to the origin."""
+    """A feature map that, if its children are stationary, can follow the rows to the origin.
 
-    @property
-    def _can_move(self) -> bool:
-        return True
+    One that sometimes cannot says so in `_can_move`.
+    """
 
     def _moved(self, shift: Any) -> Self:
         return self
@@ -48,13 +47,26 @@ def is_stationary(kernel: Any) -> bool:
     return isinstance(kernel, Stationary)
 
 
+def _is_movable(node: Any) -> bool:
+    return isinstance(node, Movable)
+
+
+def _with_centres(kernel: Any) -> list[Any]:
+    nodes = jax.tree.leaves(kernel, is_leaf=_is_movable)
+    return [node for node in nodes if hasattr(node, "centres")]
+
+
+def has_centres(kernel: Any) -> bool:
+    return bool(_with_centres(kernel))
+
+
 def moved(kernel: Any, shift: Any) -> Any:
     """The same kernel, for rows less `shift`."""
 
     def move(node: Any) -> Any:
-        return node._moved(shift) if isinstance(node, Movable) else node
+        return node._moved(shift) if _is_movable(node) else node
 
-    return jax.tree.map(move, kernel, is_leaf=lambda node: isinstance(node, Movable))
+    return jax.tree.map(move, kernel, is_leaf=_is_movable)
 
 
 def as_given(kernel: Any) -> Any:
@@ -64,20 +76,18 @@ def as_given(kernel: Any) -> Any:
     """
 
     def mark(node: Any) -> Any:
-        if getattr(node, "_low", 0) is not None:
+        if not hasattr(node, "centres") or node._low is not None:
             return node
         return node._with(_low=jax.device_put(np.zeros(node.centres.shape, node.centres.dtype)))
 
-    return jax.tree.map(mark, kernel, is_leaf=lambda node: isinstance(node, Movable))
+    return jax.tree.map(mark, kernel, is_leaf=_is_movable)
 
 
 def for_shifted_rows(kernel: Any, shift: Any) -> Any:
     """Undoes `as_given`."""
-    if shift is None:
+    if shift is None or all(node._low is None for node in _with_centres(kernel)):
         return kernel
-    nodes = jax.tree.leaves(kernel, is_leaf=lambda node: isinstance(node, Movable))
-    is_given = any(getattr(node, "_low", None) is not None for node in nodes)
-    return moved(kernel, shift) if is_given else kernel
+    return moved(kernel, shift)
 
 
 def _is_linear(kernel: Any) -> bool:
@@ -88,11 +98,6 @@ def _is_linear(kernel: Any) -> bool:
 
 def may_move(kernel: Any, *, is_centred: bool) -> bool:
     return is_stationary(kernel) or (is_centred and _is_linear(kernel))
-
-
-def has_centres(kernel: Any) -> bool:
-    nodes = jax.tree.leaves(kernel, is_leaf=lambda node: isinstance(node, Movable))
-    return any(hasattr(node, "centres") for node in nodes)
 
 
 def near_origin(
@@ -110,44 +115,76 @@ def near_origin(
     `is_centred` says that the caller takes off a mean in feature space, or fits an intercept. Then
     a linear kernel allows the move too. `beside` holds other rows that would have to follow.
     A fit that `is_stiff` magnifies the rounding of its rows.
+
+    Each column in which float32 would do harm moves to its median, and the others stay.
     """
     if not (is_dense_input(X) and may_move(kernel, is_centred=is_centred)):
         return kernel, X, None
     X = as_numbers(X, name)
     if X.ndim < 2 or not is_narrowed(X):
         return kernel, X, None
-    if (columns := rounding_in_columns(used := used_rows(X, weights))) is None:
+    used = used_rows(X, weights)
+    if (columns := rounding_in_columns(used)) is None:
         return kernel, X, None
-    length, size = _shortest(kernel, X.shape[1:]), np.max(np.abs(columns.sample), 0)
-    with np.errstate(all="ignore"):  # the check for infinities comes later
-        ordered = np.sort(columns.sample, 0)
-        # One wild entry, such as a missing time of 0, must not hide the rounding of the others.
-        bulk = ordered[-1 - len(ordered) // 4] - ordered[len(ordered) // 4]
-    least = _LEAST_SHARE * np.where(bulk > 0, np.minimum(4 * bulk, columns.range), columns.range)
-    reach = np.clip(_SCALES_IN_RANGE * length, least, columns.range)
-    # These rows may be all alike, or happen to be exact, where a query near them is not.
-    near = np.maximum(
-        reach, _SCALES_IN_RANGE * np.where((length > 0) & (length < np.inf), length, 1)
-    )
-    is_large = (_ROUNDING * size > _HARMFUL * near) & (size < np.finfo(np.float32).max)
-    if beside is not None and is_large.any():
-        is_large &= _reaches(beside, size / 2)
-    middle = ordered[len(ordered) // 2]
-    harm = columns.rounding * np.where(is_stiff & (np.abs(middle) > 16 * bulk), 100, 1)
-    is_moved = is_large | ((harm > _HARMFUL * reach) & (np.abs(middle) > bulk))
-    middle = np.where(is_moved, middle, 0)
-    _warn_of_merged_rows(used, middle, np.abs(ordered[[0, -1]] - middle).max(0), length, name)
+
+    length = _shortest(kernel, X.shape[1:])
+    median, bulk = _median_and_bulk(columns.sample)
+    reach = _reach(columns.range, bulk, length)
+    harm = columns.rounding * np.where(is_stiff & (np.abs(median) > 16 * bulk), 100, 1)
+    harms_rows = (harm > _HARMFUL * reach) & (np.abs(median) > bulk)
+    is_moved = harms_rows | _harms_queries(columns.sample, reach, length, beside)
+
+    origin = np.where(is_moved, median, 0)
+    _warn_of_merged_rows(used, columns.sample, origin, length, name)
     if not is_moved.any():
         return kernel, X, None
-    shift = in_two_parts(middle)
+    shift = in_two_parts(origin)
     return moved(kernel, shift), less_shift(X, shift, name), jax.device_put(shift)
 
 
-def _warn_of_merged_rows(X: Any, middle: Any, size: Any, length: Any, name: str) -> None:
+def _shortest(kernel: Kernel, shape: tuple[int, ...]) -> np.ndarray:
+    """For each column, the least length over which the kernel changes. A traced one may be any."""
+    least = np.full(shape, np.inf)
+    for name in (name for name in ("lengthscale", "period") if hasattr(kernel, name)):
+        known = concrete(getattr(kernel, name))
+        known = np.zeros(()) if known is None else known
+        least = np.minimum(least, known.reshape(shape) if known.size == least.size else known.min())
+    return np.min([least, *(_shortest(child, shape) for child in kernel._children)], 0)
+
+
+def _median_and_bulk(sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The bulk is the range of the middle half, which one wild entry cannot widen."""
+    ordered, count = np.sort(sample, 0), len(sample)
+    with np.errstate(all="ignore"):  # the check for infinities comes later
+        return ordered[count // 2], ordered[-1 - count // 4] - ordered[count // 4]
+
+
+def _reach(whole_range: np.ndarray, bulk: np.ndarray, length: np.ndarray) -> np.ndarray:
+    """The range within which differences matter."""
+    usual_range = np.where(bulk > 0, np.minimum(4 * bulk, whole_range), whole_range)
+    return np.clip(_SCALES_IN_RANGE * length, _LEAST_SHARE * usual_range, whole_range)
+
+
+def _harms_queries(sample: np.ndarray, reach: np.ndarray, length: np.ndarray, beside: Any) -> Any:
+    """These rows may be all alike, or happen to be exact, where a query near them is not."""
+    size = np.max(np.abs(sample), 0)
+    known_length = np.where((length > 0) & (length < np.inf), length, 1)
+    reach = np.maximum(reach, _SCALES_IN_RANGE * known_length)
+    is_large = (_ROUNDING * size > _HARMFUL * reach) & (size < np.finfo(np.float32).max)
+    if beside is None or not is_large.any():
+        return is_large
+    if (others := concrete(beside)) is None or others.shape[1:] != size.shape:
+        return False
+    # Where the other rows are all small, a move would only cost them digits.
+    return is_large & np.any(np.abs(others) > size / 2, 0)
+
+
+def _warn_of_merged_rows(X: Any, sample: np.ndarray, origin: Any, length: Any, name: str) -> None:
     """Where rows lie in groups that are very many length scales apart, no one shift serves all."""
+    size = np.max(np.abs(sample - origin), 0)
     is_coarse = (_ROUNDING * size > _COARSE * length) & (length > 0) & np.isfinite(size)
     for column in map(tuple, np.argwhere(is_coarse)):
-        values = np.unique(np.asarray(X)[:, *column].astype(np.float64)) - middle[column]
+        values = np.unique(np.asarray(X)[:, *column].astype(np.float64)) - origin[column]
         with np.errstate(all="ignore"):
             gaps, errors = np.diff(values), np.abs(np.diff(values.astype(np.float32) - values))
         if np.any((gaps < 3 * length[column]) & (errors > _COARSE * length[column])):
@@ -156,14 +193,6 @@ def _warn_of_merged_rows(X: Any, middle: Any, size: Any, length: Any, name: str)
                 "differences between near rows. Enable x64, or fit its groups of rows apart."
             )
             return
-
-
-def _reaches(rows: Any, size: np.ndarray) -> Any:
-    """The columns with an entry of this size. The others would only lose digits by a move."""
-    known = concrete(rows)
-    if known is None or known.shape[1:] != size.shape:
-        return False
-    return np.any(np.abs(known) > size, 0)
 
 
 def both_near_origin(
@@ -199,13 +228,3 @@ def less_shift(X: Any, shift: Any, name: str) -> Any:
     if isinstance(X, np.ndarray):  # only the shift is traced, so the rows still have their digits
         low = low - as_floats(X - X.astype(rows.dtype).astype(np.float64), name, rows.dtype)
     return lax.optimization_barrier(rows - high) - low
-
-
-def _shortest(kernel: Kernel, shape: tuple[int, ...]) -> np.ndarray:
-    """For each column, the least length over which the kernel changes. A traced one may be any."""
-    least = np.full(shape, np.inf)
-    for name in (name for name in ("lengthscale", "period") if hasattr(kernel, name)):
-        known = concrete(getattr(kernel, name))
-        known = np.zeros(()) if known is None else known
-        least = np.minimum(least, known.reshape(shape) if known.size == least.size else known.min())
-    return np.min([least, *(_shortest(child, shape) for child in kernel._children)], 0)
