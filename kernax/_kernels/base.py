@@ -5,7 +5,7 @@ import dataclasses
 import inspect
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
@@ -13,16 +13,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from kernax._data import batches
-from kernax._data.arguments import as_floats
+from kernax._data.arguments import as_floats, whole_number
 from kernax._data.batches import Batch
 from kernax._data.computed import ComputedRows
 from kernax._data.parametric import Parametric, is_built_in
 from kernax._data.ragged import Ragged
 from kernax._data.sparse import SparseRows
-from kernax._data.types import (
-    Example,
-    Examples,
-)
+from kernax._data.types import Example, Examples
 from kernax._linalg.products import Table, at_full_precision
 from kernax._linalg.ragged_pairs import ragged_pairs
 from kernax._runtime import device
@@ -117,17 +114,13 @@ class Kernel(Parametric):
     def __add__(self, other: Any) -> "Kernel":
         return _closure().add(self, other)
 
-    def __radd__(self, other: Any) -> "Kernel":
-        return _closure().add(self, other)
-
     def __mul__(self, other: Any) -> "Kernel":
         return _closure().multiply(self, other)
 
-    def __rmul__(self, other: Any) -> "Kernel":
-        return _closure().multiply(self, other)
+    __radd__, __rmul__ = __add__, __mul__
 
     def __pow__(self, exponent: int) -> "Kernel":
-        return _closure().Power(self, exponent)
+        return _closure().Power(self, whole_number(exponent, "A kernel's exponent"))
 
     def exp(self) -> "Kernel":
         """exp(k(x, z)).
@@ -211,14 +204,15 @@ class Kernel(Parametric):
         """Whether `_encode` takes sparse rows."""
         return False
 
-    @property
-    def _keeps_sparse(self) -> bool:
-        """Whether `_feature_rows` takes sparse rows, without making them dense."""
-        return False
+    _keeps_sparse: ClassVar[bool] = False
+    """Whether `_feature_rows` takes sparse rows, without making them dense."""
 
 
 class StagedKernel(Kernel):
-    """A kernel that defines the two stages, and gets `pairwise` from them."""
+    """A kernel that defines the two stages, and gets `pairwise` and single values from them."""
+
+    def __call__(self, x: Example, z: Example) -> Array:
+        return self.pairwise(*jax.tree.map(lambda array: array[None], (x, z)))[0, 0]
 
     def pairwise(self, X: Examples, Z: Examples) -> Array:
         return self._block(*self._encode(X, Z))
@@ -262,6 +256,11 @@ def as_table(batch: Batch, kernel: Kernel) -> Table:
 def as_dense_table(batch: Batch, kernel: Kernel) -> Array:
     """For a kernel that does not read sparse rows, and so never gets them."""
     return batches.densify(as_table(batch, kernel))
+
+
+def as_example(x: Example) -> Example:
+    """A list is a vector, and no pytree of numbers."""
+    return as_floats(x, "x") if isinstance(x, list) else x
 
 
 def as_vectors(x: Any, z: Any) -> tuple[Array, Array]:

@@ -1,17 +1,16 @@
 """The rules that make kernels from kernels. Each passes on its parts' fast routes."""
 
 import abc
-from collections.abc import Callable
 from typing import Any, ClassVar
 
 import equinox as eqx
 import jax.numpy as jnp
 from jax import Array, lax
 
-from kernax._data.arguments import as_floats, show, whole_number
+from kernax._data.arguments import as_floats, show
 from kernax._data.batches import Batch, map_examples
 from kernax._data.parametric import leaf
-from kernax._kernels.base import Kernel, StagedKernel
+from kernax._kernels.base import Kernel, StagedKernel, as_example
 from kernax._kernels.functions import Function, as_kernel
 
 _SUM, _PRODUCT, _POWER, _CALL = range(4)
@@ -30,61 +29,47 @@ def _operand(kernel: Kernel, binding: int) -> str:
     return f"({kernel!r})" if getattr(kernel, "_binding", _CALL) < binding else repr(kernel)
 
 
-class Elementwise(StagedKernel):
+class _Composite(StagedKernel):
+    """It has features if it defines them and its parts have them."""
+
+    @property
+    def has_features(self) -> bool:
+        return super().has_features and all(part.has_features for part in self._children)
+
+    @property
+    def _reads_sparse(self) -> bool:
+        return all(part._reads_sparse for part in self._children)
+
+
+class Elementwise(_Composite):
     """A function of the values of its parts."""
 
     _binding: ClassVar[int] = _CALL
-
-    @property
-    @abc.abstractmethod
-    def _parts(self) -> tuple[Kernel, ...]: ...
 
     @abc.abstractmethod
     def _combine(self, *values: Array) -> Array: ...
 
     def __call__(self, x: Any, z: Any) -> Array:
-        return self._combine(*(as_floats(part(x, z), "The kernel's value") for part in self._parts))
+        return self._combine(*(as_floats(k(x, z), "The kernel's value") for k in self._children))
 
     def _encode(self, *sides: Batch) -> tuple[Batch, ...]:
-        return tuple(zip(*(part._encode(*sides) for part in self._parts), strict=True))
+        return tuple(zip(*(k._encode(*sides) for k in self._children), strict=True))
 
     def _block(self, a: Batch, b: Batch) -> Array:
-        return self._combine(*(k._block(x, z) for k, x, z in zip(self._parts, a, b, strict=True)))
+        parts = zip(self._children, a, b, strict=True)
+        return self._combine(*(k._block(x, z) for k, x, z in parts))
 
     def _diagonal(self, a: Batch) -> Array:
-        return self._combine(*(k._diagonal(x) for k, x in zip(self._parts, a, strict=True)))
-
-    @property
-    def _reads_sparse(self) -> bool:
-        return all(part._reads_sparse for part in self._parts)
+        return self._combine(*(k._diagonal(x) for k, x in zip(self._children, a, strict=True)))
 
 
-class _Binary(Elementwise):
+class Sum(Elementwise):
     left: Kernel
     right: Kernel
-
-    @property
-    def _parts(self) -> tuple[Kernel, ...]:
-        return self.left, self.right
-
-
-class _Unary(Elementwise):
-    kernel: Kernel
-
-    @property
-    def _parts(self) -> tuple[Kernel, ...]:
-        return (self.kernel,)
-
-
-class Sum(_Binary):
     _binding: ClassVar[int] = _SUM
 
     def _combine(self, *values: Array) -> Array:
         return values[0] + values[1]
-
-    @property
-    def has_features(self) -> bool:
-        return self.left.has_features and self.right.has_features
 
     def features(self, x: Any) -> Array:
         return jnp.append(self.left.features(x), self.right.features(x))
@@ -93,7 +78,9 @@ class Sum(_Binary):
         return f"{self.left!r} + {self.right!r}"
 
 
-class Product(_Binary):
+class Product(Elementwise):
+    left: Kernel
+    right: Kernel
     _binding: ClassVar[int] = _PRODUCT
 
     def _combine(self, *values: Array) -> Array:
@@ -103,15 +90,12 @@ class Product(_Binary):
         return f"{_operand(self.left, _PRODUCT)} * {_operand(self.right, _PRODUCT)}"
 
 
-class _WithConstant(_Unary):
+class _WithConstant(Elementwise):
+    kernel: Kernel
     constant: Array = leaf("A kernel's factor or summand", "non-negative")
 
     def _constant_like(self, value: Array) -> Array:
         return jnp.asarray(self.constant, value.dtype)
-
-    @property
-    def has_features(self) -> bool:
-        return self.kernel.has_features
 
 
 class Scaled(_WithConstant):
@@ -142,13 +126,10 @@ class Shifted(_WithConstant):
         return f"{self.kernel!r} + {show(self.constant)}"
 
 
-class Power(_Unary):
+class Power(Elementwise):
+    kernel: Kernel
     exponent: int = eqx.field(static=True)
     _binding: ClassVar[int] = _POWER
-
-    def __init__(self, kernel: Kernel, exponent: int) -> None:
-        self.kernel = kernel
-        self.exponent = whole_number(exponent, "A kernel's exponent")
 
     def _combine(self, *values: Array) -> Array:
         return values[0] ** self.exponent
@@ -157,7 +138,9 @@ class Power(_Unary):
         return f"{_operand(self.kernel, _CALL)} ** {self.exponent}"
 
 
-class Exp(_Unary):
+class Exp(Elementwise):
+    kernel: Kernel
+
     def _combine(self, *values: Array) -> Array:
         return jnp.exp(values[0])
 
@@ -165,32 +148,16 @@ class Exp(_Unary):
         return f"{_operand(self.kernel, _CALL)}.exp()"
 
 
-class _Wrapper(StagedKernel):
-    """A kernel on changed rows, which has features if the inner kernel has."""
-
+class Warped(_Composite):
     kernel: Kernel
-
-    @property
-    def has_features(self) -> bool:
-        return self.kernel.has_features
-
-
-def _example(x: Any) -> Any:
-    return as_floats(x, "x") if isinstance(x, list) else x
-
-
-class Warped(_Wrapper):
-    fn: Function
-
-    def __init__(self, kernel: Kernel, fn: Callable[[Any], Any]) -> None:
-        self.kernel = kernel
-        self.fn = Function(fn)
+    fn: Function = eqx.field(converter=Function)
+    _reads_sparse = False
 
     def __call__(self, x: Any, z: Any) -> Array:
-        return self.kernel(self.fn(_example(x)), self.fn(_example(z)))
+        return self.kernel(self.fn(as_example(x)), self.fn(as_example(z)))
 
     def features(self, x: Any) -> Array:
-        return self.kernel.features(self.fn(_example(x)))
+        return self.kernel.features(self.fn(as_example(x)))
 
     def _encode(self, *sides: Batch) -> tuple[Batch, ...]:
         return self.kernel._encode(*(map_examples(self.fn, side) for side in sides))
@@ -205,8 +172,10 @@ class Warped(_Wrapper):
         return f"{_operand(self.kernel, _CALL)}.warp({self.fn!r})"
 
 
-class Rescaled(_Wrapper):
+class Rescaled(_Composite):
     """factor(x) k(x, z) factor(z). An encoded row carries its factor."""
+
+    kernel: Kernel
 
     @abc.abstractmethod
     def _factor(self, x: Any) -> Array: ...
@@ -232,14 +201,11 @@ class Rescaled(_Wrapper):
 
 
 class Conformal(Rescaled):
-    fn: Function
-
-    def __init__(self, kernel: Kernel, fn: Callable[[Any], Array]) -> None:
-        self.kernel = kernel
-        self.fn = Function(fn)
+    fn: Function = eqx.field(converter=Function)
+    _reads_sparse = False
 
     def _factor(self, x: Any) -> Array:
-        factor = as_floats(self.fn(_example(x)), "The value of conformal's fn")
+        factor = as_floats(self.fn(as_example(x)), "The value of conformal's fn")
         if factor.size != 1:
             raise ValueError(
                 f"conformal's fn must return a scalar, got shape {factor.shape}. "
@@ -257,10 +223,6 @@ class Normalized(Rescaled):
 
     def _factors(self, side: Batch, encoded: Batch) -> Array:
         return _inverse_root(self.kernel._diagonal(encoded))
-
-    @property
-    def _reads_sparse(self) -> bool:
-        return self.kernel._reads_sparse
 
     def __repr__(self) -> str:
         return f"{_operand(self.kernel, _CALL)}.normalize()"

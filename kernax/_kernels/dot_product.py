@@ -9,15 +9,14 @@ from jax import Array
 from kernax._data.arguments import as_floats, whole_number
 from kernax._data.batches import Batch
 from kernax._data.parametric import leaf
-from kernax._data.types import (
-    Example,
-    Scalar,
-)
+from kernax._data.types import Example, Scalar
 from kernax._kernels.base import StagedKernel, as_table, as_vectors
 from kernax._linalg.products import Operand, Table, inner, operand, squared_norms
 
 
 class DotProduct(StagedKernel):
+    _reads_sparse = True
+
     @abc.abstractmethod
     def _profile(self, product: Array) -> Array: ...
 
@@ -38,10 +37,6 @@ class DotProduct(StagedKernel):
         norms = squared_norms(a.rows)
         return self._profile(norms if a.unit is None else norms * a.unit**2)
 
-    @property
-    def _reads_sparse(self) -> bool:
-        return True
-
 
 class Linear(DotProduct):
     """x . z. Its features are the example itself, so a fit has `primal_weights`.
@@ -49,6 +44,8 @@ class Linear(DotProduct):
     >>> float(kx.Linear()([1, 2], [3, 4]))
     11.0
     """
+
+    _keeps_sparse = True
 
     def _profile(self, product: Array) -> Array:
         return product
@@ -58,10 +55,6 @@ class Linear(DotProduct):
 
     def _feature_rows(self, X: Batch) -> Table:
         return as_table(X, self)
-
-    @property
-    def _keeps_sparse(self) -> bool:
-        return True
 
 
 class Polynomial(DotProduct):
@@ -102,14 +95,11 @@ class Sigmoid(DotProduct):
 
     scale: Array = leaf("scale", "real")
     offset: Array = leaf("offset", "real")
+    valid_by_construction = False
 
     def __init__(self, *, scale: Scalar = 1.0, offset: Scalar = 0.0) -> None:
         self.scale = scale  # type: ignore[assignment]
         self.offset = offset  # type: ignore[assignment]
-
-    @property
-    def valid_by_construction(self) -> bool:
-        return False
 
     def _profile(self, product: Array) -> Array:
         return jnp.tanh(_affine(product, self.scale, self.offset))

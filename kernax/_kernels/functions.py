@@ -1,5 +1,6 @@
 """Users' own functions as kernels, and as parts of kernels."""
 
+import dataclasses
 import hashlib
 import math
 from collections.abc import Callable, Hashable
@@ -13,10 +14,8 @@ from jax.extend.core import Jaxpr, Literal, jaxprs_in_params
 
 from kernax._data.arguments import as_floats, float_type, show, show_uncalled
 from kernax._data.parametric import is_built_in
-from kernax._data.types import (
-    PyTree,
-)
-from kernax._kernels.base import Kernel
+from kernax._data.types import PyTree
+from kernax._kernels.base import Kernel, as_example
 from kernax._linalg.products import at_full_precision
 from kernax._runtime.tracing import is_traced
 
@@ -61,30 +60,24 @@ class Function(eqx.Module):
         return str(getattr(self.fn, "__name__", type(self.fn).__name__))
 
 
+@dataclasses.dataclass(init=False, unsafe_hash=True)
 class _Static:
     """Hashes by value where it can, and otherwise by identity, as for a callable dataclass."""
+
+    key: Hashable
 
     def __init__(self, value: Any) -> None:
         self.value = value
         self.key = value if isinstance(value, Hashable) else id(value)
 
-    def __hash__(self) -> int:
-        return hash(self.key)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Static) and self.key == other.key
-
 
 class FunctionKernel(Kernel):
     fn: Function
     params: Any
-
-    @property
-    def valid_by_construction(self) -> bool:
-        return False
+    valid_by_construction = False
 
     def __call__(self, x: Any, z: Any) -> Array:
-        x, z = (as_floats(e, "x") if isinstance(e, list) else e for e in (x, z))
+        x, z = as_example(x), as_example(z)
         return self.fn(x, z) if self.params is None else self.fn(self.params, x, z)
 
     def __repr__(self) -> str:

@@ -12,13 +12,10 @@ class Lookup(Kernel):
     """An example is a tuple of one row number."""
 
     matrix: Array
+    valid_by_construction = False
 
     def __call__(self, x: Any, z: Any) -> Array:
         return self.matrix[x[0], z[0]]
 
     def pairwise(self, X: Batch, Z: Batch) -> Array:
         return self.matrix[X[0][:, None], Z[0][None]]
-
-    @property
-    def valid_by_construction(self) -> bool:
-        return False

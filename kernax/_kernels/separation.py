@@ -7,7 +7,6 @@ ones. So where a kernel has a plainer distance inside, that is the separation.
 from typing import Any
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.tree_util import Partial
@@ -37,9 +36,9 @@ def separation(kernel: Kernel) -> tuple[Kernel, Partial]:
     inner, squared = separation(kernel.kernel)
     if isinstance(kernel, Warped):
         return eqx.tree_at(lambda own: own.kernel, kernel, inner), squared
-    return inner, Partial(_scaled, kernel.constant, squared) if isinstance(
-        kernel, Scaled
-    ) else squared
+    if isinstance(kernel, Scaled):
+        return inner, Partial(_scaled, kernel.constant, squared)
+    return inner, squared
 
 
 def unchanged(values: Array) -> Array:
@@ -60,9 +59,6 @@ def _scaled(factor: Array, squared: Partial, values: Array) -> Array:
 
 class _Separation(StagedKernel):
     kernel: Any
-
-    def __call__(self, x: Any, z: Any) -> Array:
-        return self.pairwise(*jax.tree.map(lambda array: array[None], (x, z)))[0, 0]
 
     def _encode(self, *sides: Batch) -> tuple[Batch, ...]:
         return self.kernel._encode(*sides)

@@ -13,11 +13,7 @@ from kernax._data import batches
 from kernax._data.arguments import as_numbers, hyperparameter, is_narrowed
 from kernax._data.batches import Batch
 from kernax._data.parametric import leaf
-from kernax._data.types import (
-    Example,
-    Numbers,
-    Scalar,
-)
+from kernax._data.types import Example, Numbers, Scalar
 from kernax._kernels.base import StagedKernel, as_table, as_vectors
 from kernax._linalg.distances import Points, coordinate_sums, points, squared_distances
 from kernax._runtime.derivatives import with_value
@@ -34,15 +30,15 @@ _OTHER_NAMES = {
 def _near_zero(x: Any, z: Any) -> tuple[Array, Array]:
     """`as_vectors`. Two examples on the host move to the origin before they are narrowed."""
     a, b = as_numbers(x, "x"), as_numbers(z, "z")
-    if not (isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and a.shape == b.shape):
-        return as_vectors(a, b)
-    if is_narrowed(a) or is_narrowed(b):
+    can_move = isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and a.shape == b.shape
+    if can_move and (is_narrowed(a) or is_narrowed(b)):
         a, b = a.astype(np.float64) - b, np.zeros(b.shape)
     return as_vectors(a, b)
 
 
 class Stationary(StagedKernel):
     lengthscale: Array = leaf("lengthscale", "positive", per_feature=True)
+    _reads_sparse = True
 
     def __new__(cls, *_given: Any, **options: Any) -> Self:
         if name := next((name for name in _OTHER_NAMES if name in options), None):
@@ -57,10 +53,6 @@ class Stationary(StagedKernel):
 
     def _diagonal(self, a: Batch) -> Array:
         return jnp.ones(batches.size(a), batches.dtype_of(a))
-
-    @property
-    def _reads_sparse(self) -> bool:
-        return True
 
 
 def for_features(value: Array, name: str, like: Any) -> Array:
@@ -241,9 +233,8 @@ def _matern_jvp(nu: float, primals: Any, tangents: Any) -> tuple[Array, Array]:
     if nu > 0.5:
         return value, _matern(r_squared, nu - 1) * (tangent / (4 - 4 * nu))
     apart = r_squared > 0  # the cusp gets slope 0, the mean of its two sides
-    return value, jnp.where(
-        apart, -0.5 * value / jnp.sqrt(jnp.where(apart, r_squared, 1)), 0
-    ) * tangent
+    slope = jnp.where(apart, -0.5 * value / jnp.sqrt(jnp.where(apart, r_squared, 1)), 0)
+    return value, slope * tangent
 
 
 class Laplacian(Stationary):
@@ -301,6 +292,7 @@ class Periodic(Stationary):
     """
 
     period: Array = leaf("period", "positive", per_feature=True)
+    _reads_sparse = False
 
     def __init__(self, lengthscale: Numbers = 1.0, *, period: Numbers = 1.0) -> None:
         super().__init__(lengthscale)
@@ -321,7 +313,3 @@ class Periodic(Stationary):
 
     def _block(self, a: Points, b: Points) -> Array:
         return RBF()._block(a, b)
-
-    @property
-    def _reads_sparse(self) -> bool:
-        return False

@@ -23,7 +23,7 @@ class Structured(StagedKernel):
 
     def __call__(self, x: Example, z: Example) -> Array:
         self._require_encoded(x, z)
-        return self.pairwise(*jax.tree.map(lambda array: array[None], (x, z)))[0, 0]
+        return super().__call__(x, z)
 
     def _encode(self, *sides: Batch) -> tuple[Batch, ...]:
         ragged = tuple(map(Ragged.of, sides))
@@ -77,9 +77,8 @@ class Comparing(Structured):
 
     def _block(self, a: Ragged, b: Ragged) -> Array:
         def block(X: Any, Z: Any) -> Array:
-            return self._compare(
-                jax.tree.map(lambda x: x[:, None], X), jax.tree.map(lambda z: z[None], Z)
-            )
+            down = jax.tree.map(lambda x: x[:, None], X)
+            return self._compare(down, jax.tree.map(lambda z: z[None], Z))
 
         return ragged_pairs(block, self._floats_a_pair, a, b)
 

@@ -127,7 +127,8 @@ def test_features_reproduce_a_composite():
     features = np.float64(jax.vmap(kernel.features)(X))
     assert_allclose(features @ features.T, K / np.sqrt(np.outer(*[np.diag(K)] * 2)), atol=1e-6)
     assert kernel.has_features
-    assert not (kernel + kx.RBF()).has_features
+    for without in (kernel + kx.RBF(), kernel * kernel, kernel**2, 2 * kx.RBF().warp(jnp.sin)):
+        assert not without.has_features
 
 
 def test_normalize_gives_zero_for_a_zero_row():

@@ -90,6 +90,7 @@ def test_second_derivative_at_zero_distance(kernel, expected, features):
 
 def test_periodic_is_valid_in_two_dimensions():
     K = kx.gram(kx.Periodic(period=1.0), [[0, 0], [1, 0], [0, 1]])
+    assert_allclose(K, 1, rtol=1e-6)
     assert np.linalg.eigvalsh(np.asarray(K, float)).min() > -1e-6
 
 

@@ -54,7 +54,7 @@ def _evaluate(node: Any, sums: Iterator[Array]) -> Array:
 def _profiles(kernel: Kernel) -> list[Kernel]:
     """One kernel for each term."""
     if isinstance(kernel, Elementwise):
-        return [profile for part in kernel._parts for profile in _profiles(part)]
+        return [profile for part in kernel._children for profile in _profiles(part)]
     if isinstance(kernel, Rescaled):
         return [*_profiles(kernel.kernel), Linear()]
     return _profiles(kernel.kernel) if isinstance(kernel, Warped) else [kernel]
@@ -81,7 +81,7 @@ def decompose(kernel: Kernel, a: Batch, b: Batch, *, split: bool) -> tuple[Formu
 
     def visit(kernel: Kernel, a: Batch, b: Batch) -> Any:
         if isinstance(kernel, Elementwise):
-            parts = [visit(*part) for part in zip(kernel._parts, a, b, strict=True)]
+            parts = [visit(*part) for part in zip(kernel._children, a, b, strict=True)]
             return _Combination(_without_parts(kernel), parts)
         if isinstance(kernel, Warped):
             return visit(kernel.kernel, a, b)
