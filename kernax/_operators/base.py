@@ -10,9 +10,7 @@ import numpy as np
 from jax import Array
 
 from kernax._data.arguments import as_floats
-from kernax._data.types import (
-    Numbers,
-)
+from kernax._data.types import Numbers
 from kernax._linalg.products import Features, matmul, transposed_matmul
 from kernax._runtime import device
 from kernax._runtime.arrays import Record, is_on_host, xp
@@ -105,21 +103,23 @@ class Gram(Record):
         Raises:
             IndexError: If an index is out of range.
         """
-        return self._evaluate(_block, self._checked(rows), self._checked(columns, 1))
+        return self._evaluate(type(self)._block, self._checked(rows), self._checked(columns, 1))
 
     def _checked(self, indices: Any, axis: int = 0) -> Array:
         """JAX would clamp an index that is out of range."""
         if is_on_host():
             return indices
-        count, known = self.shape[axis], None if is_traced(indices) else np.asarray(indices)
-        if known is not None and known.dtype == bool:
+        if is_traced(indices):
+            return jnp.asarray(indices)
+        count, known = self.shape[axis], np.asarray(indices)
+        if known.dtype == bool:
             known = np.arange(count)[known]
-        if known is not None and np.any((known < -count) | (known >= count)):
+        if np.any((known < -count) | (known >= count)):
             raise IndexError(
                 f"Indices must lie from {-count} to {count - 1}, for an operator of shape "
                 f"{self.shape}, got {known.min()} to {known.max()}."
             )
-        return jnp.asarray(indices) if known is None else jax.device_put(known)
+        return jax.device_put(known)
 
     def diagonal(self) -> Array:
         """k(x, x) for each row of an operator on one batch.
@@ -135,7 +135,7 @@ class Gram(Record):
                 f"Only an operator on one batch has a diagonal, and this one, of shape "
                 f"{self.shape}, is on two. Build it as gram_operator(kernel, X)."
             )
-        return self._evaluate(_diagonal)
+        return self._evaluate(type(self)._diagonal)
 
     def dense(self) -> Array:
         """The whole matrix.
@@ -147,7 +147,7 @@ class Gram(Record):
             ValueError: If it is too large for memory.
         """
         require_memory(self.shape, self.dtype)
-        return self._evaluate(_dense)
+        return self._evaluate(type(self)._dense)
 
     def __matmul__(self, v: Numbers) -> Array:
         """The product with a vector or a matrix."""
@@ -239,18 +239,6 @@ class Gram(Record):
 
 def _product(gram: Gram, v: Array) -> Array:
     return gram._matmul(v[:, None])[:, 0] if v.ndim == 1 else gram._matmul(v)
-
-
-def _block(gram: Gram, rows: Array, columns: Array) -> Array:
-    return gram._block(rows, columns)
-
-
-def _dense(gram: Gram) -> Array:
-    return gram._dense()
-
-
-def _diagonal(gram: Gram) -> Array:
-    return gram._diagonal()
 
 
 def matrix_bytes(shape: tuple[int, int], dtype: np.dtype) -> int:

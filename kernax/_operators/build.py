@@ -1,9 +1,10 @@
 """Builds Gram matrices and operators from a kernel and data."""
 
-import functools
 from collections.abc import Hashable
 from typing import Any
 
+import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.sharding import Mesh
 
@@ -13,10 +14,7 @@ from kernax._data.batches import Batch
 from kernax._data.mesh import adopted, as_mesh
 from kernax._data.ragged import Ragged
 from kernax._data.sparse import SparseRows
-from kernax._data.types import (
-    KernelLike,
-    Rows,
-)
+from kernax._data.types import KernelLike, Rows
 from kernax._kernels.base import Kernel
 from kernax._kernels.functions import Unrepeatable, as_kernel, fingerprint
 from kernax._kernels.lookup import Lookup
@@ -30,9 +28,9 @@ from kernax._operators.sharded import Sharded, ShardedRows
 from kernax._operators.streamed import Streamed
 from kernax._operators.tiles import can_tile
 from kernax._runtime import device
-from kernax._runtime.arrays import is_on_host, xp
+from kernax._runtime.arrays import is_on_host
 from kernax._runtime.derivatives import constant, with_value
-from kernax._runtime.programs import check, is_local, program, run_on_host, stage, to_device
+from kernax._runtime.programs import is_local, program, run_on_host, stage, to_device
 from kernax._runtime.tracing import concrete, is_traced
 
 # On the host, wide rows cost more to gather and multiply at each step than their K does to store.
@@ -97,39 +95,35 @@ def gram_operator(
         kernel, X, _ = near_origin(kernel, X, is_centred=False)
     else:  # the last side is the training data
         kernel, Z, X = both_near_origin(kernel, Z, X, ("Z", "X"), is_centred=False)
-    sides = as_sides(X, Z)
+    sides = _as_sides(X, Z)
     for side, name in zip(sides, "XZ", strict=False):
         require_in_domain(kernel, side, name)
     return build_operator(kernel, sides, mode, mesh=as_mesh(mesh))
 
 
-def as_sides(X: Any, Z: Any) -> tuple[Batch, ...]:
+def _as_sides(X: Any, Z: Any) -> tuple[Batch, ...]:
     """One checked batch, or two that fit each other."""
-    given = {"X": X} if Z is None or Z is X else {"X": X, "Z": Z}
-    sides = tuple(batches.as_batch(batch, name) for name, batch in given.items())
-    for name, side in zip(given, sides, strict=True):
-        require_finite(side, name)
-    if len(sides) == 1:
-        return sides
-    batches.require_same_examples(sides[0], sides[1], ("X", "Z"))
-    return batches.in_one_type(*sides)
+    rows = batches.as_batch(X, "X")
+    require_finite(rows, "X")
+    if Z is None or Z is X:
+        return (rows,)
+    columns = batches.as_batch(Z, "Z")
+    require_finite(columns, "Z")
+    batches.require_same_examples(rows, columns, ("X", "Z"))
+    return batches.in_one_type(rows, columns)
 
 
 def require_in_domain(kernel: Kernel, X: Batch, name: str) -> Array | bool:
     """Raises if a row is known to lie outside the kernel's domain. Returns the flag otherwise."""
     if not kernel._domain:
         return True
-    is_outside = _is_nan(diagonal_of(kernel, X))
-    if (known := concrete(is_outside)) is not None and known.any():
-        raise ValueError(
-            f"Row {known.argmax()} of {name} does not suit the kernel. {kernel._domain}"
-        )
-    return ~is_outside.any()
-
-
-@check
-def _is_nan(values: Array) -> Array:
-    return xp.isnan(values)
+    diagonal = diagonal_of(kernel, X)
+    if (known := concrete(diagonal)) is None:
+        return ~jnp.isnan(diagonal).any()
+    if (is_outside := np.isnan(known)).any():
+        row = is_outside.argmax()
+        raise ValueError(f"Row {row} of {name} does not suit the kernel. {kernel._domain}")
+    return True
 
 
 def diagonal_of(kernel: Kernel, X: Batch) -> Array:
@@ -158,12 +152,7 @@ def build_operator(
     """`dense_rows` is the most rows at which the caller gains from a stored matrix."""
     if mesh is not None:
         _require_shareable(sides, mode)
-    if mode == "auto" and isinstance(kernel, Lookup):
-        mode = "dense"
-    elif mode == "auto":
-        if dense_rows and builds_on_host(kernel, sides, None):
-            wide_rows = min(_ROWS_PER_FEATURE * batches.example_size(sides[0]), _MOST_WIDE_ROWS)
-            dense_rows = max(dense_rows, wide_rows)
+    if mode == "auto":
         mode = _best_mode(kernel, sides, dense_rows, _room(mesh, needs_matrix))
     _require_possible(kernel, sides, mode)
     version = fingerprint(kernel, batches.example_type(sides[-1]))
@@ -189,9 +178,8 @@ def builds_on_host(kernel: Kernel, sides: tuple[Batch, ...], version: Hashable) 
 def build_on_host(kernel: Kernel, sides: tuple[Batch, ...], mode: str, version: Hashable) -> Gram:
     if mode == "factored":
         return Factored.build_on_host(kernel, sides, version)
-    if mode == "dense" and isinstance(
-        kernel, Lookup
-    ):  # a program would depend on the size of its matrix
+    if mode == "dense" and isinstance(kernel, Lookup):
+        # A program would depend on the size of its matrix.
         source = Streamed(sides, kernel, batches.dtype_of(sides), version)
         return Dense(kernel.pairwise(sides[0], sides[-1]).astype(source.dtype), source)
     streamed = Streamed.build_on_host(kernel, sides, version)
@@ -205,6 +193,8 @@ def _room(mesh: Mesh | None, needs_matrix: bool) -> int:
 
 
 def _best_mode(kernel: Kernel, sides: tuple[Batch, ...], dense_rows: float, room: int) -> str:
+    if isinstance(kernel, Lookup):
+        return "dense"
     rows, dtype = batches.size(sides[0]), batches.dtype_of(sides)
     can_be_fused = kernel._computed_width or _is_fusable(kernel, sides)
     otherwise = "fused" if device.tuning().fused and can_be_fused else "streamed"
@@ -213,6 +203,8 @@ def _best_mode(kernel: Kernel, sides: tuple[Batch, ...], dense_rows: float, room
         return "factored" if is_small else otherwise
     if can_factor(kernel, *sides):
         return "factored"
+    if 0 < dense_rows < rows and builds_on_host(kernel, sides, None):
+        dense_rows = min(_ROWS_PER_FEATURE * batches.example_size(sides[0]), _MOST_WIDE_ROWS)
     is_small = rows <= dense_rows and matrix_bytes((rows, batches.size(sides[-1])), dtype) <= room
     return "dense" if is_small else otherwise
 
@@ -276,17 +268,13 @@ def unstored(
     fuse: bool = False,
 ) -> Gram:
     """The operator that stores neither kernel values nor features. Call it under `jit`."""
+
+    def of_values(kernel: Kernel, sides: tuple[Batch, ...]) -> Gram:
+        # Hoisting a closure's traced values hides the kernel's structure.
+        is_fused = fuse and not isinstance(version, Unrepeatable) and _is_fusable(kernel, sides)
+        local = (Fused if is_fused else Streamed).build(kernel, sides, version)
+        return local if mesh is None else Sharded.build(local, mesh)
+
     if kernel._computed_width:
-        build = functools.partial(_of_values, version=version, mesh=mesh, fuse=fuse)
-        return Factored(tuple(kernel._computed_rows(side, build) for side in sides))
-    return _of_values(kernel, sides, version=version, mesh=mesh, fuse=fuse)
-
-
-def _of_values(
-    kernel: Kernel, sides: tuple[Batch, ...], *, version: Hashable, mesh: Mesh | None, fuse: bool
-) -> Gram:
-    # Hoisting a closure's traced values hides the kernel's structure.
-    fuse = fuse and not isinstance(version, Unrepeatable)
-    form = Fused if fuse and _is_fusable(kernel, sides) else Streamed
-    local = form.build(kernel, sides, version)
-    return local if mesh is None else Sharded.build(local, mesh)
+        return Factored(tuple(kernel._computed_rows(side, of_values) for side in sides))
+    return of_values(kernel, sides)

@@ -5,10 +5,11 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from kernax._linalg.products import add_compensated, dot, nonzero_first, precise_dot, wide_dot
+from kernax._linalg.products import dot, nonzero_first, precise_dot, wide_dot
 from kernax._operators.base import Gram
+from kernax._operators.tiles import compensated_sum
 from kernax._runtime import device
 from kernax._runtime.arrays import empty, is_on_host, xp
 from kernax._runtime.derivatives import constant
@@ -29,6 +30,7 @@ class Dense(Gram):
     matrix: Array
     source: Gram | None = None
     """What computed the matrix. A derivative through it needs no n x n cotangent."""
+    _runs_on_host = True
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -51,10 +53,6 @@ class Dense(Gram):
     @property
     def _is_symmetric(self) -> bool:
         return self.shape[0] == self.shape[1]
-
-    @property
-    def _runs_on_host(self) -> bool:
-        return True
 
     def _block(self, rows: Array, columns: Array) -> Array:
         if not (is_on_host() and self.matrix.flags.c_contiguous):  # type: ignore[attr-defined]
@@ -103,15 +101,13 @@ class Dense(Gram):
             rows, weights = rows[order], weights[order]
         rows, weights = (jnp.pad(a, (0, -len(a) % _ROWS_AT_ONCE)) for a in (rows, weights))
 
-        def add(group: Array, sums: tuple[Array, Array]) -> tuple[Array, Array]:
+        def of_group(group: Array) -> Array:
             places = (group * _ROWS_AT_ONCE + k for k in range(_ROWS_AT_ONCE))
             terms = [at(weights, k) * at(self.matrix, at(rows, k)) for k in places]
-            return add_compensated(sums, functools.reduce(jnp.add, terms))
+            return functools.reduce(jnp.add, terms)
 
-        zeros = jnp.zeros(self.shape[1], self.dtype)
         groups = jnp.int32(ceil_divide(count, _ROWS_AT_ONCE))
-        total, lost = lax.fori_loop(jnp.int32(0), groups, add, (zeros, zeros))
-        return total + lost
+        return compensated_sum(of_group, groups, jnp.zeros(self.shape[1], self.dtype))
 
     def _precise_scores(self, coef: Array, is_needed: Array) -> Array:
         if is_on_host():

@@ -32,6 +32,8 @@ def _stored(table: Features) -> Features:
 class Factored(TwoSided):
     """Has the features, dense, sparse or computed, so that a product costs O(n d)."""
 
+    has_features = True
+
     @classmethod
     def build(cls, kernel: Kernel, sides: tuple[Batch, ...]) -> Self:
         dtype = batches.dtype_of(sides)
@@ -42,10 +44,6 @@ class Factored(TwoSided):
         if isinstance(kernel, Linear):
             return cls(tuple(map(kernel._feature_rows, sides)))
         return cls(tuple(tiles.map_rows(feature_rows, side, kernel, fingerprint) for side in sides))
-
-    @property
-    def has_features(self) -> bool:
-        return True
 
     @property
     def features(self) -> Features:

@@ -1,6 +1,5 @@
 """The operator and the table of features whose rows are spread over a mesh."""
 
-import dataclasses
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -12,11 +11,9 @@ from jax import Array, lax
 from jax.sharding import Mesh
 
 from kernax._data import mesh as spread
-from kernax._data.batches import Batch
+from kernax._data.batches import Batch, is_plain
 from kernax._data.computed import ComputedRows
 from kernax._data.mesh import AXIS, SPLIT, WHOLE
-from kernax._data.ragged import Indexed
-from kernax._data.sparse import SparseRows
 from kernax._linalg.products import dot
 from kernax._operators.base import Gram
 from kernax._operators.factored import Factored
@@ -41,7 +38,7 @@ class Sharded(Gram):
             (spread.share_out if split else spread.whole)(side, mesh)
             for side, split in zip(inner.sides, is_split, strict=True)
         )
-        return cls(dataclasses.replace(inner, sides=sides), counts, is_split, mesh)
+        return cls(inner._replace(sides=sides), counts, is_split, mesh)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -60,7 +57,7 @@ class Sharded(Gram):
         counts = len(indices), self.counts[-1]
         if not self.is_split[0]:
             return Sharded(self.inner.rows(indices), counts, self.is_split, self.mesh)
-        inner = dataclasses.replace(self.inner, sides=(self._fetch(indices), self.inner.sides[-1]))
+        inner = self.inner._replace(sides=(self._fetch(indices), self.inner.sides[-1]))
         return Sharded(inner, counts, (False, True), self.mesh) if self.is_split[-1] else inner
 
     def _fetch(self, indices: Array) -> Batch:
@@ -69,7 +66,7 @@ class Sharded(Gram):
         return spread.fetch(self.inner.sides[0], rows, self.mesh)
 
     def _subset(self, indices: Array) -> Gram:
-        return dataclasses.replace(self.inner, sides=(self._fetch(indices),))
+        return self.inner._replace(sides=(self._fetch(indices),))
 
     @property
     def _is_symmetric(self) -> bool:
@@ -77,10 +74,10 @@ class Sharded(Gram):
 
     def _on_shares(self, fn: Callable[..., Array], *arguments: Array) -> Array:
         """`fn(the operator on a device's share, *arguments)`."""
-        arrays, others = eqx.partition(dataclasses.replace(self.inner, sides=()), eqx.is_array)
+        arrays, others = eqx.partition(self.inner._replace(sides=()), eqx.is_array)
 
         def local(sides: Any, arrays: Any, arguments: Any) -> Array:
-            return fn(dataclasses.replace(eqx.combine(arrays, others), sides=sides), *arguments)
+            return fn(eqx.combine(arrays, others)._replace(sides=sides), *arguments)
 
         specs: Any = tuple(SPLIT if split else WHOLE for split in self.is_split), WHOLE, WHOLE
         return spread.on_each_device(local, self.mesh, specs, self.inner.sides, arrays, arguments)
@@ -110,10 +107,9 @@ def on_mesh(gram: Gram, mesh: Mesh) -> Gram:
     if is_sharded(gram):
         return gram
     source = gram._moving
-    leaves = jax.tree.leaves(source, is_leaf=_is_shared)
     if source.has_features and isinstance(source.features, Array):
         return Factored((program(ShardedRows.build)(source.features, mesh),))
-    if not isinstance(source, Streamed) or any(map(_is_shared, leaves)):
+    if not isinstance(source, Streamed) or not is_plain(source):
         raise TypeError(
             "mesh cannot share out this gram. Use mesh=None, or build it from dense rows as "
             "gram_operator(kernel, X, mesh=mesh)."
@@ -135,11 +131,8 @@ def _around_the_ring(local: Streamed, matrix: Array) -> Array:
     @jax.checkpoint
     def visit(carry: tuple[Array, Batch], turn: Array) -> tuple[tuple[Array, Batch], None]:
         total, visitor = carry
-        block = dataclasses.replace(local, sides=(own, visitor))
-        return (
-            total + block._matmul(spread.share_of(matrix, turn)),
-            spread.passed_on(visitor),
-        ), None
+        total += local._replace(sides=(own, visitor))._matmul(spread.share_of(matrix, turn))
+        return (total, spread.passed_on(visitor)), None
 
     start = jnp.zeros((local.shape[0], matrix.shape[1]), local.dtype), own
     return lax.scan(visit, start, jnp.arange(lax.axis_size(AXIS), dtype=jnp.int32))[0][0]
@@ -176,7 +169,3 @@ class ShardedRows(ComputedRows):
 
     def take(self, rows: Array) -> Array:
         return spread.fetch(self.shares, jnp.where(rows < 0, rows + self.count, rows), self.mesh)
-
-
-def _is_shared(node: Any) -> bool:
-    return isinstance(node, SparseRows | Indexed)

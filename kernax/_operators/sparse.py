@@ -10,6 +10,7 @@ from kernax._operators.dense import Dense
 
 class Sparse(Gram):
     table: SparseRows
+    _is_symmetric = True
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -28,10 +29,6 @@ class Sparse(Gram):
 
     def _subset(self, indices: Array) -> Dense:
         return Dense(self._dense())._subset(indices)
-
-    @property
-    def _is_symmetric(self) -> bool:
-        return True
 
     def _diagonal(self) -> Array:
         return self.table.diagonal()

@@ -73,9 +73,7 @@ class Streamed(TwoSided):
         return tile.astype(self.dtype)
 
     def _diagonal(self) -> Array:
-        if is_on_host():
-            return tiles.map_rows(kernel_diagonal, self.sides[0], self._replace(sides=()))
-        return kernel_diagonal(self.sides[0], self)
+        return tiles.map_rows(kernel_diagonal, self.sides[0], self._replace(sides=()))
 
     def _dense(self) -> Array:
         if is_on_host():
@@ -121,11 +119,10 @@ class Streamed(TwoSided):
         columns = min(width, widest - widest % tuning.tile_columns)
 
         def times(chosen: Batch, weights: Array) -> Array:
-            return batches.map_tiles(
-                lambda a: multiply(self._tile(a, chosen), weights),
-                self.sides[0],
-                tuning.tile_entries // columns,
-            )
+            def of_rows(rows: Batch) -> Array:
+                return multiply(self._tile(rows, chosen), weights)
+
+            return batches.map_tiles(of_rows, self.sides[0], tuning.tile_entries // columns)
 
         if columns == width:
             return times(self.sides[-1], matrix)
@@ -161,17 +158,14 @@ class Streamed(TwoSided):
             chosen, is_real = _window(row_order, i * rows, rows, row_count)
             own = batches.take(self.sides[0], chosen)
 
-            def add_columns(j: Array, sums: tuple[Array, Array]) -> tuple[Array, Array]:
+            def of_columns(j: Array) -> Array:
                 others, is_real = _window(order, j * columns, columns, count)
                 tile = self._tile(own, batches.take(self.sides[-1], others))
-                weights = jnp.where(is_real, vector[others], 0)
-                return add_compensated(sums, contract(tile, weights[:, None])[:, 0])
+                return contract(tile, jnp.where(is_real, vector[others], 0)[:, None])[:, 0]
 
             zeros = jnp.zeros(rows, self.dtype)
-            total, lost = lax.fori_loop(
-                jnp.int32(0), ceil_divide(count, columns), add_columns, (zeros, zeros)
-            )
-            return product.at[chosen].add(jnp.where(is_real, total + lost, 0))
+            total = tiles.compensated_sum(of_columns, ceil_divide(count, columns), zeros)
+            return product.at[chosen].add(jnp.where(is_real, total, 0))
 
         zeros = jnp.zeros(height, self.dtype)
         return lax.fori_loop(jnp.int32(0), ceil_divide(row_count, rows), add_rows, zeros)

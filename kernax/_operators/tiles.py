@@ -4,8 +4,8 @@ The host cuts the rows into tiles of a few fixed shapes, and fills the last with
 It also sees which rows are needed and which route is accurate, so the programs need not choose.
 """
 
-import collections
 import functools
+import itertools
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, NamedTuple
@@ -98,13 +98,9 @@ def _keep_freed_memory() -> None:
 
 def in_turn(started: Iterable[tuple[Any, Callable[[], Any]]]) -> Iterator[tuple[Any, Any]]:
     """Labels and results. The next program starts before a result is read, so that XLA is busy."""
-    waiting: collections.deque[Any] = collections.deque()
-    for entry in started:
-        waiting.append(entry)
-        if len(waiting) > 1:
-            label, result = waiting.popleft()
-            yield label, result()
-    yield from ((label, result()) for label, result in waiting)
+    padded: Iterator[Any] = itertools.chain(started, [None])
+    for (label, result), _next in itertools.pairwise(padded):
+        yield label, result()
 
 
 def map_rows(fn: Callable[..., Any], batch: Batch, *shared: Any) -> Any:
@@ -147,9 +143,8 @@ def on_pairs(
     blank, stride = gram._replace(sides=()), stride or shape
     has_dear_fallback = _width(gram) > distances.UNROLL  # else it is one kernel, and always there
     sides, norms = gram.sides, [distances.largest_norms(side) for side in gram.sides]
-    if has_dear_fallback and all(
-        n is not None and n.max() <= distances.CENTRAL_NORM for n in norms
-    ):
+    is_central = (own is not None and own.max() <= distances.CENTRAL_NORM for own in norms)
+    if has_dear_fallback and all(is_central):
         sides = distances.without_raw(sides)
     _keep_freed_memory()
     across = list(cut(sides[-1], shape[1], columns, stride[1]))
@@ -166,6 +161,14 @@ def kernel_values(blank: Any, a: Batch, b: Batch, is_accurate: bool) -> Array:
     return blank._tile(distances.known_accurate(a) if is_accurate else a, b)
 
 
+def compensated_sum(term: Callable[[Array], Array], count: Array, zeros: Array) -> Array:
+    """The sum of term(k) for k below a traced `count`. It has no reverse derivative."""
+    total, lost = lax.fori_loop(
+        jnp.int32(0), count, lambda k, sums: add_compensated(sums, term(k)), (zeros, zeros)
+    )
+    return total + lost
+
+
 def kernel_product(
     blank: Any, a: Batch, b: Batch, is_accurate: bool, weights: Array, strides: Array
 ) -> Array:
@@ -177,14 +180,13 @@ def kernel_product(
     def add_rows(i: Array, product: Array) -> Array:
         rows = window(a, i, _STRIDE[0])
 
-        def add_columns(j: Array, sums: tuple[Array, Array]) -> tuple[Array, Array]:
+        def of_columns(j: Array) -> Array:
             columns, own = window((b, weights), j, _STRIDE[1])
-            tile = kernel_values(blank, rows, columns, is_accurate)
-            return add_compensated(sums, contract(tile, own))
+            return contract(kernel_values(blank, rows, columns, is_accurate), own)
 
         zeros = jnp.zeros((_STRIDE[0], weights.shape[1]), weights.dtype)
-        total, lost = lax.fori_loop(jnp.int32(0), strides[1], add_columns, (zeros, zeros))
-        return lax.dynamic_update_slice_in_dim(product, total + lost, i * _STRIDE[0], 0)
+        total = compensated_sum(of_columns, strides[1], zeros)
+        return lax.dynamic_update_slice_in_dim(product, total, i * _STRIDE[0], 0)
 
     zeros = jnp.zeros((batches.size(a), weights.shape[1]), weights.dtype)
     return lax.fori_loop(jnp.int32(0), strides[0], add_rows, zeros)

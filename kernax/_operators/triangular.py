@@ -136,14 +136,12 @@ def _product(both: tuple[Triangular, Array]) -> Array:
 def _product_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     """Stored tiles are constants. A derivative in the kernel or the data computes them again."""
     (gram, matrix), (d_gram, d_matrix) = primals[0], tangents[0]
-    unstored = Triangular(
-        gram.source, gram.is_graph
-    )  # its own derivative, of second order, is right
+    unstored = gram._replace(tiles=None)  # its own derivative, of second order, is right
     slope = jnp.zeros_like(matrix) if d_matrix is None else unstored._plain_product(d_matrix)
     if jax.tree.leaves(d_gram.source):
 
         def recomputed(source: Gram) -> Array:
-            return Triangular(source, gram.is_graph)._plain_product(matrix)
+            return unstored._replace(source=source)._plain_product(matrix)
 
         slope += push_forward(recomputed, gram.source, d_gram.source)[1]
     return gram._matmul(matrix), slope

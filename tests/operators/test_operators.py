@@ -39,6 +39,21 @@ def test_all_operators_give_one_matrix(mode, form, square, small_tiles):
         assert_allclose(actual, expected, atol=3e-5)
 
 
+@pytest.mark.parametrize("mode", ["dense", "streamed"])
+def test_the_solvers_partial_products_under_jit(mode, small_tiles):
+    X, rows = table(50, 6), np.arange(2, 50, 3)
+    v, wanted = table(50, 1, seed=1)[:, 0] * (np.arange(50) % 3 > 0), np.arange(50) % 4 > 0
+    G, K = kx.gram_operator(kx.RBF(2.0), X, mode=mode), rbf(X, X, 2.0)
+
+    @jax.jit
+    def products(G, v):
+        return G._sparse_product(jnp.array(wanted), v), G._sum_rows(jnp.array(rows), v[rows])
+
+    in_wanted_rows, of_rows = products(G, v.astype(G.dtype))
+    assert_allclose(in_wanted_rows, wanted * (K @ v), atol=1e-5)
+    assert_allclose(of_rows, v[rows] @ K[rows], atol=1e-5)
+
+
 def test_streamed_derivatives_include_the_skipped_columns(small_tiles):
     X, mix = table(50, 6), table(50, 1, seed=1)[:, 0]
     v = jnp.zeros(50).at[7].set(1)

@@ -1,6 +1,5 @@
 """The operator whose products run in one GPU kernel."""
 
-import dataclasses
 from typing import Any
 
 import equinox as eqx
@@ -26,9 +25,7 @@ _MOST_TARGETS = 16
 class Fused(Streamed):
     """Derivatives, other devices, and a card that fails its check take the streamed route."""
 
-    @property
-    def _runs_on_host(self) -> bool:
-        return False
+    _runs_on_host = False
 
     def _matmul(self, matrix: Array) -> Array:
         if 0 in self.shape or not 0 < matrix.shape[1] <= _MOST_TARGETS:
@@ -55,16 +52,13 @@ class Fused(Streamed):
         split = tuning.mma and can_split(self.kernel) and width > _FEW_FEATURES
         return split, width <= tuning.exact_features
 
-    def _streamed(self) -> Streamed:
-        return Streamed(*(getattr(self, field.name) for field in dataclasses.fields(self)))
-
 
 @eqx.filter_custom_jvp
 def _product(operands: tuple[Fused, Array], *, split: bool, exact: bool) -> Array:
     gram, matrix = operands
 
     def streamed() -> Array:
-        return gram._streamed()._matmul(matrix)
+        return Streamed._matmul(gram, matrix)
 
     def fused() -> Array:
         order, used = nonzero_first(matrix)
@@ -87,5 +81,5 @@ def _product(operands: tuple[Fused, Array], *, split: bool, exact: bool) -> Arra
 
 @_product.def_jvp
 def _product_jvp(primals: Any, tangents: Any, **forms: bool) -> tuple[Array, Array]:
-    _, tangent = push_forward(lambda p: p[0]._streamed()._matmul(p[1]), primals[0], tangents[0])
+    _, tangent = push_forward(lambda both: Streamed._matmul(*both), primals[0], tangents[0])
     return _product(*primals, **forms), tangent
