@@ -1,5 +1,6 @@
 """Kernels whose features are the values of another kernel against fixed rows."""
 
+import abc
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -17,7 +18,7 @@ from kernax._data.types import Example
 from kernax._kernels.base import Kernel, StagedKernel
 from kernax._kernels.dot_product import Linear
 from kernax._kernels.origin import Movable, in_two_parts, less_shift, moved, near_origin
-from kernax._linalg.products import Operand, Table
+from kernax._linalg.products import Operand
 from kernax._operators.base import Gram
 from kernax._operators.streamed import Streamed
 from kernax._runtime import device
@@ -70,19 +71,17 @@ class CrossRows(ComputedRows):
 class OnFeatures(StagedKernel):
     """A kernel that is defined by its `_feature_rows`."""
 
-    @property
-    def valid_by_construction(self) -> bool:
-        return True
+    valid_by_construction = True
+
+    @abc.abstractmethod
+    def _feature_rows(self, X: Batch) -> Array: ...
+
+    def features(self, x: Example) -> Array:
+        x = as_floats(x, "x") if isinstance(x, list | np.ndarray) else x
+        return self._feature_rows(jax.tree.map(lambda array: array[None], x))[0]
 
     def __call__(self, x: Example, z: Example) -> Array:
         return jnp.sum(self.features(x) * self.features(z))
-
-    def _with_row(self, x: Example) -> tuple[Self, Batch]:
-        """Itself and `x` as a batch. Centres far from 0 move with a row that has its digits."""
-        if getattr(self, "_low", None) is None or not isinstance(x, list | np.ndarray):
-            return self, as_one_row(x)
-        own, row, _ = near_origin(self, as_numbers(x, "x")[None], "x", is_centred=False)
-        return own, as_floats(row, "x")
 
     def _encode(self, *sides: Batch) -> tuple[Batch, ...]:
         return Linear()._encode(*map(self._feature_rows, sides))
@@ -95,20 +94,10 @@ class OnFeatures(StagedKernel):
 
 
 class Expansion(OnFeatures):
-    def features(self, x: Example) -> Array:
-        own, row = self._with_row(x)
-        return own._computed_rows(row, Streamed.build).todense()[0]
+    _reads_sparse = _keeps_sparse = True
 
-    def _feature_rows(self, X: Batch) -> Table:
+    def _feature_rows(self, X: Batch) -> Array:
         return self._computed_rows(X, Streamed.build).todense()
-
-    @property
-    def _reads_sparse(self) -> bool:
-        return True
-
-    @property
-    def _keeps_sparse(self) -> bool:
-        return True
 
 
 class OnCentres(OnFeatures, Movable):
@@ -118,6 +107,13 @@ class OnCentres(OnFeatures, Movable):
     centres: Batch
     _low: Array | None
     """What centres far from 0 lost to float32."""
+
+    def features(self, x: Example) -> Array:
+        if self._low is None or not isinstance(x, list | np.ndarray):
+            return super().features(x)
+        # Centres far from 0 move with a row that still has its digits.
+        own, row, _ = near_origin(self, as_numbers(x, "x")[None], "x", is_centred=False)
+        return own._feature_rows(as_floats(row, "x"))[0]
 
     @property
     def _can_move(self) -> bool:
@@ -140,8 +136,7 @@ class OnCentres(OnFeatures, Movable):
     def _with(self, **changes: Any) -> Self:
         """A copy that skips the constructor."""
         own = object.__new__(type(self))
-        for name, value in (vars(self) | changes).items():
-            object.__setattr__(own, name, value)
+        vars(own).update(vars(self), **changes)
         return own
 
 
@@ -152,8 +147,3 @@ def as_centres(kernel: Kernel, X: Any, name: str) -> tuple[Batch, Array | None]:
     with np.errstate(all="ignore"):  # the check for infinities comes later
         high, low = in_two_parts(np.asarray(X, np.float64))
     return batches.as_batch(high, name), as_floats(low, name)
-
-
-def as_one_row(x: Any) -> Batch:
-    x = as_floats(x, "x") if isinstance(x, list | np.ndarray) else x
-    return jax.tree.map(lambda array: array[None], x)

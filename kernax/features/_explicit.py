@@ -1,6 +1,5 @@
 """Kernels that are defined by a feature map in closed form."""
 
-import abc
 import functools
 import itertools
 import math
@@ -13,19 +12,17 @@ from jax import Array
 
 from kernax._data.arguments import as_floats, whole_number
 from kernax._data.batches import Batch
+from kernax._data.types import Example
 from kernax._kernels.base import as_dense_table
 from kernax._kernels.dot_product import Polynomial
 from kernax._kernels.stationary import RBF
 from kernax._operators.base import require_memory
-from kernax.features._expansion import Example, OnFeatures
+from kernax.features._expansion import OnFeatures
 
 _MOST_FEATURES = 2**20
 
 
 class _Explicit(OnFeatures):
-    @abc.abstractmethod
-    def _feature_rows(self, X: Batch) -> Array: ...
-
     def features(self, x: Example) -> Array:
         return self._feature_rows(as_floats(x, "x").reshape(1, -1))[0]
 
@@ -56,9 +53,8 @@ class Monomials(_Explicit):
 
     def _feature_rows(self, X: Batch) -> Array:
         table, degree = as_dense_table(X, self), self.kernel.degree
-        scale, offset = (
-            jnp.asarray(v, table.dtype) for v in (self.kernel.scale, self.kernel.offset)
-        )
+        scale = jnp.asarray(self.kernel.scale, table.dtype)
+        offset = jnp.asarray(self.kernel.offset, table.dtype)
         factors, repeats = _monomials(table, degree)
         weights = np.sqrt(np.arange(1, degree + 1) / repeats)  # the multinomial, factor by factor
         return _products(jnp.sqrt(offset), jnp.sqrt(scale) * table, factors, weights)

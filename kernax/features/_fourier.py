@@ -101,9 +101,8 @@ class RandomFourier(Expansion, Movable):
         return CrossRows(build(kernel, (table, jnp.vstack([waves, -waves]))))
 
     def __repr__(self) -> str:
-        return (
-            f"RandomFourier({self._computed_width} features, lengthscale={show(self.lengthscale)})"
-        )
+        count, lengthscale = self._computed_width, show(self.lengthscale)
+        return f"RandomFourier({count} features, lengthscale={lengthscale})"
 
 
 class _Hartley(DotProduct):

@@ -14,7 +14,7 @@ from kernax._operators.base import require_memory
 from kernax._operators.build import gram
 from kernax._operators.streamed import Streamed
 from kernax._runtime.derivatives import with_value
-from kernax.features._expansion import Example, OnCentres, as_centres
+from kernax.features._expansion import OnCentres, as_centres
 
 
 class Mercer(OnCentres):
@@ -48,10 +48,6 @@ class Mercer(OnCentres):
         count, dtype = batches.size(self.centres), batches.dtype_of(self.centres)
         require_memory((6 * count, count), dtype, "Use a sample of X, or kx.features.Nystrom.")
         self.projection = _projection(gram(self.kernel, self.centres if self._low is None else X))
-
-    def features(self, x: Example) -> Array:
-        own, row = self._with_row(x)
-        return own._feature_rows(row)[0]
 
     def _feature_rows(self, X: Batch) -> Array:
         batches.require_same_examples(X, self.centres, ("X", "the sample"))

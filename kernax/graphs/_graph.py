@@ -65,7 +65,7 @@ def pack(sizes: Any, edges: np.ndarray, keys: np.ndarray | None) -> Ragged:
     labels = np.zeros((np.sum(sizes), 2), np.uint32) if keys is None else keys
 
     def pad(rows: np.ndarray) -> Graph:
-        own: Any = pad_rows(labels, sizes, rows), pad_rows(local.astype(np.int32), counts, rows)
-        return Graph(kind, own[0], own[1], sizes[rows], counts[rows])  # type: ignore[arg-type]
+        padded = pad_rows(labels, sizes, rows), pad_rows(local.astype(np.int32), counts, rows)
+        return Graph(kind, *padded, sizes[rows], counts[rows])  # type: ignore[arg-type]
 
     return Ragged.pack(sizes + counts, pad)

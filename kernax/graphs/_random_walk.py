@@ -77,9 +77,8 @@ class RandomWalk(OnGraphs, Comparing):
         if isinstance(x, _Spectrum):
             room = 1 - decay * x.values[..., :, None] * z.values[..., None, :]
             terms = x.masses[..., :, None] * z.masses[..., None, :] / room
-            return jnp.sum(
-                jnp.where(room > 16 * jnp.finfo(room.dtype).eps, terms, jnp.nan), (-2, -1)
-            )
+            converges = room > 16 * jnp.finfo(room.dtype).eps
+            return jnp.sum(jnp.where(converges, terms, jnp.nan), (-2, -1))
         signature = "(m,m),(m,h),(),(n,n),(n,h),()->()"
         return jnp.vectorize(lambda *parts: _walks(decay, *parts), signature=signature)(*x, *z)
 

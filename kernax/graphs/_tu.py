@@ -1,6 +1,8 @@
 """The TU format of sets of graphs."""
 
+import contextlib
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -58,7 +60,7 @@ def read_tu(
         )
     keys, sizes = None, np.bincount(owner)
     if labels and path("node_labels").exists():
-        own = [row[0] if len(row) == 1 else row for row in _rows(path("node_labels"), int)]
+        own = _node_labels(path("node_labels"))
         keys = keys_of(_counted(own, len(owner), "nodes", path("node_labels")), "labels")
     for part, dtype in (("graph_labels", np.int64), ("graph_attributes", float)):
         if path(part).exists():
@@ -67,32 +69,31 @@ def read_tu(
     return pack(sizes, edges, keys), None
 
 
-def _lines(path: Path) -> list[str]:
-    return [line for line in path.read_text("utf-8-sig").splitlines() if line.strip()]
-
-
-def _rows(path: Path, kind: type) -> list[tuple[Any, ...]]:
-    """They may differ in length."""
+@contextlib.contextmanager
+def _lines(path: Path) -> Iterator[list[str]]:
+    """Those that are not blank. An error in reading or in parsing them names the file."""
     try:
-        return [tuple(map(kind, line.split(","))) for line in _lines(path)]
-    except ValueError as error:
-        raise _unreadable(path, error) from error
+        yield [line for line in path.read_text("utf-8-sig").splitlines() if line.strip()]
+    except (FileNotFoundError, ValueError) as error:
+        raise ValueError(
+            f"{path} must be UTF-8 text, of numbers with commas between them: {error}"
+        ) from error
+
+
+def _node_labels(path: Path) -> list[Any]:
+    """A line is a number, or a tuple of any length."""
+    with _lines(path) as lines:
+        return [tuple(map(int, line.split(","))) if "," in line else int(line) for line in lines]
 
 
 def _table(path: Path, dtype: Any, columns: int | None = None) -> np.ndarray:
-    try:
-        if not (lines := _lines(path)):
+    with _lines(path) as lines:
+        if not lines:
             return np.zeros((0, columns or 1), dtype)
         table = np.loadtxt(lines, dtype, delimiter=",", ndmin=2)
         if columns not in (None, table.shape[1]):
             raise ValueError(f"a line has {table.shape[1]} numbers, and must have {columns}")
-    except (FileNotFoundError, ValueError) as error:
-        raise _unreadable(path, error) from error
     return table
-
-
-def _unreadable(path: Path, error: Exception) -> ValueError:
-    return ValueError(f"{path} must be UTF-8 text, of numbers with commas between them: {error}")
 
 
 def _counted(lines: Any, count: int, things: str, path: Path) -> Any:

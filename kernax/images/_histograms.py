@@ -65,10 +65,8 @@ def histograms(
         ):
             raise ValueError(f"limits must be (least, greatest), got {show(limits)}.")
         wanted, (low, high) = f"values within limits={show(limits)}", limits
-        numbers, is_inside = (
-            (values - low) * bins / (high - low),
-            (values >= low) & (values <= high),
-        )
+        numbers = (values - low) * bins / (high - low)
+        is_inside = (values >= low) & (values <= high)
     if known_false(jnp.all(is_inside)):
         raise ValueError(f"images must hold {wanted}. Give limits that cover every pixel.")
     return _count(numbers, jnp.where(is_inside, weights, jnp.nan), bins, cells)

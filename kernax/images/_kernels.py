@@ -27,8 +27,8 @@ class _OnHistograms(StagedKernel):
         return f"{type(self).__name__} takes counts, which cannot be negative. Shift or clip them."
 
     def __call__(self, x: Rows, z: Rows) -> Array:
-        as_vectors(x, z)
-        return self.pairwise(as_floats(x, "x")[None], as_floats(z, "z")[None])[0, 0]
+        as_vectors(x, z)  # checks their shapes
+        return super().__call__(as_floats(x, "x"), as_floats(z, "z"))
 
     def _encode(self, *sides: Batch) -> tuple[Batch, ...]:
         tables = (as_dense_table(side, self) for side in sides)
@@ -121,8 +121,7 @@ class SpatialPyramid(Intersection):
         for level in range(self.levels, -1, -1):
             (count, height, width, *bins), cells = images.shape, 2**level
             zeros = jnp.zeros((count, cells, cells, *bins), images.dtype)
-            images = zeros.at[:, cell_of(height, cells)[:, None], cell_of(width, cells)[None]].add(
-                images
-            )
+            down, across = cell_of(height, cells)[:, None], cell_of(width, cells)[None]
+            images = zeros.at[:, down, across].add(images)
             grids.append(2.0 ** (max(level, 1) - 1 - self.levels) * images.reshape(count, -1))
         return jnp.hstack(grids)
