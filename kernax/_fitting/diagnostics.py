@@ -3,20 +3,17 @@
 import dataclasses
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
 from kernax._data import batches
 from kernax._data.arguments import as_floats, hyperparameter
-from kernax._data.types import (
-    Numbers,
-    Scalar,
-)
+from kernax._data.types import Numbers, Scalar
 from kernax._fitting.model import Model, Task
 from kernax._implicit.kinks import Pieces, as_columns
 from kernax._implicit.linearise import linearise
-from kernax._implicit.polish import polished
-from kernax._implicit.rule import backward_residual
+from kernax._implicit.rule import solve_scaled
 from kernax._operators.build import build_operator
 from kernax._operators.factored import Factored
 from kernax._problem.centring import centre, uncentre
@@ -76,9 +73,9 @@ def gradient_diagnostics(
     model, task = constant((model, model._task))
     if model._low is not None and device.tuning().float64:
         return in_float64(_of_finished, model, cotangent, tol)
-    gram = build_operator(model._moved_kernel, (model.centres,), task.mode, mesh=model._mesh)
+    gram = build_operator(model._expansion().kernel, (model.centres,), task.mode, mesh=model._mesh)
+    problem = Problem(gram, task.y, task.loss.fn, task.reg, task.weights, task.fit_intercept)
     parts = _as_parts(cotangent, model, gram.has_features)
-    problem = task.problem(gram)
     return _diagnose(problem, task, model.solution, parts, hyperparameter(tol, "tol", "positive"))
 
 
@@ -100,7 +97,7 @@ def _as_parts(cotangent: Any, model: Model, has_features: bool) -> tuple[Array, 
         return coef, jnp.zeros_like(model.intercept), None
     coef, weights = cotangent.coef + cotangent.solution.coef, cotangent.primal_weights
     if weights is not None and not has_features:
-        features = Factored.build(model._moved_kernel, (batches.densify(model.centres),))
+        features = Factored.build(model._expansion().kernel, (batches.densify(model.centres),))
         coef, weights = coef + features.scores(weights), None
     return coef, cotangent.intercept, weights
 
@@ -113,18 +110,21 @@ def _diagnose(
     gram = problem.gram
     if mean is not None:
         solution = uncentre(solution, -mean)
-        weights = (0 if weights is None else weights) - jnp.tensordot(
-            mean, intercept, 0, precision="highest"
-        )
+        moved = jnp.tensordot(mean, intercept, 0, precision="highest")
+        weights = -moved if weights is None else weights - moved
     if gram.has_features and solution.primal_weights is not None:
         scores = gram.scores(solution.primal_weights)
     else:
         scores = gram._precise_matmul(as_columns(solution.coef)).reshape(solution.coef.shape)
-    solved = Solved(solution, scores, True, None)
-    conditions = linearise(
-        problem, solved if task.accuracy == "exact" else polished(problem, solved)
-    )
-    residual = backward_residual(conditions, problem, (coef, intercept, weights))
+    solved, cotangent = Solved(solution, scores, True, None), (coef, intercept, weights, None)
+    _, conditions = linearise(problem, solved, task.accuracy != "exact")
+
+    def times_cotangent(unknown: Any) -> Any:
+        pairs = zip(cotangent, conditions.answer(problem, unknown), strict=True)
+        return sum(jnp.sum(own.ravel() * part.ravel()) for own, part in pairs if own is not None)
+
+    right_side = jax.grad(times_cotangent)(conditions.unknown)
+    _, residual = solve_scaled(conditions, problem, right_side, transposed=True)
     pieces: Pieces = conditions.pieces  # type: ignore[attr-defined]
     is_free = pieces.at_kink | (pieces.curvatures(problem) > 0)
     used, is_near = problem.weights > 0, pieces.near_kink(problem, tol.astype(scores.dtype))

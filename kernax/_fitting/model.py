@@ -17,17 +17,12 @@ from kernax._data import batches
 from kernax._data.arguments import require_finite, whole_number
 from kernax._data.batches import Batch
 from kernax._data.mesh import adopted
-from kernax._data.types import (
-    Examples,
-    Numbers,
-    Rows,
-)
-from kernax._fitting.prediction import predict
+from kernax._data.types import Examples, Numbers, Rows
+from kernax._fitting.prediction import Expansion, needed_rows, nonzero_rows, predict
 from kernax._kernels.base import Kernel
 from kernax._kernels.functions import Function, Unrepeatable, fingerprint
 from kernax._kernels.origin import for_shifted_rows, less_shift
 from kernax._losses.piecewise import Hinge
-from kernax._operators.base import Gram
 from kernax._operators.build import require_in_domain
 from kernax._problem.checks import as_targets
 from kernax._problem.problem import Problem
@@ -58,9 +53,6 @@ class Task(eqx.Module):
         mode = "auto" if problem.gram.has_features else "streamed"
         data = constant((problem.y, Function(problem.loss), problem.reg, problem.weights))
         return cls(*data, problem.fit_intercept, mode, solver._accuracy)
-
-    def problem(self, gram: Gram) -> Problem:
-        return Problem(gram, self.y, self.loss.fn, self.reg, self.weights, self.fit_intercept)
 
 
 class Model(eqx.Module):
@@ -106,7 +98,7 @@ class Model(eqx.Module):
     def support(self) -> np.ndarray:
         """The indices of the support vectors: the training rows with a nonzero coefficient."""
         self._require_one()
-        return _nonzero_rows(self.solution.coef)
+        return nonzero_rows(self.solution.coef)
 
     def __call__(self, X: Rows) -> Array:
         """Real-valued scores for the rows of `X`, in bounded memory.
@@ -125,11 +117,6 @@ class Model(eqx.Module):
             X = less_shift(X.toarray() if scipy.sparse.issparse(X) else X, self._shift, "X")  # type: ignore[union-attr]
         return self._scores(adopted(X, self._mesh))
 
-    @property
-    def _moved_kernel(self) -> Kernel:
-        """The kernel that suits `centres`."""
-        return for_shifted_rows(self.kernel, self._shift)  # type: ignore[no-any-return]
-
     def _scores(self, X: Any) -> Array:
         X = batches.as_batch(X, "X")
         require_finite(X, "X")
@@ -142,14 +129,15 @@ class Model(eqx.Module):
                 f"kernel {self.kernel!r} reads a variable that has changed since the fit, so these "
                 "scores are not those of the fitted model. Pass it as kx.as_kernel(fn, params)."
             )
-        if (
-            self._low is not None
-            and device.tuning().float64
-            and not isinstance(version, Unrepeatable)
-        ):
+        is_finished = self._low is not None and device.tuning().float64
+        if is_finished and not isinstance(version, Unrepeatable):
             return in_float64(_precise_scores, self, X)
-        function = self._moved_kernel, self.centres, self.coef, self.primal_weights, self.intercept
-        return predict(X, *function, self._mesh, version)
+        return predict(self._expansion(), X, self._mesh, version)
+
+    def _expansion(self) -> Expansion:
+        """With the kernel that suits `centres`."""
+        kernel = for_shifted_rows(self.kernel, self._shift)
+        return Expansion(kernel, self.centres, self.coef, self.primal_weights, self.intercept)
 
     def margin(self) -> Array:
         """1 / |f|: the distance in feature space from the boundary f = 0 to where |f| = 1.
@@ -205,8 +193,7 @@ class Model(eqx.Module):
         rows: Any
         overflow: Any
         if size is None:
-            rows, overflow = _nonzero_rows(self.coef), False
-            rows = rows if len(rows) else np.zeros(1, int)
+            rows, overflow = needed_rows(self.coef), False
         else:
             used = jnp.any(self.coef.reshape(len(self.coef), -1) != 0, 1)
             rows = jnp.argsort(~used, stable=True)[: whole_number(size, "size")]
@@ -248,9 +235,8 @@ class Model(eqx.Module):
 
 def _precise_scores(model: Model, X: Batch) -> Array:
     model = model._widened()
-    function = model._moved_kernel, model.centres, model.coef, model.primal_weights, model.intercept
     version = fingerprint(model.kernel, batches.example_type(model.centres))
-    return narrowed(predict(widened(X), *function, None, version))
+    return narrowed(predict(model._expansion(), widened(X), None, version))
 
 
 @check
@@ -268,13 +254,3 @@ def stamp(version: Hashable) -> tuple[Hashable, bytes] | None:
     """A kernel's fingerprint, with the setting within which two can be compared."""
     setting = os.getpid(), jax.dtypes.canonicalize_dtype(np.float64)
     return (setting, version) if isinstance(version, bytes) else None
-
-
-def _nonzero_rows(coef: Array) -> np.ndarray:
-    known = concrete(coef)
-    if known is None:
-        raise TypeError(
-            "Under jit or vmap the number of support vectors is not known. "
-            "Use compact(size=...), or the mask solution.coef != 0."
-        )
-    return np.flatnonzero(known.reshape(len(known), -1).any(1))

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from jax import Array
@@ -20,93 +20,82 @@ from kernax._operators.factored import Factored, can_factor
 from kernax._operators.streamed import Streamed
 from kernax._runtime import device
 from kernax._runtime.programs import program, run_on_host, to_device
-from kernax._runtime.tracing import is_traced, size_class
+from kernax._runtime.tracing import concrete, is_traced, size_class
 
 
-def predict(
-    X: Batch,
-    kernel: Kernel,
-    centres: Batch,
-    coef: Array,
-    weights: Array | None,
-    intercept: Array,
-    mesh: Mesh | None,
-    version: Hashable,
-) -> Array:
-    """With primal `weights`, the centres give only the precision."""
-    X = batches.in_type(X, batches.dtype_of((X, centres)))
-    function: Any = (centres, coef, None) if weights is None else (None, None, weights)
-    is_eager = mesh is None and not is_traced((X, kernel, function, intercept))
-    sides = (X,) if function[0] is None else (X, centres)
-    if is_eager and builds_on_host(kernel, sides, version):
-        return to_device(run_on_host(_on_host, X, kernel, *function, intercept, version))
-    count = batches.size(X)
+class Expansion(NamedTuple):
+    """A fitted function. If it has primal `weights`, the centres give only the precision."""
+
+    kernel: Kernel
+    centres: Batch
+    coef: Any
+    weights: Any
+    intercept: Array
+
+
+def predict(f: Expansion, X: Batch, mesh: Mesh | None, version: Hashable) -> Array:
+    X, count = batches.in_type(X, batches.dtype_of((X, f.centres))), batches.size(X)
+    sides = (X, f.centres) if f.weights is None else (X,)
+    f = f if f.weights is None else f._replace(centres=None, coef=None)
+    is_eager = mesh is None and not is_traced((f, X))
+    if is_eager and builds_on_host(f.kernel, sides, version):
+        return to_device(run_on_host(_on_host, f, X, version))
     if is_eager and all(map(can_pad, sides)) and not isinstance(version, Costly):
         X = resized(X, size_class(count), repeats=True)
-        if weights is None:
-            size = size_class(len(coef))
-            function = resized(centres, size, repeats=True), resized(coef, size), None
-    centres, coef, weights = function
-    return resized(_compiled(X, kernel, centres, coef, weights, intercept, mesh, version), count)
+        if f.weights is None:
+            size = size_class(len(f.coef))
+            centres, coef = resized(f.centres, size, repeats=True), resized(f.coef, size)
+            f = f._replace(centres=centres, coef=coef)
+    return resized(_compiled(f, X, mesh, version), count)
 
 
-def _on_host(
-    X: Batch,
-    kernel: Kernel,
-    centres: Batch,
-    coef: Any,
-    weights: Any,
-    intercept: Array,
-    version: Hashable,
-) -> Array:
-    dtype, count = batches.dtype_of(X), batches.size(X)
+def _on_host(f: Expansion, X: Batch, version: Hashable) -> Array:
+    (kernel, centres, coef, weights, intercept), dtype = f, batches.dtype_of(X)
     if weights is None:
-        used = np.flatnonzero(coef.reshape(len(coef), -1).any(1))
-        used = used if len(used) else np.zeros(1, int)
-        if len(used) < len(coef):
+        if len(used := needed_rows(coef)) < len(coef):
             centres, coef = batches.take((centres, coef), used)  # type: ignore[arg-type]
-        scores = (
-            Streamed.build_on_host(kernel, (X, batches.in_type(centres, dtype)), version) @ coef
-        )
+        sides = X, batches.in_type(centres, dtype)
+        scores = Streamed.build_on_host(kernel, sides, version) @ coef
     else:
         rows = batches.rows_at_once(len(weights))
-        parts = (batches.cut(X, first, first + rows) for first in range(0, count, rows))
+        parts = (batches.cut(X, first, first + rows) for first in range(0, batches.size(X), rows))
         tables = (Factored.build_on_host(kernel, (part,), version) for part in parts)
         scores = np.concatenate([table.scores(weights.astype(dtype)) for table in tables])  # type: ignore[assignment]
     return scores + intercept.astype(dtype)[None]
 
 
 @program
-def _compiled(
-    X: Batch,
-    kernel: Kernel,
-    centres: Batch,
-    coef: Array,
-    weights: Array | None,
-    intercept: Array,
-    mesh: Mesh | None,
-    version: Hashable,
-) -> Array:
-    mesh = None if isinstance(X, SparseRows) else mesh
+def _compiled(f: Expansion, X: Batch, mesh: Mesh | None, version: Hashable) -> Array:
+    (kernel, centres, coef, weights, intercept), is_sparse = f, isinstance(X, SparseRows)
+    mesh = None if is_sparse else mesh
     build = functools.partial(unstored, version=version, mesh=mesh, fuse=device.tuning().fused)
+
+    def from_features(rows: Batch) -> Array:
+        features = (build if kernel._computed_width else Factored.build)(kernel, (rows,))
+        return features.scores(weights.astype(features.dtype))
+
     if weights is None:
         scores = build(kernel, batches.in_one_type(X, centres)) @ coef
-    elif kernel._computed_width:
-        features = build(kernel, (X,))
-        scores = features.scores(weights.astype(features.dtype))
+    elif kernel._computed_width or isinstance(X, Ragged) or (is_sparse and can_factor(kernel, X)):
+        scores = from_features(X)
+    elif is_sparse:
+        scores = batches.map_dense_tiles(from_features, X)
     else:
-
-        def from_features(rows: Batch) -> Array:
-            factored = Factored.build(kernel, (rows,))
-            return factored.scores(weights.astype(factored.dtype))
-
-        if isinstance(X, Ragged):
-            scores = from_features(X)
-        elif isinstance(X, SparseRows):
-            keeps_sparse = can_factor(kernel, X)
-            scores = from_features(X) if keeps_sparse else batches.map_dense_tiles(from_features, X)
-        else:
-            scores = batches.map_tiles(
-                from_features, X, 4 * batches.DENSE_TILE_FLOATS // len(weights)
-            )
+        scores = batches.map_tiles(from_features, X, 4 * batches.DENSE_TILE_FLOATS // len(weights))
     return scores + intercept.astype(scores.dtype)[None]
+
+
+def nonzero_rows(coef: Array) -> np.ndarray:
+    known = concrete(coef)
+    if known is None:
+        raise TypeError(
+            "Under jit or vmap the number of support vectors is not known. "
+            "Use compact(size=...), or the mask solution.coef != 0."
+        )
+    return np.flatnonzero(known.reshape(len(known), -1).any(1))
+
+
+def needed_rows(coef: Array) -> np.ndarray:
+    """The centres that a function needs. A batch cannot be empty, so there is always one."""
+    rows = nonzero_rows(coef)
+    return rows if len(rows) else np.zeros(1, int)

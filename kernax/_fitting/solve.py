@@ -8,27 +8,16 @@ from jax.sharding import Mesh
 
 from kernax._data.mesh import as_mesh
 from kernax._data.padding import resized
-from kernax._data.types import (
-    Key,
-    Numbers,
-    Scalar,
-    Steps,
-)
+from kernax._data.types import Key, Numbers, Scalar, Steps
 from kernax._fitting.model import Model
-from kernax._implicit.rule import differentiable
+from kernax._implicit.linearise import with_derivative
 from kernax._losses.base import Loss
 from kernax._losses.piecewise import Piecewise
 from kernax._operators.base import Gram
 from kernax._operators.sharded import on_mesh
 from kernax._problem import checks
 from kernax._problem.arguments import as_operator, make_problem
-from kernax._problem.centring import (
-    centre,
-    centre_targets,
-    raised,
-    shifted,
-    uncentre,
-)
+from kernax._problem.centring import centre, centre_targets, raised, shifted, uncentre
 from kernax._problem.problem import Problem
 from kernax._problem.solution import Solution, unpadded, withheld
 from kernax._runtime.derivatives import constant, is_differentiated
@@ -137,7 +126,7 @@ def solve_problem(
     if reports:
         report(solver, fixed, solution)
     if is_traced(problem):
-        solution = differentiable(shifted(problem, mean), solved, solver._accuracy)
+        solution = with_derivative(shifted(problem, mean), solved, solver._accuracy == "rough")
     solution = solution._replace(_invalid=to_device(checks.first_invalid(validity)))
     if withholds:
         solution = withheld(solution, solved.is_near)

@@ -110,17 +110,15 @@ class FreeSystem(NamedTuple):
         self, problem: Problem, right_side: Array, total: Array
     ) -> tuple[Array, Array, Array]:
         """x, the level, and the relative residual."""
-        gram, aim = problem.gram, tolerances(right_side.dtype).backward_aim
+        apply = functools.partial(self._apply, problem.gram)
+        aim = tolerances(right_side.dtype).backward_aim
         if right_side.dtype == jnp.float64 and self.gathered is not None:
             aim /= 1000  # raw features need it, and with a factor it is a step or two
         if not problem.fit_intercept:
-            apply, size = functools.partial(self._apply, gram), norm(right_side)
+            size = norm(right_side)
             x = solve_definite(apply, self._precondition, right_side, aim * size)
-            return (
-                x,
-                jnp.zeros_like(total),
-                norm(right_side - apply(x)) / jnp.where(size > 0, size, 1),
-            )
+            left = right_side - apply(x)
+            return x, jnp.zeros_like(total), norm(left) / jnp.where(size > 0, size, 1)
         normal = jnp.where(self.has_sum, self.scale, 0)
         solved_normal = self._precondition(normal)
         length, reach = (
@@ -135,15 +133,12 @@ class FreeSystem(NamedTuple):
             return confine(solved - solved_normal * (jnp.sum(normal * solved) / reach))
 
         start = solved_normal * (total / reach)
-        pushed = self._apply(gram, start)
+        pushed = apply(start)
         size = norm(right_side) + norm(pushed)
         correction = solve_definite(
-            lambda v: confine(self._apply(gram, v)),
-            precondition,
-            confine(right_side - pushed),
-            aim * size,
+            lambda v: confine(apply(v)), precondition, confine(right_side - pushed), aim * size
         )
-        left = right_side - pushed - self._apply(gram, correction)
+        left = right_side - pushed - apply(correction)
         residual = norm(confine(left)) / jnp.where(size > 0, size, 1)
         return start + correction, jnp.sum(normal * left) / length, residual
 

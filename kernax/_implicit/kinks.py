@@ -1,5 +1,6 @@
 """Which piece of the loss each row lies on."""
 
+from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import jax.numpy as jnp
@@ -7,7 +8,11 @@ from jax import Array
 
 from kernax._data.parametric import is_built_in
 from kernax._losses.base import just_around
+from kernax._losses.logistic import Logistic
+from kernax._losses.piecewise import Squared
+from kernax._problem.dual import midpoint
 from kernax._problem.problem import Problem
+from kernax._solvers.run import Solved
 
 
 class Pieces(NamedTuple):
@@ -22,9 +27,10 @@ class Pieces(NamedTuple):
     """For those, how far the slope is from leaving the kink, relative to the largest slope."""
 
     @classmethod
-    def of(cls, problem: Problem, coef: Array, f: Array) -> Self:
+    def of(cls, problem: Problem, solved: Solved) -> Self:
+        f = as_columns(solved.scores) + solved.solution.intercept.reshape(1, -1)
         y, loss, weights = as_columns(problem.y), problem.loss, problem.weights[:, None]
-        used = weights > 0
+        coef, used = as_columns(solved.solution.coef), weights > 0
         # A row of weight 0 has no say in the fit, so the loss may overflow on it.
         f = jnp.where(used | jnp.isfinite(loss(y, f) + loss._curvature(y, f)), f, y)
         ratio = jnp.where(used, coef / jnp.where(used, weights, 1), 0)
@@ -54,6 +60,20 @@ class Pieces(NamedTuple):
 
     def curvatures(self, problem: Problem) -> Array:
         return jnp.where(self.at_kink, 0, problem.loss._curvature(as_columns(problem.y), self.f))
+
+    def intercept(
+        self, problem: Problem, held: Array, is_held: Array, scores_of: Callable[[Array], Array]
+    ) -> Array:
+        """If no row holds it in place, it is the midpoint of an interval, as in LIBSVM."""
+        if not problem.fit_intercept or isinstance(problem.loss, Squared | Logistic):
+            return held
+        f, used = self.f[:, 0], problem.weights > 0
+        low, high = problem.loss._flat_range(problem.y, f)
+        lowest = jnp.argmax(jnp.where(used, low - f, -jnp.inf))
+        ends = jnp.stack([lowest, jnp.argmin(jnp.where(used, high - f, jnp.inf))])
+        low, high = problem.loss._flat_range(problem.y[ends], f[ends])
+        scores = scores_of(ends)[:, 0]
+        return jnp.where(is_held, held, midpoint(low[0] - scores[0], high[1] - scores[1]))
 
     def near_kink(self, problem: Problem, tol: Array) -> Array:
         y, loss, reach = as_columns(problem.y), problem.loss, tol * problem.largest_target()

@@ -5,24 +5,22 @@ sum(coef) = 0. So the tangent equation of a row is own dcoef + pull df = right s
 rows with a pull, the free rows, need a linear solve.
 """
 
-from collections.abc import Callable
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from kernax._implicit.conditions import Answer, Conditions, Unknown
-from kernax._implicit.flat_intercept import FlatIntercept
 from kernax._implicit.free_system import FreeSystem
 from kernax._implicit.kinks import Pieces, as_columns
+from kernax._implicit.on_loss import Answer, OnLoss, Unknown, objective
 from kernax._linalg.products import dot
 from kernax._problem.problem import Problem
-from kernax._problem.solution import Solution
 from kernax._runtime.derivatives import with_value
+from kernax._solvers.run import Solved
 
 
-class OnCoef(Conditions):
+class OnCoef(OnLoss):
     pieces: Pieces
     offset: Array
     """Makes a stiff row's loss'(f) agree with `coef`, which knows it better: f - y cancels."""
@@ -33,19 +31,11 @@ class OnCoef(Conditions):
     is_stiff: Array
     """Whether the pull outweighs the row's own term."""
     system: FreeSystem
-    flat: FlatIntercept | None
     primal_weights: Array | None
 
     @classmethod
-    def at(
-        cls,
-        problem: Problem,
-        solution: Solution,
-        scores: Array,
-        inverse: Callable[..., Any] | None,
-    ) -> Self:
-        coef, intercept = as_columns(solution.coef), solution.intercept.reshape(1, -1)
-        pieces = Pieces.of(problem, coef, as_columns(scores) + intercept)
+    def at(cls, problem: Problem, solved: Solved) -> Self:
+        solution, pieces = solved.solution, Pieces.of(problem, solved)
         at_kink, curvatures = pieces.at_kink[:, 0], pieces.curvatures(problem)[:, 0]
         is_hard, sizes = problem.is_hard_margin, problem.row_norms() ** 2
         own = jnp.where(at_kink, 0, jnp.where(is_hard, 1, problem.reg))
@@ -53,25 +43,20 @@ class OnCoef(Conditions):
         is_stiff = pull * sizes >= own
         offset = pieces.slopes - problem.loss.derivative(as_columns(problem.y), pieces.f)
         return cls(
-            unknown=(coef, intercept),
+            unknown=(as_columns(solution.coef), solution.intercept.reshape(1, -1)),
             pieces=pieces,
             offset=jnp.where(is_stiff[:, None], offset, 0),
             feels_f=at_kink | (curvatures != 0),
             own=own,
             pull=pull,
             is_stiff=is_stiff,
-            system=FreeSystem.build(problem, own, pull, sizes, inverse),
-            flat=FlatIntercept.of(problem, pieces.f, jnp.any(pull > 0)),
+            system=FreeSystem.build(problem, own, pull, sizes, solved.inverse),
             primal_weights=solution.primal_weights,
         )
 
-    def _scores(self, problem: Problem, unknown: Unknown) -> Array:
-        coef, intercept = unknown
-        scores = problem.gram._moving._matmul_rows(self.feels_f, coef)
-        return with_value(self.pieces.f, scores + intercept)
-
     def residual(self, problem: Problem, unknown: Unknown) -> Unknown:
-        (coef, intercept), f = unknown, self._scores(problem, unknown)
+        (coef, intercept), gram = unknown, problem.gram._moving
+        f = with_value(self.pieces.f, gram._matmul_rows(self.feels_f, coef) + intercept)
         slopes = problem.loss.derivative(as_columns(problem.y), f) + self.offset
         rows = jnp.where(
             problem.is_hard_margin, coef, problem.reg * coef + problem.weights[:, None] * slopes
@@ -81,7 +66,7 @@ class OnCoef(Conditions):
         return rows, jnp.where(self.system.has_sum, jnp.sum(coef, 0, keepdims=True), intercept)
 
     def solve(
-        self, problem: Problem, right_side: Unknown, *, transposed: bool
+        self, problem: Problem, right_side: Unknown, transposed: bool
     ) -> tuple[Unknown, Array]:
         one = self._solve_transposed if transposed else self._solve
         if right_side[0].shape[1] == 1:
@@ -110,13 +95,12 @@ class OnCoef(Conditions):
         return solved, jnp.where(system.has_sum, level, total), residual
 
     def answer(self, problem: Problem, unknown: Unknown) -> Answer:
-        (coef, intercept), gram = unknown, problem.gram._moving
-        if self.flat is not None:
-            intercept = self.flat.intercept(
-                problem, intercept, lambda rows: dot(gram.rows(rows)._dense(), coef)
-            )
+        (coef, intercept), gram, has_sum = unknown, problem.gram._moving, self.system.has_sum
+        intercept = self.pieces.intercept(
+            problem, intercept, has_sum, lambda rows: dot(gram.rows(rows)._dense(), coef)
+        )
         weights = gram.primal_weights(coef) if gram.has_features else None
-        return Answer(coef, intercept, weights)
+        return coef, intercept, weights, objective(problem, self)
 
     def lagrangian(self, moved: Problem, problem: Problem, unknown: Unknown) -> Array:
         (coef, intercept), gram, reg = unknown, problem.gram._moving, problem.reg
@@ -131,9 +115,7 @@ class OnCoef(Conditions):
             norm, moved_norm = jnp.sum(point**2), 2 * jnp.sum(coef * moved.gram.scores(point))
         else:
             norm = jnp.sum(coef * (f - intercept))
-            moved_norm = jnp.sum(coef * moved.gram._moving._matmul_rows(self._may_be_used(), coef))
+            may_be_used = jnp.any((coef != 0) | (self.pieces.slopes != 0), 1) | self.feels_f
+            moved_norm = jnp.sum(coef * moved.gram._moving._matmul_rows(may_be_used, coef))
         soft = losses + reg * (jnp.sum(coef * held) - moved_norm / 2) + moved.reg * norm / 2
         return jnp.where(problem.is_hard_margin, -moved_norm / 2, soft)
-
-    def _may_be_used(self) -> Array:
-        return jnp.any((self.unknown[0] != 0) | (self.pieces.slopes != 0), 1) | self.feels_f

@@ -4,26 +4,24 @@ They say that the primal's gradient is 0. Going through `coef` would lose most o
 """
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from kernax._implicit.conditions import Answer, Conditions, Unknown
-from kernax._implicit.flat_intercept import FlatIntercept
 from kernax._implicit.kinks import Pieces, as_columns
+from kernax._implicit.on_loss import Answer, OnLoss, Unknown, objective
 from kernax._linalg.krylov import norm, solve_definite
 from kernax._linalg.products import weighted_squares
-from kernax._operators.base import Gram
 from kernax._problem.problem import Problem
-from kernax._problem.solution import Solution
 from kernax._runtime.derivatives import with_value
 from kernax._runtime.tolerances import tolerances
 from kernax._solvers.newton.systems import FeatureSystem
+from kernax._solvers.run import Solved
 
 
-class OnFeatures(Conditions):
+class OnFeatures(OnLoss):
     pieces: Pieces
     curvatures: Array
     """Times the weights."""
@@ -31,33 +29,28 @@ class OnFeatures(Conditions):
     scale: Array
     """Gives the Hessian a diagonal near 1, or the residual would not see small features."""
     inverse: Callable[[Array], Array]
-    flat: FlatIntercept | None
 
     @classmethod
-    def at(
-        cls, problem: Problem, solution: Solution, scores: Array, inverse: Callable[..., Any] | None
-    ) -> Self:
+    def at(cls, problem: Problem, solved: Solved) -> Self:
+        solution, pieces, inverse = solved.solution, Pieces.of(problem, solved), solved.inverse
         assert solution.primal_weights is not None
-        intercept = solution.intercept.reshape(1, -1)
-        pieces = Pieces.of(problem, as_columns(solution.coef), as_columns(scores) + intercept)
         curvatures = problem.weighted(pieces.curvatures(problem)[:, 0])
         is_held = jnp.any(curvatures > 0)
         if inverse is None:
             sampled = jnp.where(is_held, curvatures, 1e-30)
             inverse = FeatureSystem.build(problem).preconditioner(problem, sampled, 0)
-        squares = weighted_squares(_gram(problem).features, curvatures)
+        squares = weighted_squares(problem.gram.features, curvatures)
         return cls(
-            unknown=(as_columns(solution.primal_weights), intercept),
+            unknown=(as_columns(solution.primal_weights), solution.intercept.reshape(1, -1)),
             pieces=pieces,
             curvatures=curvatures,
             has_sum=problem.fit_intercept & is_held,
             scale=jax.lax.rsqrt(squares + problem.reg),
             inverse=inverse,
-            flat=FlatIntercept.of(problem, pieces.f, is_held),
         )
 
     def _scores(self, problem: Problem, unknown: Unknown) -> Array:
-        return with_value(self.pieces.f, _gram(problem).scores(unknown[0]) + unknown[1])
+        return with_value(self.pieces.f, problem.gram.scores(unknown[0]) + unknown[1])
 
     def _weighted_slopes(self, problem: Problem, unknown: Unknown) -> Array:
         slopes = problem.loss.derivative(as_columns(problem.y), self._scores(problem, unknown))
@@ -66,12 +59,12 @@ class OnFeatures(Conditions):
     def residual(self, problem: Problem, unknown: Unknown) -> Unknown:
         (weights, intercept), slopes = unknown, self._weighted_slopes(problem, unknown)
         total = jnp.where(self.has_sum, jnp.sum(slopes, 0, keepdims=True), intercept)
-        return problem.reg * weights + _gram(problem).primal_weights(slopes), total
+        return problem.reg * weights + problem.gram.primal_weights(slopes), total
 
     def solve(
-        self, problem: Problem, right_side: Unknown, *, transposed: bool
+        self, problem: Problem, right_side: Unknown, transposed: bool
     ) -> tuple[Unknown, Array]:
-        gram, scale, curvatures = _gram(problem), self.scale, self.curvatures
+        gram, scale, curvatures = problem.gram, self.scale, self.curvatures
         mass = jnp.where(self.has_sum, jnp.sum(curvatures), jnp.inf)
         mean = gram.primal_weights(curvatures / mass)
 
@@ -96,17 +89,13 @@ class OnFeatures(Conditions):
         return (weights.T, level[None]), jnp.max(residual)
 
     def answer(self, problem: Problem, unknown: Unknown) -> Answer:
-        (weights, intercept), gram = unknown, _gram(problem)
-        if self.flat is not None:
-            intercept = self.flat.intercept(
-                problem, intercept, lambda rows: gram.rows(rows).scores(weights)
-            )
-        return Answer(-self._weighted_slopes(problem, unknown) / problem.reg, intercept, weights)
+        (weights, intercept), gram = unknown, problem.gram
+        intercept = self.pieces.intercept(
+            problem, intercept, self.has_sum, lambda rows: gram.rows(rows).scores(weights)
+        )
+        coef = -self._weighted_slopes(problem, unknown) / problem.reg
+        return coef, intercept, weights, objective(problem, self)
 
     def lagrangian(self, moved: Problem, problem: Problem, unknown: Unknown) -> Array:
         losses = moved.loss(as_columns(moved.y), self._scores(moved, unknown))
         return jnp.sum(moved.weights[:, None] * losses) + moved.reg * jnp.sum(unknown[0] ** 2) / 2
-
-
-def _gram(problem: Problem) -> Gram:
-    return problem.gram

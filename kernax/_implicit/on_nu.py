@@ -1,71 +1,76 @@
-"""The derivative of a nu machine, whose dual has no loss of its own to state conditions in.
+"""The optimality conditions of a nu machine, whose dual has no loss of its own to state them in.
 
-Variables on a bound move with it. The free ones keep their slopes level within a group.
+Variables on a bound move with it. The free ones keep their slopes level within a group. The unknown
+is a step in the free ones that keeps each group's total, and is 0 at the solution.
 """
 
-from typing import Any
+from functools import partial
+from typing import ClassVar, Self
 
-import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jax import Array
 
-from kernax._linalg.krylov import solve_or_nan
+from kernax._implicit.on_loss import Answer
+from kernax._implicit.rule import Conditions
+from kernax._linalg.krylov import solve_at_any_scale
 from kernax._loop.iteration import SolverState
 from kernax._problem.dual import Dual
 from kernax._problem.nu import Optimum
 from kernax._problem.problem import Problem
-from kernax._runtime.derivatives import constant, push_forward, with_value
-from kernax._runtime.programs import program
+from kernax._runtime.derivatives import with_value
 
 
-def nu_parts(problem: Problem, state: SolverState) -> list[Any]:
-    """The parts of a solution, for their derivatives alone."""
-    problem = problem._replace(known_norms=constant(problem).row_norms())
-    dual = Dual.of(problem)
-    optimum = _optimum(problem._replace(prepared=dual), state.memory.beta, state.scores)
-    return [*problem.nu.function(constant(dual), state, optimum), None, problem.reg * optimum.value]
+class OnNu(Conditions):
+    held: Dual
+    state: SolverState
+    is_free: Array
+    is_high: Array
 
+    is_symmetric: ClassVar[bool] = True
 
-@eqx.filter_custom_jvp
-def _optimum(problem: Problem, beta: Array, scores: Array) -> Optimum:
-    return Optimum.at(problem.prepared, beta, scores)
+    @classmethod
+    def at(cls, problem: Problem, state: SolverState) -> Self:
+        dual, beta = Dual.of(problem), state.memory.beta
+        assert state.scores is not None
+        margin = 16 * jnp.finfo(beta.dtype).eps * (dual.upper - dual.lower)
+        is_low, is_high = beta <= dual.lower + margin, beta >= dual.upper - margin
+        # A variable with no room, of weight 0, follows the bound that it pulls towards.
+        slope = dual.slope(beta, state.scores)
+        rises = ~is_low | (slope > dual.by_group(dual.levels(beta, slope)))
+        return cls(jnp.zeros_like(beta), dual, state, ~is_low & ~is_high, is_high & rises)
 
+    def _sums(self, values: Array) -> Array:
+        return jnp.stack([jnp.sum(jnp.where(member, values, 0)) for member in self.held.members()])
 
-@_optimum.def_jvp
-@program
-def _optimum_jvp(primals: Any, tangents: Any) -> tuple[Optimum, Optimum]:
-    problem, (beta, scores) = primals[0], constant(primals[1:])
-    held: Dual = constant(problem.prepared)
-    margin = 16 * jnp.finfo(beta.dtype).eps * (held.upper - held.lower)
-    is_low, is_high = beta <= held.lower + margin, beta >= held.upper - margin
-    is_free = ~is_low & ~is_high
-    # A variable with no room, of weight 0, follows the bound that it pulls towards.
-    slope = held.slope(beta, scores)
-    is_high &= ~is_low | (slope > held.by_group(held.levels(beta, slope)))
-    shares = [
-        free / jnp.maximum(jnp.sum(free), 1)
-        for free in ((member & is_free).astype(beta.dtype) for member in held.members())
-    ]
+    def _shared_out(self, sums: Array) -> Array:
+        """Each group's sum, in equal parts among its free variables."""
+        counts = jnp.maximum(self._sums(self.is_free.astype(sums.dtype)), 1)
+        return jnp.where(self.is_free, self.held.by_group(sums / counts), 0)
 
-    def level_off(values: Array) -> Array:
-        means = jnp.stack([jnp.sum(share * values) for share in shares])
-        return jnp.where(is_free, values - held.by_group(means), 0)
+    def _level_off(self, values: Array) -> Array:
+        free = jnp.where(self.is_free, values, 0)
+        return free - self._shared_out(self._sums(free))
 
-    def moving(problem: Problem) -> Optimum:
-        dual: Dual = problem.prepared
+    def _moved(self, problem: Problem, step: Array) -> tuple[Dual, Array, Array]:
+        """The dual, its variables and their scores."""
+        dual = Dual.of(problem._replace(known_norms=self.held.row_norms))
+        beta = self.state.memory.beta
+        base = jnp.where(self.is_free, beta, jnp.where(self.is_high, dual.upper, dual.lower))
+        base += self._shared_out(dual.totals - self._sums(base))
+        beta = with_value(beta, base + self._level_off(step))
+        scores = problem.gram._moving._matmul(jnp.sum(beta, 0)[:, None])[:, 0]
+        return dual, beta, with_value(self.state.scores, scores)  # type: ignore[return-value]
 
-        def scores_of(beta: Array) -> Array:
-            return problem.gram._moving._matmul(jnp.sum(beta, 0)[:, None])[:, 0]
+    def residual(self, problem: Problem, step: Array) -> Array:
+        dual, beta, scores = self._moved(problem, step)
+        return step - self._level_off(step) - self._level_off(dual.slope(beta, scores))
 
-        base = jnp.where(is_free, beta, jnp.where(is_high, dual.upper, dual.lower))
-        for total, member, share in zip(dual.totals, dual.members(), shares, strict=True):
-            base += share * (total - jnp.sum(jnp.where(member, base, 0)))
-        unlevel = with_value(jnp.zeros_like(beta), level_off(dual.slope(base, scores_of(base))))
-        step = solve_or_nan(
-            lambda v: level_off(scores_of(level_off(v))[None]) + v - level_off(v), unlevel
-        )
-        moved = with_value(beta, base + step)
-        found = Optimum.at(dual, moved, scores_of(moved))
-        return with_value(Optimum.at(held, beta, scores), found)
+    def solve(self, problem: Problem, right_side: Array, transposed: bool) -> tuple[Array, Array]:
+        _, jacobian = jax.linearize(partial(self.residual, problem), self.unknown)
+        return solve_at_any_scale(jacobian, right_side)
 
-    return push_forward(moving, problem, tangents[0])
+    def answer(self, problem: Problem, step: Array) -> Answer:
+        optimum = Optimum.at(*self._moved(problem, step))
+        coef, intercept = problem.nu.function(self.held, self.state, optimum)
+        return coef, intercept, None, problem.reg * optimum.value

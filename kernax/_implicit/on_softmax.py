@@ -5,24 +5,24 @@ from typing import Self
 import jax.numpy as jnp
 from jax import Array
 
-from kernax._implicit.conditions import Answer, Conditions, Unknown
+from kernax._implicit.on_loss import Answer, OnLoss, Unknown, objective
 from kernax._linalg.krylov import norm
 from kernax._problem.problem import Problem
-from kernax._problem.solution import Solution
 from kernax._runtime.derivatives import with_value
 from kernax._solvers.newton.softmax_system import SoftmaxSystem
 from kernax._solvers.newton.systems import KernelSystem
+from kernax._solvers.run import Solved
 
 
-class OnSoftmax(Conditions):
+class OnSoftmax(OnLoss):
     f: Array
     system: SoftmaxSystem
 
     @classmethod
-    def at(cls, problem: Problem, solution: Solution, scores: Array) -> Self:
-        intercept = solution.intercept[None]
-        f, low_rank = scores + intercept, KernelSystem.build(problem)
-        return cls((solution.coef, intercept), f, SoftmaxSystem.at(problem, f, low_rank))
+    def at(cls, problem: Problem, solved: Solved) -> Self:
+        coef, intercept = solved.solution.coef, solved.solution.intercept[None]
+        f, low_rank = solved.scores + intercept, KernelSystem.build(problem)
+        return cls((coef, intercept), f, SoftmaxSystem.at(problem, f, low_rank))
 
     def _scores(self, problem: Problem, unknown: Unknown) -> Array:
         return with_value(self.f, problem.gram._moving._matmul(unknown[0]) + unknown[1])
@@ -36,7 +36,7 @@ class OnSoftmax(Conditions):
         return rows, totals if problem.fit_intercept else intercept
 
     def solve(
-        self, problem: Problem, right_side: Unknown, *, transposed: bool
+        self, problem: Problem, right_side: Unknown, transposed: bool
     ) -> tuple[Unknown, Array]:
         (rows, totals), system, gram, reg = right_side, self.system, problem.gram, problem.reg
         if transposed:
@@ -55,16 +55,15 @@ class OnSoftmax(Conditions):
         return (solved, level), residual / jnp.where(size > 0, size, 1)
 
     def answer(self, problem: Problem, unknown: Unknown) -> Answer:
-        gram = problem.gram
-        return Answer(*unknown, gram.primal_weights(unknown[0]) if gram.has_features else None)
+        weights = problem.gram.primal_weights(unknown[0]) if problem.gram.has_features else None
+        return *unknown, weights, objective(problem, self)
 
     def lagrangian(self, moved: Problem, problem: Problem, unknown: Unknown) -> Array:
         coef, f = unknown[0], self._scores(problem, unknown)
         losses = jnp.sum(moved.weights[:, None] * moved.loss(moved.y, f))
         moved_norm = jnp.sum(coef * moved.gram._moving._matmul(coef))
-        return (
-            losses + (moved.reg * jnp.sum(coef * (f - unknown[1])) - problem.reg * moved_norm) / 2
-        )
+        own_norm = jnp.sum(coef * (f - unknown[1]))
+        return losses + (moved.reg * own_norm - problem.reg * moved_norm) / 2
 
 
 def _centred(row: Array) -> Array:

@@ -1,6 +1,6 @@
 """Turns the arguments of a program into arrays of one type, or says what is wrong with them."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
@@ -14,16 +14,10 @@ from kernax._operators.dense import Dense
 from kernax._operators.sparse import Sparse
 from kernax._runtime.programs import program
 from kernax._runtime.tracing import concrete
+from kernax.qp._program import Program
 
 
-class Given(NamedTuple):
-    Q: Gram
-    c: Array
-    blocks: tuple[Table, Table]
-    b: Array
-
-
-def as_given(Q: Any, c: Any, A: Any, b: Any, A_eq: Any, b_eq: Any) -> tuple[Given, Array]:
+def as_given(Q: Any, c: Any, A: Any, b: Any, A_eq: Any, b_eq: Any) -> tuple[Program, Array]:
     """The program, and whether its values are valid, for callers that cannot raise."""
     c = as_floats(c, "c")
     if c.ndim != 1 or c.size == 0:
@@ -70,11 +64,11 @@ def _as_rows(matrix: Any, bounds: Any, names: tuple[str, str], c: Array) -> tupl
 
 
 @program
-def _in_one_type(Q: Any, *others: Any) -> tuple[Given, Array]:
+def _in_one_type(Q: Any, *others: Any) -> tuple[Program, Array]:
     dtype = Q.dtype if isinstance(Q, Gram) else batches.dtype_of((Q, others))
     c, A, b, A_eq, b_eq = (part.astype(dtype) for part in others)
     if not isinstance(Q, Gram):
         Q = Q.astype(dtype)
         Q = Sparse(Q) if isinstance(Q, SparseRows) else Dense((Q + Q.T) / 2)
     valid = [all_finite(part) for part in (Q, c, A, jnp.where(jnp.isinf(b), 0, b), A_eq, b_eq)]
-    return Given(Q, c, (A, A_eq), jnp.hstack([b, b_eq])), ~jnp.array(valid)
+    return Program.as_given(Q, c, (A, A_eq), jnp.hstack([b, b_eq])), ~jnp.array(valid)

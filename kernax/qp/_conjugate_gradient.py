@@ -82,6 +82,5 @@ class ConjugateGradient(ProgramSolver):
         grown = jnp.where(error > 0.1 * last_error, 10 * penalty, penalty)
         grown = jnp.minimum(grown, 1e3 if is_single else 1e6)
         moved = _Own(point, point.y + grown * (program.rows(x) - program.b), grown, error)
-        stayed = _Own(centre, pulls, penalty, last_error)
-        own = where_tree(is_solved, moved, stayed)
+        own = where_tree(is_solved, moved, _Own(centre, pulls, penalty, last_error))
         return measured(program, point, own, ray)

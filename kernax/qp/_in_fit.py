@@ -21,15 +21,14 @@ from kernax.qp._optimality import is_convex
 from kernax.qp._program import Program
 
 
-def _dual_parts(dual: Dual, K: Array) -> tuple[Array, Array, Any, Array, Array, Array]:
-    """Q, c, A, b, A_eq and b_eq, for the flattened beta."""
-    pieces, size = len(dual.target), dual.target.size
-    Q = jnp.tile(K, (pieces, pieces)) + jnp.diag(dual.curvature.ravel())
-    identity = scipy.sparse.eye_array(size, dtype=K.dtype)
-    box = scipy.sparse.vstack([identity, -identity])
-    bounds = jnp.hstack([dual.upper.ravel(), -dual.lower.ravel()])
+def _as_program(dual: Dual, K: Array) -> Program:
+    """For the flattened beta."""
+    pieces, identity = len(dual.target), scipy.sparse.eye_array(dual.target.size, dtype=K.dtype)
+    Q = Dense(jnp.tile(K, (pieces, pieces)) + jnp.diag(dual.curvature.ravel()))
+    box = SparseRows.from_scipy(scipy.sparse.vstack([identity, -identity]), "A")
     groups = dual.group.reshape(1, -1) == np.arange(len(dual.totals), dtype=np.int32)[:, None]
-    return Q, -dual.target.ravel(), box, bounds, groups.astype(K.dtype), dual.totals
+    b = jnp.hstack([dual.upper.ravel(), -dual.lower.ravel(), dual.totals])
+    return Program.as_given(Q, -dual.target.ravel(), (box, groups.astype(K.dtype)), b)
 
 
 class InFit(DualSolver):
@@ -58,9 +57,7 @@ class InFit(DualSolver):
         return self._limits_or(problem, tol=1e-3, max_steps=self.inner._default_steps)
 
     def _first_memory(self, problem: Problem, beta: Array) -> tuple[Program, SolverState]:
-        Q, c, A, b, A_eq, b_eq = _dual_parts(problem.prepared, problem.gram._dense())
-        blocks = SparseRows.from_scipy(A, "A"), A_eq
-        program = Program.balanced(Dense(Q), c, blocks, jnp.hstack([b, b_eq]))
+        program = _as_program(problem.prepared, problem.gram._dense()).balanced()
         return program, typed(self.inner.start(program), problem.dtype)
 
     def _state_at(self, problem: Problem, beta: Array) -> SolverState:
@@ -68,23 +65,22 @@ class InFit(DualSolver):
         return state._replace(indefinite=~is_convex(state.memory.own[0]))
 
     def refresh(self, problem: Problem, state: SolverState) -> SolverState:
-        fresh = super().refresh(problem, state)
-        return fresh._replace(status=jnp.maximum(fresh.status, _status(state)))
+        return _with_status(super().refresh(problem, state))
 
     def step(self, problem: Problem, state: SolverState) -> SolverState:
         dual, (program, inner) = problem.prepared, state.memory.own
         inner = typed(self.inner.step(program, inner), problem.dtype)
         beta = _on_bounds(problem, (program.x_unit * inner.coef).reshape(dual.target.shape))
         scores = problem.gram @ jnp.sum(beta, 0)
-        state = self._measured(dual, state, Memory(beta, (program, inner)), scores)
-        return state._replace(status=jnp.maximum(state.status, _status(state)))
+        return _with_status(self._measured(dual, state, Memory(beta, (program, inner)), scores))
 
 
-def _status(state: SolverState) -> Array:
-    """An unbounded dual means that there is no hard margin."""
+def _with_status(state: SolverState) -> SolverState:
+    """Adds the failures of the program. An unbounded dual means that there is no hard margin."""
     own = state.memory.own[1].status
     own = jnp.where(own == Status.UNBOUNDED.value, Status.INFEASIBLE.value, own)
-    return jnp.where(state.indefinite, Status.NON_CONVEX.value, own)
+    own = jnp.where(state.indefinite, Status.NON_CONVEX.value, own)
+    return state._replace(status=jnp.maximum(state.status, own))
 
 
 def _on_bounds(problem: Problem, beta: Array) -> Array:
@@ -94,9 +90,7 @@ def _on_bounds(problem: Problem, beta: Array) -> Array:
     slope = dual.slope(beta, problem.gram @ jnp.sum(beta, 0))
     if problem.fit_intercept:
         # The variables far from their bounds tell the intercept.
-        room = jnp.minimum(
-            jnp.minimum(beta - dual.lower, dual.upper - beta), jnp.max(jnp.abs(beta))
-        )
+        room = jnp.minimum(beta - dual.lower, dual.upper - beta).clip(max=jnp.max(jnp.abs(beta)))
         slope -= jnp.sum(room * slope) / jnp.maximum(jnp.sum(room), 1e-30)
     aim = beta + slope / jnp.maximum(dual.row_norms[None] ** 2 + dual.curvature, 1e-30)
     lower = jnp.where(aim >= dual.upper, dual.upper, dual.lower)

@@ -72,11 +72,7 @@ class InteriorPoint(ProgramSolver):
         # Near the limit of the precision a step can make things worse.
         floor = tolerances(program.dtype).near_rounding
         keeps_old = (state.error <= floor) & ~(error < state.error)
-        best, error = where_tree(
-            keeps_old,
-            (state.memory.point, state.error),
-            (point, error),
-        )
+        best, error = where_tree(keeps_old, (state.memory.point, state.error), (point, error))
         memory, status = Memory(best, (own, images)), proof(program, point, images)
         return SolverState(best.x, error, memory=memory, floor=floor, status=status)
 
@@ -121,8 +117,5 @@ def _advance(program: Program, now: _Iterate, images: Images) -> _Iterate:
     excess = jnp.where(is_inequality, slack * y + guess.slack * guess.y - target, 0)
     direction = newton(1 - centring, excess, tau * kappa + guess.tau * guess.kappa - target)
     # The better the guess, the nearer to the boundary a step may go.
-    return added(
-        now,
-        direction,
-        jnp.minimum((1 - jnp.clip(shortfall / 10, 1e-4, 1e-2)) * longest(direction), 1),
-    )
+    share = 1 - jnp.clip(shortfall / 10, 1e-4, 1e-2)
+    return added(now, direction, jnp.minimum(share * longest(direction), 1))

@@ -78,10 +78,8 @@ class PrimalDual(ProgramSolver):
 
         travelled = added(point, own.anchor, -1)
         ratio = norm(travelled.y) / norm(travelled.x)
-        balance = jnp.where(
-            (ratio > 0) & (ratio < jnp.inf), jnp.sqrt(ratio * own.balance), own.balance
-        )
-        balance = jnp.clip(balance, 1e-4, 1e4)
+        is_usable = (ratio > 0) & (ratio < jnp.inf)
+        balance = jnp.where(is_usable, jnp.sqrt(ratio * own.balance), own.balance).clip(1e-4, 1e4)
         restarted = own._replace(iterate=point, anchor=point, age=0 * own.age, balance=balance)
         is_due = (_length(own, move) <= 0.2 * own.first_move) | (own.age >= 0.36 * own.total)
         own = where_tree(is_due, restarted, own)

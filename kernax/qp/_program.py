@@ -1,10 +1,8 @@
 """A quadratic program in the balanced units that its solvers work in."""
 
-import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -14,6 +12,7 @@ from kernax._data.batches import densify
 from kernax._data.sparse import SparseRows
 from kernax._linalg.products import Table, matmul, transposed_matmul
 from kernax._operators.base import Gram
+from kernax._runtime.arrays import Record
 from kernax._runtime.derivatives import constant
 
 _SWEEPS = 6
@@ -37,7 +36,7 @@ class Images(NamedTuple):
     rows: Array
 
 
-class Program(eqx.Module):
+class Program(Record):
     """Minimise x' Q x / 2 + c' x, where the rows of C x are at most b, or equal to it.
 
     The matrices stay as the caller gave them, and the methods apply the units. The caller's x is
@@ -58,17 +57,14 @@ class Program(eqx.Module):
     def as_given(cls, Q: Gram, c: Array, blocks: tuple[Table, Table], b: Array) -> Self:
         return cls(Q, blocks, c, b, jnp.ones_like(c), jnp.ones_like(b), jnp.ones((), c.dtype))
 
-    @classmethod
-    def balanced(
-        cls, Q: Gram, c: Array, blocks: tuple[Table, Table], b: Array, units: Any = None
-    ) -> Self:
-        """In these units, or in ones where the rows, the columns, x and the cost have size 1."""
-        given = cls.as_given(Q, c, blocks, b)
-        x_unit, row_factor, cost_unit = units or _units(constant(given))
+    def balanced(self, units: tuple[Array, Array, Array] | None = None) -> Self:
+        """From `as_given` to these units, or ones where rows, columns, x and cost have size 1."""
+        (x_unit, row_factor, cost_unit), b = units or _units(constant(self)), self.b
         # An idle row holds for every x or for none. Only the sign of its bound matters.
-        idle = jnp.where(given.is_inequality & (b >= 0), 1, -jnp.abs(jnp.sign(constant(b))))
+        idle = jnp.where(self.is_inequality & (b >= 0), 1, -jnp.abs(jnp.sign(constant(b))))
         b = jnp.where(row_factor > 0, row_factor * jnp.where(jnp.isinf(b), 0, b), idle)
-        return cls(Q, blocks, c * x_unit / cost_unit, b, x_unit, row_factor, cost_unit)
+        c = self.c * x_unit / cost_unit
+        return self._replace(c=c, b=b, x_unit=x_unit, row_factor=row_factor, cost_unit=cost_unit)
 
     @property
     def dtype(self) -> np.dtype:
@@ -129,18 +125,25 @@ class Program(eqx.Module):
         table, factor = self._by_block(self.row_factor)[block]
         return factor[:, None] * densify(table) * self.x_unit[None]
 
+    def moved(self, centre: Array) -> Self:
+        """The program for x - `centre`."""
+        return self._replace(c=self.c + self.curvature(centre), b=self.b - self.rows(centre))
+
     def squared(self) -> Self:
         """With each entry of C squared."""
-        return self.entrywise(jnp.square)
+        return self._entrywise(jnp.square)
 
-    def entrywise(self, fn: Callable[[Array], Array]) -> Self:
+    def pattern(self) -> Self:
+        """With 1 for each nonzero entry of C."""
+        return self._entrywise(lambda entry: jnp.abs(jnp.sign(entry)))
+
+    def _entrywise(self, fn: Callable[[Array], Array]) -> Self:
         """With a function of each entry of C, for which fn(a b) = fn(a) fn(b)."""
         blocks = tuple(
             block.map_values(fn) if isinstance(block, SparseRows) else fn(block)
             for block in self.blocks
         )
-        units = {"x_unit": fn(self.x_unit), "row_factor": fn(self.row_factor)}
-        return dataclasses.replace(self, blocks=blocks, **units)  # type: ignore[arg-type]
+        return self._replace(blocks=blocks, x_unit=fn(self.x_unit), row_factor=fn(self.row_factor))
 
     def _by_block(self, values: Array) -> list[tuple[Table, Array]]:
         return list(zip(self.blocks, jnp.split(values, [self.inequalities]), strict=True))
@@ -209,6 +212,6 @@ def _geometric_mean(values: Array, is_used: Any) -> Array:
 
 def _is_held(given: Program) -> Array:
     """The variables, such as slacks, whose cost only presses them against a bound of their own."""
-    entries = given.entrywise(lambda v: jnp.abs(jnp.sign(v))).rows(jnp.ones_like(given.c))
+    entries = given.pattern().rows(jnp.ones_like(given.c))
     is_bound = (entries == 1) & (given.b <= 0)
     return given.columns(is_bound.astype(given.dtype)) * given.c < 0

@@ -18,10 +18,8 @@ def shifted_cholesky(matrix: Array, least: Array | float) -> Array:
     shift = 2 * eps * jnp.abs(jnp.diagonal(matrix)) + least
 
     def again(carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        times = carry[1]
-        return lax.linalg.cholesky(matrix + jnp.diag(times * shift), symmetrize_input=False), (
-            16 * times
-        )
+        shifted = matrix + jnp.diag(carry[1] * shift)
+        return lax.linalg.cholesky(shifted, symmetrize_input=False), 16 * carry[1]
 
     def has_failed(carry: tuple[Array, Array]) -> Array:
         return ~jnp.all(jnp.diagonal(carry[0]) > 0) & (carry[1] * eps < 1)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from kernax._data.types import Matrix, Numbers
+from kernax._implicit.rule import differentiable
 from kernax._loop import driver
 from kernax._loop.outcome import Outcome, report
 from kernax._operators.base import Gram
@@ -16,8 +17,8 @@ from kernax._runtime.programs import program
 from kernax._runtime.status import Status, nan_unless, or_nan
 from kernax._runtime.tracing import is_staging, is_traced
 from kernax.qp._base import ProgramSolver
-from kernax.qp._checks import Given, as_given
-from kernax.qp._derivative import differentiable
+from kernax.qp._checks import as_given
+from kernax.qp._derivative import linearise
 from kernax.qp._interior_point import InteriorPoint
 from kernax.qp._optimality import is_convex
 from kernax.qp._program import Point, Program
@@ -99,11 +100,11 @@ def solve(
     if not isinstance(solver, ProgramSolver):
         raise TypeError(f"solver must be one such as kx.qp.InteriorPoint(), got {solver!r}.")
     given, valid = as_given(Q, c, A, b, A_eq, b_eq)
-    solver.check(len(given.c), len(given.b), given.c.dtype)
+    solver.check(len(given.c), len(given.b), given.dtype)
     solver, fixed = constant((solver, given))
-    found = _solve_near_optimum(solver, fixed, valid, progress)
+    found = _solve(solver, fixed, valid, progress)
     solution = _conclude(given, found, is_traced(found) and not keep_unconverged)
-    report(solver._name, constant(solution), _failures(given.c.dtype), ["another solver"])
+    report(solver._name, constant(solution), _failures(given.dtype), ["another solver"])
     return solution
 
 
@@ -121,7 +122,7 @@ class _Pass(NamedTuple):
         return self.centre + self.units[0] * self.answer.x
 
 
-def _solve_near_optimum(solver: ProgramSolver, given: Given, valid: Array, progress: bool) -> _Pass:
+def _solve(solver: ProgramSolver, given: Program, valid: Array, progress: bool) -> _Pass:
     """Tolerances follow the size of x. So if the rows are far from 0, it solves again from x."""
 
     def solve_from(centre: Array) -> _Pass:
@@ -142,19 +143,13 @@ def _solve_near_optimum(solver: ProgramSolver, given: Given, valid: Array, progr
 
     # A loop of one or two turns, so that the solver compiles once.
     blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(solve_from, zeros))
-    return lax.while_loop(lambda carry: carry[2], turn, (blank, jnp.array(False), jnp.array(True)))[
-        0
-    ]
-
-
-def _moved(given: Given, centre: Array) -> Given:
-    plain = Program.as_given(*given)
-    return given._replace(c=given.c + plain.curvature(centre), b=given.b - plain.rows(centre))
+    start = blank, jnp.array(False), jnp.array(True)
+    return lax.while_loop(lambda carry: carry[2], turn, start)[0]
 
 
 @program
-def _balanced(given: Given, centre: Array) -> Program:
-    return Program.balanced(*_moved(given, centre))
+def _balanced(given: Program, centre: Array) -> Program:
+    return given.moved(centre).balanced()
 
 
 @program
@@ -165,14 +160,11 @@ def _ended(solver: ProgramSolver, own: Program, centre: Array, run: driver.Run) 
 
 
 @program
-def _is_far_out(given: Given, found: _Pass) -> Array:
+def _is_far_out(given: Program, found: _Pass) -> Array:
     """Whether most rows of some variable pass close to x, beside the size of their terms."""
-    count, slack = given.blocks[0].shape[0], _moved(given, found.x).b
-    is_used = (jnp.arange(len(slack)) < count) & jnp.isfinite(given.b)
-    plain = Program.as_given(*given)
-    is_close = is_used & (slack**2 < _CLOSE**2 * plain.squared().rows(found.x**2))
-    pattern = plain.entrywise(lambda entry: jnp.abs(jnp.sign(entry)))
-    close, used = (pattern.columns(mask.astype(slack.dtype)) for mask in (is_close, is_used))
+    slack, is_used = given.moved(found.x).b, given.is_inequality & jnp.isfinite(given.b)
+    is_close = is_used & (slack**2 < _CLOSE**2 * given.squared().rows(found.x**2))
+    close, used = (given.pattern().columns(m.astype(given.dtype)) for m in (is_close, is_used))
     return jnp.any(close > _MOST * used)
 
 
@@ -193,13 +185,13 @@ def _begin(solver: ProgramSolver, program: Program, valid: Array) -> driver.Run:
 
 
 @program
-def _conclude(given: Given, found: _Pass, withholds: bool) -> Solution:
-    program, run = Program.balanced(*_moved(given, found.centre), found.units), found.run
-    x, y = differentiable(program, found.answer)
+def _conclude(given: Program, found: _Pass, withholds: bool) -> Solution:
+    program, run = given.moved(found.centre).balanced(found.units), found.run
+    x, y = differentiable(program, found.answer, linearise, found.answer)
     if withholds:
         x, y = nan_unless(found.is_near, x), nan_unless(found.is_near, y)
     x = found.centre + x * program.x_unit
-    objective = jnp.sum(x * (Program.as_given(*given).curvature(x) / 2 + given.c))
+    objective = jnp.sum(x * (given.curvature(x) / 2 + given.c))
     below, equal = jnp.split(y * program.row_factor * program.cost_unit, [program.inequalities])
     return Solution(x, objective, below, equal, run.state.error, run.steps, run.status)
 

@@ -69,6 +69,24 @@ def test_a_loose_fit_that_is_differentiated_gives_the_optimum_and_its_slope(solv
     assert_allclose(jax.value_and_grad(fn)(1.5), expected, atol=1e-3)
 
 
+@pytest.mark.parametrize("name", ["one_class_svm", "nu_svr", "nu_svm"])
+@pytest.mark.quick(1)
+def test_two_derivatives_of_a_nu_machine(name, x64):
+    y = {"one_class_svm": (), "nu_svr": (TARGETS,), "nu_svm": (LABELS,)}[name]
+
+    def total(t):
+        options = {"weights": np.arange(40) % 3 * (1 + t * X[:, 0]), "nu": 0.43 + t}
+        model = getattr(kx, name)(
+            kx.RBF(1.5 + t), X, *y, solver=kx.WorkingSet(tol=1e-11), **options
+        )
+        return jnp.sum(jnp.sin(model(QUERIES))) + model.solution.objective
+
+    both = jax.jit(lambda t: jax.jvp(jax.value_and_grad(total), (t,), (1.0,)))
+    (_, slope), (_, curvature) = both(0.0)
+    expected = central_difference(lambda t: np.array(both(t)[0]), 0.0)
+    assert_allclose([slope, curvature], expected, rtol=1e-4)
+
+
 def test_a_small_cotangent():
     small = jax.grad(lambda scale: 1e-20 * svm_score(scale))(1.5)
     assert_allclose(small * 1e20, jax.grad(svm_score)(1.5), rtol=1e-5)

@@ -175,6 +175,15 @@ def test_second_derivative_through_repeated_rows(x64):
     assert jax.jit(jax.hessian(first))(0.25) == pytest.approx(expected, rel=1e-5)
 
 
+def test_a_failed_lane_has_a_nan_derivative_even_if_it_is_kept():
+    def first(b):
+        return kx.qp.solve(Q, [-3, 2], A, b, keep_unconverged=True).x[0]
+
+    slopes = jax.jit(jax.vmap(jax.grad(first)))(np.array([[0.25, 0.5, 0.75], [0, -1, 0]]))
+    np.testing.assert_allclose(slopes[0], [1, 0, 0], atol=1e-4)
+    assert np.isnan(slopes[1]).all()
+
+
 def test_gradient_through_an_operator(x64):
     X, c = np.arange(12.0)[:, None], np.sin(np.arange(12))
 
