@@ -6,10 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from kernax._data.arguments import as_floats, require_finite, show
-from kernax._data.types import (
-    Numbers,
-    Scalar,
-)
+from kernax._data.types import Numbers, Scalar
 from kernax._fitting.model import Model
 from kernax._losses.base import Loss
 from kernax._operators.base import Gram

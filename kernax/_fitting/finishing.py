@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import logging
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -55,28 +55,39 @@ _LARGEST = 1e25
 _BYTES_PER_ENTRY = 48
 
 
+class _Fit(NamedTuple):
+    """A pytree, so that its arrays can enter a region in float64."""
+
+    attempt: Callable[..., Any]
+    others: tuple[Any, ...]
+    options: dict[str, Any]
+
+    def on(self, inputs: Inputs) -> Any:
+        return self.attempt(inputs, *self.others, **self.options)
+
+    def in_float64_on(self, inputs: Inputs) -> Any:
+        kernel = with_fine_jitter(inputs.kernel)
+        return with_all_digits(lambda wide, fit: fit.on(wide), inputs, kernel, self)
+
+
 def finished(
     attempt: Callable[..., T], kernel: Any, X: Any, *others: Any, is_centred: bool, **options: Any
 ) -> T:
     """`attempt(inputs, *others, **options)`, which gives a model or a classifier."""
-    given = kernel
+    given, reg, weights = kernel, _known_reg(options), options.get("weights")
     kernel, X, shift = near_origin(
-        kernel,
-        X,
-        is_centred=is_centred,
-        weights=options.get("weights"),
-        is_stiff=_is_stiff(options),
+        kernel, X, is_centred=is_centred, weights=weights, is_stiff=0 < reg < STIFF_REG
     )
-    X, weights = adopted((X, options.get("weights")), options.get("mesh"))
-    inputs = checked_inputs(kernel, X, weights=weights)
+    X, weights = adopted((X, weights), options.get("mesh"))
+    fit, inputs = _Fit(attempt, others, options), checked_inputs(kernel, X, weights=weights)
     if not may_finish(inputs, options):
-        result = attempt(inputs, *others, **options)
-    elif not is_eager((inputs, others, options)):
-        result = _in_one_attempt(attempt, inputs, others, options)
+        result = fit.on(inputs)
+    elif not is_eager((inputs, fit)):
+        result = fit.in_float64_on(inputs) if _starts_wide(inputs, options, reg) else fit.on(inputs)
     else:
-        result = _narrow_then_wide(attempt, inputs, others, options)
-        if _needs_less_jitter(result, inputs, options):
-            result = _with_less_jitter(attempt, inputs, others, options)
+        result = _narrow_then_wide(fit, inputs)
+        if _needs_less_jitter(_model_of(result), inputs, reg):
+            result = _with_less_jitter(fit, inputs)
     if shift is None:
         return result
     before, after = map(jax.tree.structure, (kernel, _model_of(result).kernel))
@@ -96,59 +107,50 @@ def may_finish(inputs: Inputs, options: dict[str, Any]) -> bool:
     )
 
 
-def _in_one_attempt(attempt: Callable[..., T], inputs: Inputs, others: Any, options: Any) -> T:
-    # A model that is carried through a loop must keep its structure.
-    init = options.get("init")
-    is_wide = init._low is not None if _is_model(init) else _is_stiff_and_small(inputs, options)
-    if is_wide and takes_float64(inputs):
-        return _wide(attempt, inputs, others, options)
-    return attempt(inputs, *others, **options)
-
-
-def _known_reg(options: Any) -> np.ndarray | None:
+def _known_reg(options: dict[str, Any]) -> float:
+    """0 if it is traced, or no scalar."""
     reg = options.get("reg") if options.get("C") is None else reg_from(options["C"])
-    return None if reg is None else concrete(as_numbers(reg, "reg"))
+    known = None if reg is None else concrete(as_numbers(reg, "reg"))
+    return 0 if known is None or known.shape else float(known)
 
 
-def _is_stiff(options: Any, limit: float = STIFF_REG) -> bool:
-    reg = _known_reg(options)
-    return reg is not None and reg.shape == () and 0 < float(reg) < limit
-
-
-def _is_stiff_and_small(inputs: Inputs, options: Any) -> bool:
+def _starts_wide(inputs: Inputs, options: dict[str, Any], reg: float) -> bool:
+    if isinstance(init := options.get("init"), Model):  # in a loop it must keep its structure
+        return init._low is not None and takes_float64(inputs)
     # A derivative of ridge rounds as its scores do, and may be far smaller than they.
-    is_strict = isinstance(options.get("loss"), Squared) and is_seen_differentiated(
-        (inputs, options)
-    )
-    is_stiff = _is_stiff(options, 9.9 * STIFF_REG if is_strict else STIFF_REG)
-    return is_stiff and batches.size(inputs.X) <= _FEW_ROWS and not can_factor(*inputs[:2])
+    is_ridge = isinstance(options.get("loss"), Squared)
+    limit = 9.9 * STIFF_REG if is_ridge and is_seen_differentiated((inputs, options)) else STIFF_REG
+    is_small = batches.size(inputs.X) <= _FEW_ROWS and not can_factor(inputs.kernel, inputs.X)
+    return 0 < reg < limit and is_small and takes_float64(inputs)
 
 
-def _narrow_then_wide(attempt: Callable[..., T], inputs: Inputs, others: Any, options: Any) -> T:
+def _narrow_then_wide(fit: _Fit, inputs: Inputs) -> Any:
+    options = fit.options
     is_free = options.get("solver") is None and options.get("max_steps") is None
-    curable, first = (*_CURABLE, *[Status.MAX_STEPS] * is_free), None
+    curable = (*_CURABLE, Status.MAX_STEPS) if is_free else _CURABLE
     try:
         with provisional() as held:
-            first = attempt(inputs, *others, **options)
+            first = fit.on(inputs)
     except SolveError as error:
         if error.status not in curable:
             raise
-    if first is not None and concrete(_model_of(first).solution.status) not in curable:
-        for warning in held:
-            warn_caller(str(warning), type(warning))
-        return first
+    else:
+        if concrete((solution := _model_of(first).solution).status) not in curable:
+            for warning in held:
+                warn_caller(str(warning), type(warning))
+            return first
+        if "init" in options:
+            options = options | {"init": constant(solution)}
     if takes_float64(inputs):
         _log.info("The fit goes on in float64.")
-        start = {"init": constant(first.solution)} if first and "init" in options else {}  # type: ignore[attr-defined]
         with contextlib.suppress(NoRoomError), second_attempt():
-            result = _wide(attempt, inputs, others, options | start)
+            result = fit._replace(options=options).in_float64_on(inputs)
             if concrete(_model_of(result).solution.status) != Status.BREAKDOWN:
                 return result
-    return attempt(inputs, *others, **options)  # which now warns or raises
+    return fit.on(inputs)  # which now warns or raises
 
 
-def _needs_less_jitter(result: Any, inputs: Inputs, options: Any) -> bool:
-    model = _model_of(result)
+def _needs_less_jitter(model: Model, inputs: Inputs, reg: float) -> bool:
     solution, kernel = model.solution, model.kernel
     while isinstance(kernel, Scaled):  # its weights are those of the unscaled features
         kernel = kernel.kernel
@@ -157,16 +159,13 @@ def _needs_less_jitter(result: Any, inputs: Inputs, options: Any) -> bool:
         and concrete(solution.status) == Status.CONVERGED
         and takes_float64(inputs)
         and _BYTES_PER_ENTRY * kernel._computed_width**2 < device.free_bytes()
-        and is_harmed_by_jitter(
-            kernel, model.primal_weights, float(_known_reg(options) or 1), solution.objective
-        )
+        and is_harmed_by_jitter(kernel, model.primal_weights, reg or 1.0, solution.objective)
     )
 
 
-def _with_less_jitter(attempt: Callable[..., T], inputs: Inputs, others: Any, options: Any) -> T:
+def _with_less_jitter(fit: _Fit, inputs: Inputs) -> Any:
     _log.info("The fit is repeated with less jitter, and features from float64.")
-    inputs = inputs._replace(kernel=with_fine_jitter(inputs.kernel))
-    result = _narrow_then_wide(attempt, inputs, others, options)
+    result = _narrow_then_wide(fit, inputs._replace(kernel=with_fine_jitter(inputs.kernel)))
     if (model := _model_of(result))._low is not None:
         return result
     # This marks it as finished for an estimator or a warm start, which have the first kernel.
@@ -186,7 +185,7 @@ def takes_float64(inputs: Inputs) -> bool:
 
     def value() -> Any:
         kernel, X = widened(constant(inputs[:2]))
-        example = jax.tree.map(lambda a: np.zeros(a.shape, a.dtype), batches.example_type(X))
+        example = jax.tree.map(_zeros_like, batches.example_type(X))
         return kernel(example, example)
 
     with wide_mode(), contextlib.suppress(TypeError):
@@ -203,13 +202,6 @@ def _draws_or_calls_back(jaxpr: Jaxpr) -> bool:
         or any(map(_draws_or_calls_back, jaxprs_in_params(equation.params)))
         for equation in jaxpr.eqns
     )
-
-
-def _wide(attempt: Callable[..., T], inputs: Inputs, others: Any, options: Any) -> T:
-    def run(inputs: Inputs, others: Any, options: Any) -> T:
-        return attempt(inputs, *others, **options)
-
-    return with_all_digits(run, inputs, with_fine_jitter(inputs.kernel), others, options)
 
 
 def with_all_digits(attempt: Callable[..., T], inputs: Inputs, kernel: Any, *others: Any) -> T:

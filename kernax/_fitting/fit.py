@@ -9,14 +9,7 @@ from jax.sharding import Mesh
 from kernax._data.batches import size
 from kernax._data.mesh import adopted, as_mesh
 from kernax._data.options import options_of
-from kernax._data.types import (
-    KernelLike,
-    Key,
-    Numbers,
-    Rows,
-    Scalar,
-    Steps,
-)
+from kernax._data.types import KernelLike, Key, Numbers, Rows, Scalar, Steps
 from kernax._fitting.finishing import finished
 from kernax._fitting.model import Model, Task
 from kernax._fitting.setup import Inputs, as_model, padded_rows
@@ -94,22 +87,14 @@ def fit(
     4.0
     """
     options = {name: value for name, value in locals().items() if name not in ("kernel", "X")}
-    return _fit(kernel, X, **options)
+    return _fit(kernel, X, None, **options)
 
 
-def _fit(
-    kernel: Any,
-    X: Any,
-    *,
-    fit_intercept: bool,
-    nu: Nu | None = None,
-    mesh: Mesh | None = None,
-    **options: Any,
-) -> Model:
+def _fit(kernel: Any, X: Any, nu: Nu | None, fit_intercept: bool = True, **options: Any) -> Model:
     if nu is not None and fit_intercept is not True:
         raise ValueError(f"fit_intercept must be True, since nu needs one, got {fit_intercept!r}.")
     is_centred = fit_intercept is True and (nu is None or nu.moves_with_intercept)
-    options |= {"fit_intercept": fit_intercept, "nu": nu, "mesh": as_mesh(mesh)}
+    options |= {"fit_intercept": fit_intercept, "nu": nu, "mesh": as_mesh(options.get("mesh"))}
     return finished(_attempt, kernel, X, is_centred=is_centred, **options)
 
 
@@ -133,19 +118,10 @@ def _attempt(
 ) -> Model:
     (kernel, X, validity), limits = inputs, as_limits(solver, tol, max_steps)
     y, weights = adopted((np.zeros(size(X)) if isinstance(nu, OneClass) else y, weights), mesh)
-    rows = (
-        X
-        if mesh is not None
-        else padded_rows(inputs, loss, solver, mode, y, reg, weights, init, limits, nu, key=key)
-    )
-    gram = build_operator(
-        kernel,
-        (rows,),
-        mode,
-        dense_rows=dense_rows(solver, loss),
-        needs_matrix=needs_matrix(solver, loss),
-        mesh=mesh,
-    )
+    others = y, reg, weights, init, limits, nu
+    rows = padded_rows(inputs, loss, solver, mode, *others, key=key) if mesh is None else X
+    most, is_needed = dense_rows(solver, loss), needs_matrix(solver, loss)
+    gram = build_operator(kernel, (rows,), mode, dense_rows=most, needs_matrix=is_needed, mesh=mesh)
     problem = make_problem(gram, y, loss, reg, weights, fit_intercept, size(X))
     if nu is not None:
         problem = problem._replace(nu=type(nu)(as_shaped(nu.nu, "nu", (), problem.dtype)))
@@ -327,7 +303,7 @@ def one_class_svm(kernel: KernelLike, X: Rows, *, nu: Scalar = 0.5, **options: A
     >>> (model([[0.15], [3.0]]) > 0).tolist()
     [True, False]
     """
-    return _nu_machine(OneClass(nu), kernel, X, None, EpsilonInsensitive(0), 1.0, options)  # type: ignore[arg-type]
+    return _fit(kernel, X, OneClass(nu), y=None, loss=EpsilonInsensitive(0), reg=1.0, **options)  # type: ignore[arg-type]
 
 
 @options_of(fit, without=("fit_intercept",))
@@ -358,7 +334,7 @@ def nu_svm(kernel: KernelLike, X: Rows, y: Numbers, *, nu: Scalar = 0.5, **optio
     >>> model([[0], [5]]).round(2).tolist()
     [-2.0, 3.0]
     """
-    return _nu_machine(TwoClasses(nu), kernel, X, y, Hinge(), 1.0, options)  # type: ignore[arg-type]
+    return _fit(kernel, X, TwoClasses(nu), y=y, loss=Hinge(), reg=1.0, **options)  # type: ignore[arg-type]
 
 
 @options_of(fit, without=("fit_intercept",))
@@ -391,11 +367,4 @@ def nu_svr(
     >>> print(f"{model([[4]])[0]:.1f}")
     4.0
     """
-    return _nu_machine(Tube(nu), kernel, X, y, EpsilonInsensitive(0), reg_from(C), options)  # type: ignore[arg-type]
-
-
-def _nu_machine(
-    nu: Nu, kernel: Any, X: Any, y: Any, loss: Loss, reg: Any, options: dict[str, Any]
-) -> Model:
-    options.setdefault("fit_intercept", True)
-    return _fit(kernel, X, y=y, loss=loss, reg=reg, nu=nu, **options)
+    return _fit(kernel, X, Tube(nu), y=y, loss=EpsilonInsensitive(0), reg=reg_from(C), **options)  # type: ignore[arg-type]

@@ -81,11 +81,9 @@ def as_model(
     version = fingerprint(kernel, example_type(X))
     if solution.primal_weights is None and can_factor(kernel, X):
         parts = kernel, X, solution.coef, version, mesh
-        if mesh is None and not is_traced(parts) and builds_on_host(kernel, (X,), version):
-            primal_weights = to_device(run_on_host(_primal_weights, *parts))
-        else:
-            primal_weights = _primal_weights(*parts)
-        solution = solution._replace(primal_weights=primal_weights)
+        on_host = mesh is None and not is_traced(parts) and builds_on_host(kernel, (X,), version)
+        weights = run_on_host(_primal_weights, *parts) if on_host else _primal_weights(*parts)
+        solution = solution._replace(primal_weights=to_device(weights))
     return Model(kernel, X, solution.coef, solution, stamp(version), task, mesh, shift)
 
 
@@ -97,5 +95,4 @@ def _primal_weights(
         return Factored.build_on_host(kernel, (X,), version).primal_weights(coef)
     if not kernel._computed_width:
         return Factored.build(kernel, (X,)).primal_weights(coef)
-    features = unstored(kernel, (X,), version=version, mesh=mesh)
-    return features.primal_weights(coef)
+    return unstored(kernel, (X,), version=version, mesh=mesh).primal_weights(coef)

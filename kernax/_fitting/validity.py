@@ -9,18 +9,13 @@ from jax import Array
 
 from kernax._data import batches
 from kernax._data.arguments import as_floats, hyperparameter, require_finite, show, whole_number
-from kernax._data.types import (
-    KernelLike,
-    Key,
-    Numbers,
-    Rows,
-    Scalar,
-)
+from kernax._data.types import KernelLike, Key, Numbers, Rows, Scalar
 from kernax._linalg.products import dot
 from kernax._linalg.spectral_function import of_eigenvalues
 from kernax._operators.base import Gram, require_memory
 from kernax._operators.build import gram
 from kernax._runtime.derivatives import constant
+from kernax._runtime.programs import program
 from kernax._runtime.tracing import concrete
 
 
@@ -115,7 +110,7 @@ def check_kernel(
     return _check(constant(matrix), rows, tol)
 
 
-@jax.jit
+@program
 def _check(matrix: Array, rows: Array, tol: Array | None) -> KernelCheck:
     limits, diagonal = jnp.finfo(matrix.dtype), jnp.abs(jnp.diagonal(matrix))
     # In a valid matrix the second bound is never the greater. It serves a diagonal of zeros.
@@ -151,7 +146,7 @@ def clip_eigenvalues(matrix: Gram | Numbers) -> Array:
     return _clip(_as_square(matrix, "matrix"))
 
 
-@jax.jit
+@program
 def _clip(matrix: Array) -> Array:
     clipped = of_eigenvalues(jax.nn.relu, matrix)
     return (clipped + clipped.T) / 2
