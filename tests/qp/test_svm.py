@@ -79,7 +79,10 @@ def test_slacks_in_disguise_are_right_or_flagged(C, x32):
     mix = np.eye(103)
     mix[3:, 3:] = np.linalg.qr(np.random.default_rng(2).standard_normal((100, 100)))[0]
     found = jax.jit(kx.qp.solve)(Q, mix.T @ c, A @ mix, b)
-    if found.converged or C == 0.1:
+    assert found.converged or C > 0.1
+    if found.converged or not np.isnan(found.x).all():
         np.testing.assert_allclose(found.x[:3], expected, atol=2e-2)
-    else:
-        assert np.isnan(found.x).all() or np.allclose(found.x[:3], expected, atol=2e-2)
+    with jax.enable_x64():  # here nothing excuses a flag
+        found = jax.jit(kx.qp.solve)(*map(np.float64, (Q, mix.T @ c, A @ mix, b)))
+        assert found.converged
+        np.testing.assert_allclose(found.x[:3], expected, atol=2e-2)
