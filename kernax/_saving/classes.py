@@ -5,6 +5,7 @@ These names, and the names and meanings of the classes' fields, are the format. 
 """
 
 import dataclasses
+from types import ModuleType
 
 from kernax import cluster, embed, features, graphs, images, semisupervised, strings, tuning
 from kernax._data.ragged import Ragged
@@ -22,67 +23,36 @@ from kernax.tuning._descent import History as TuningHistory
 
 FORMAT = 3
 
+
+def _from(module: ModuleType, *names: str) -> dict[str, type]:
+    return {name: getattr(module, name) for name in names}
+
+
 CLASSES: dict[str, type] = {
-    "Linear": dot_product.Linear,
-    "Polynomial": dot_product.Polynomial,
-    "Sigmoid": dot_product.Sigmoid,
-    "RBF": stationary.RBF,
-    "Matern": stationary.Matern,
-    "Laplacian": stationary.Laplacian,
-    "RationalQuadratic": stationary.RationalQuadratic,
-    "Periodic": stationary.Periodic,
-    "Sum": closure.Sum,
-    "Product": closure.Product,
-    "Scaled": closure.Scaled,
-    "Shifted": closure.Shifted,
-    "Power": closure.Power,
-    "Exp": closure.Exp,
-    "Warped": closure.Warped,
-    "Conformal": closure.Conformal,
-    "Normalized": closure.Normalized,
+    **_from(dot_product, "Linear", "Polynomial", "Sigmoid"),
+    **_from(stationary, "RBF", "Matern", "Laplacian", "RationalQuadratic", "Periodic"),
+    **_from(closure, "Sum", "Product", "Scaled", "Shifted", "Power", "Exp"),
+    **_from(closure, "Warped", "Conformal", "Normalized"),
+    **_from(features, "Nystrom", "RandomFourier", "Mercer", "Monomials", "Taylor", "Powers"),
+    **_from(strings, "Text", "Spectrum", "WeightedDegree", "Subsequence"),
+    **_from(graphs, "Graph", "WeisfeilerLehman", "ShortestPath", "RandomWalk"),
+    **_from(images, "Intersection", "ChiSquared", "SpatialPyramid"),
+    **_from(piecewise, "Hinge", "SquaredHinge", "SmoothHinge"),
+    **_from(piecewise, "Squared", "EpsilonInsensitive", "Huber", "Quantile"),
+    **_from(tuning, "Path", "Tuned", "CrossValidation"),
+    **_from(embed, "Embedding", "PCA", "CCA"),
+    **_from(cluster, "KMeans", "Density"),
     "FunctionKernel": FunctionKernel,
-    "Nystrom": features.Nystrom,
-    "RandomFourier": features.RandomFourier,
-    "Mercer": features.Mercer,
-    "Monomials": features.Monomials,
-    "Taylor": features.Taylor,
-    "Powers": features.Powers,
-    "Spectrum": strings.Spectrum,
-    "WeightedDegree": strings.WeightedDegree,
-    "Subsequence": strings.Subsequence,
-    "WeisfeilerLehman": graphs.WeisfeilerLehman,
-    "ShortestPath": graphs.ShortestPath,
-    "RandomWalk": graphs.RandomWalk,
-    "Intersection": images.Intersection,
-    "ChiSquared": images.ChiSquared,
-    "SpatialPyramid": images.SpatialPyramid,
-    "Squared": piecewise.Squared,
-    "Hinge": piecewise.Hinge,
-    "SquaredHinge": piecewise.SquaredHinge,
-    "SmoothHinge": piecewise.SmoothHinge,
-    "EpsilonInsensitive": piecewise.EpsilonInsensitive,
-    "Huber": piecewise.Huber,
-    "Quantile": piecewise.Quantile,
     "Logistic": Logistic,
     "SparseRows": SparseRows,
     "Ragged": Ragged,
-    "Text": strings.Text,
-    "Graph": graphs.Graph,
     "Model": Model,
     "Task": Task,
     "Solution": Solution,
     "History": History,
     "Classifier": Classifier,
-    "Path": tuning.Path,
-    "Tuned": tuning.Tuned,
     "TuningHistory": TuningHistory,
-    "CrossValidation": tuning.CrossValidation,
-    "Embedding": embed.Embedding,
-    "PCA": embed.PCA,
-    "CCA": embed.CCA,
-    "KMeans": cluster.KMeans,
     "SpectralClusters": cluster.Spectral,
-    "Density": cluster.Density,
     "Votes": Votes,
     "Labelling": semisupervised.Labelling,
 }
@@ -90,12 +60,8 @@ CLASSES: dict[str, type] = {
 UNSAVED: dict[type, tuple[str, ...]] = {Model: ("_stamp", "_mesh"), Solution: ("_invalid",)}
 """Fields that describe the process or the call that made an object. They load as blanks."""
 
-
-ADDED_FIELDS: dict[type, dict[str, None]] = {
-    **{cls: {"_low": None} for cls in (Model, features.Nystrom, features.Mercer)},
-    tuning.Path: {"_shift": None},
-}
-"""What a file of an older format may lack."""
+ADDED_FIELDS = {"Model": "_low", "Nystrom": "_low", "Mercer": "_low", "Path": "_shift"}
+"""The field that a file of an older format may lack. It loads as None."""
 
 
 def stored_fields(cls: type) -> list[str]:

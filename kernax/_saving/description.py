@@ -29,6 +29,10 @@ def name_of(code: Any) -> str:
     return str(getattr(code, "__name__", type(code).__name__))
 
 
+def _is_named_tuple(cls: type) -> bool:
+    return issubclass(cls, tuple) and hasattr(cls, "_fields")
+
+
 class Writer:
     def __init__(self) -> None:
         self.arrays: dict[str, np.ndarray] = {}
@@ -60,9 +64,7 @@ class Writer:
 
     def _users_own(self, node: Any) -> Any:
         cls = type(node)
-        is_record = isinstance(node, eqx.Module) or (
-            isinstance(node, tuple) and hasattr(node, "_fields")
-        )
+        is_record = isinstance(node, eqx.Module) or _is_named_tuple(cls)
         if isinstance(node, Kernel | Loss) or (is_record and not callable(node)):
             if not is_built_in(cls):
                 return ["own class", self._name(cls), self._fields(node)]
@@ -135,7 +137,8 @@ class Reader:
             case ["function", fn]:
                 return Function(self.build(fn))
             case ["class", name, fields] if name in CLASSES:
-                fields = ADDED_FIELDS.get(CLASSES[name], {}) | fields
+                if name in ADDED_FIELDS:
+                    fields = {ADDED_FIELDS[name]: None} | fields
                 if set(fields) != set(stored_fields(CLASSES[name])):
                     raise ValueError(f"its {name} has the fields {list(fields)}")
                 return self._instance(CLASSES[name], fields)
@@ -160,17 +163,16 @@ class Reader:
 
     def _own_instance(self, name: str, fields: dict[str, Any]) -> Any:
         cls = self.code[name] if isinstance(self.code[name], type) else type(self.code[name])
-        has_fields = dataclasses.is_dataclass(cls) or hasattr(cls, "_fields")
+        has_fields = dataclasses.is_dataclass(cls) or _is_named_tuple(cls)
         if not has_fields or set(stored_fields(cls)) != set(fields):
             raise WrongCode(f"{name} must be a class with the fields {list(fields)}")
         return self._instance(cls, fields)
 
     def _with_arrays(self, name: str, saved: list[Any]) -> Any:
-        arrays, others = eqx.partition(self.code[name], eqx.is_array)
+        given = self.code[name]
+        arrays, others = eqx.partition(given, eqx.is_array)
         leaves, structure = jax.tree.flatten(arrays)
         shapes = [array.shape for array in saved]
-        if not callable(self.code[name]) or [leaf.shape for leaf in leaves] != shapes:
+        if not callable(given) or [leaf.shape for leaf in leaves] != shapes:
             raise WrongCode(f"{name} must be a callable with arrays of the shapes {shapes}")
-        return (
-            eqx.combine(jax.tree.unflatten(structure, saved), others) if saved else self.code[name]
-        )
+        return eqx.combine(structure.unflatten(saved), others) if saved else given

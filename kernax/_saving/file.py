@@ -11,9 +11,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from kernax._data.types import (
-    PyTree,
-)
+from kernax._data.types import PyTree
 from kernax._saving.classes import FORMAT
 from kernax._saving.description import Reader, Writer, WrongCode, name_of
 from kernax._saving.probes import is_as_probed, probes_of, samples_of
@@ -85,16 +83,17 @@ def load(path: str | os.PathLike[str], *, code: Mapping[str, Any] | Iterable[Any
     ...     kx.load(f"{folder}/kernel.npz", code=[overlap])
     as_kernel(overlap)
     """
-    given = code if isinstance(code, Mapping) else {name_of(one): one for one in _listed(code)}
+    if not isinstance(code, Mapping):
+        code = {name_of(one): one for one in ([code] if callable(code) else code)}
     with Path(path).open("rb") as file:
         header, arrays = _read(file, path)
-    if missing := [name for name in header["code"] if name not in given]:
+    if missing := [name for name in header["code"] if name not in code]:
         example = ", ".join(f"{name!r}: ..." for name in missing)
         raise ValueError(
             f"{path} uses your own code, which a file does not hold. Give it again, as in "
             f"kx.load(path, code={{{example}}})."
         )
-    reader = Reader(arrays, given, str(path))
+    reader = Reader(arrays, code, str(path))
     try:
         model, probes, samples = (reader.build(header[key]) for key in _TREES)
     except WrongCode as error:
@@ -109,10 +108,6 @@ def load(path: str | os.PathLike[str], *, code: Mapping[str, Any] | Iterable[Any
     return model
 
 
-def _listed(code: Any) -> Iterable[Any]:
-    return [code] if callable(code) else code
-
-
 def _read(file: BinaryIO, path: Any) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     if not b"PK".startswith(file.read(2)):
         raise ValueError(f"{path} is not a kernax file: it is no .npz. Give one from kx.save.")
@@ -124,21 +119,17 @@ def _read(file: BinaryIO, path: Any) -> tuple[dict[str, Any], dict[str, np.ndarr
         with np.load(file, allow_pickle=False) as archive:
             arrays = dict(archive) if _HEADER in archive else {}
         header = json.loads(arrays.pop(_HEADER).item()) if arrays else None
-        is_newer = header is not None and header["format"] > FORMAT
-        if header is not None and not is_newer:
+        if header is not None and header["format"] <= FORMAT:
             header = {"samples": None} | header
-            header = {key: header[key] for key in _TREES} | {"code": [*header["code"]]}
+            return {key: header[key] for key in _TREES} | {"code": [*header["code"]]}, arrays
     except MemoryError:
         raise
     except Exception as error:  # damage shows as nearly any exception of zipfile or NumPy
-        raise ValueError(
-            f"{path} is cut short or corrupt: {error}. Copy or save it again."
-        ) from error
+        message = f"{path} is cut short or corrupt: {error}. Copy or save it again."
+        raise ValueError(message) from error
     if header is None:
         raise ValueError(f"{path} is not a kernax file: it has no description. Use numpy.load.")
-    if is_newer:
-        raise ValueError(
-            f"{path} has the newer format {header['format']}, and this kernax reads up to "
-            f"{FORMAT}. Upgrade kernax."
-        )
-    return header, arrays
+    raise ValueError(
+        f"{path} has the newer format {header['format']}, and this kernax reads up to "
+        f"{FORMAT}. Upgrade kernax."
+    )

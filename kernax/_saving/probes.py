@@ -18,7 +18,7 @@ from kernax._runtime.status import held_warnings
 _FEW_ROWS, _ROWS = 4, 48
 # Two kernels may agree at all the distances in a sample, so rows are added at many others.
 _SHARES = 2.0 ** -np.arange(1, 17)
-_STEPS = 2.0 ** np.arange(-12, 12)
+_STEPS = np.append(0, 2.0 ** np.arange(-12, 12))
 _WIDTHS = 3, 1, 2, 5, 10, 100
 
 
@@ -83,9 +83,7 @@ def _of_kernel(kernel: Kernel) -> tuple[Any, Any]:
     own = [size for leaf in jax.tree.leaves(kernel) for size in np.shape(leaf)[::-1] if size > 1]
     for width in dict.fromkeys([*own, *_WIDTHS]):
         start, direction = np.random.default_rng(0).random((2, width))
-        rows = np.vstack(
-            [start, start + np.outer(_STEPS / width**0.5, direction)], dtype=np.float32
-        )
+        rows = (start + np.outer(_STEPS / width**0.5, direction)).astype(np.float32)
         with contextlib.suppress(Exception):  # the user's code may refuse them in any way
             return rows, _values(kernel, rows)
     return None, None
