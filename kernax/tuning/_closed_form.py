@@ -21,7 +21,7 @@ from kernax._runtime.programs import program
 from kernax._runtime.status import SolveError, Status, nan_unless, or_nan, warn_unconverged, words
 from kernax._runtime.tracing import concrete
 from kernax._solvers.ridge.systems import DualSystem, is_primal, order
-from kernax.tuning._criteria import Criterion, OnData, is_curable
+from kernax.tuning._criteria import Criterion
 from kernax.tuning._training import Training
 
 _LARGEST_RESIDUAL = 1e-2
@@ -43,7 +43,7 @@ class _Inverse(NamedTuple):
     log_determinant: Array
 
 
-class _ClosedForm(OnData):
+class _ClosedForm(Criterion):
     def __init__(
         self,
         X: Rows,
@@ -54,12 +54,7 @@ class _ClosedForm(OnData):
         keep_unconverged: bool = False,
     ) -> None:
         self._training = Training(
-            X,
-            y,
-            None,
-            weights=weights,
-            fit_intercept=fit_intercept,
-            keep_unconverged=keep_unconverged,
+            X, y, None, None, weights, fit_intercept, keep_unconverged=keep_unconverged
         )
 
     @staticmethod
@@ -81,9 +76,9 @@ class _ClosedForm(OnData):
         """
         own = self._for_kernel(kernel)
         value, status, _ = own._evaluate(kernel, reg, None)
-        if is_curable(status) and (wide := own._in_float64(kernel)):
+        if own._needs_float64(kernel, status):
             with contextlib.suppress(NoRoomError):
-                value, status, _ = wide._evaluate(kernel, reg, None)
+                value, status, _ = own._in_float64(kernel, reg, None)
         remedy = f"Try {words().penalty}" + f", or {words().float64}" * (value.dtype == jnp.float32)
         if concrete(status) == Status.STALLED:
             warn_unconverged(f"Rounding is too large to certify {type(self).__name__}. {remedy}.")
@@ -93,14 +88,12 @@ class _ClosedForm(OnData):
         return value
 
     def _evaluate(self, kernel: Any, reg: Any, warm_start: Any) -> tuple[Array, Array, Any]:
-        inputs, problem = self._training.problem(kernel, reg)
-        require_memory((order(problem), _MATRICES * order(problem)), problem.y.dtype, _REMEDY)
-        validity = inputs.validity + checks.require_valid(problem, None)
-        withholds = self._training.withholds(problem)
-        return *_checked_value(self._value, problem, validity, withholds), None
-
-
-_REMEDY = "Use fewer rows, or kx.tuning.HoldOut."
+        _, fit = self._training.fit(kernel, reg)
+        problem, size = fit.problem, order(fit.problem)
+        remedy = "Use fewer rows, or kx.tuning.HoldOut."
+        require_memory((size, _MATRICES * size), problem.dtype, remedy)
+        validity = fit.validity + checks.require_valid(problem, None)
+        return *_checked_value(self._value, problem, validity, fit.withholds), None
 
 
 class LeaveOneOut(_ClosedForm):
@@ -168,12 +161,12 @@ class MarginalLikelihood(_ClosedForm):
         constant = (count - int(problem.fit_intercept)) * math.log(2 * math.pi)
         return (jnp.mean(inverse.fit) + volume + constant) / (2 * count)
 
-    def _with_best_amplitude(self) -> Criterion:
-        return _AtBestAmplitude(self._training)
 
+class AtBestAmplitude(_ClosedForm):
+    """The least `MarginalLikelihood` over a factor on the kernel and `reg`, which changes no fit.
 
-class _AtBestAmplitude(_ClosedForm):
-    """`MarginalLikelihood`, with the amplitude in place of a warm start."""
+    That factor takes the place of a warm start.
+    """
 
     def __init__(self, training: Training) -> None:
         self._training = training
@@ -181,9 +174,7 @@ class _AtBestAmplitude(_ClosedForm):
     @staticmethod
     def _value(problem: Problem, inverse: _Inverse) -> Array:
         freedom = jnp.sum(problem.weights) - int(problem.fit_intercept)
-        amplitude = jnp.maximum(
-            jnp.mean(inverse.fit) / freedom, 1e-18
-        )  # the targets may be constant
+        amplitude = jnp.maximum(jnp.mean(inverse.fit) / freedom, 1e-18)  # y may be constant
         volume = inverse.log_determinant + freedom * jnp.log(amplitude)
         scaled = inverse._replace(fit=inverse.fit / amplitude, log_determinant=volume)
         return jnp.stack([MarginalLikelihood._value(problem, scaled), amplitude])
@@ -194,9 +185,6 @@ class _AtBestAmplitude(_ClosedForm):
 
     def _cold_start(self) -> Any:
         return 1.0
-
-    def _implied(self, warm_start: Any) -> dict[str, Array]:
-        return {"amplitude": warm_start}
 
 
 @program
@@ -231,7 +219,10 @@ def _on_kernel(problem: Problem, sides: Array) -> tuple[_Inverse, Array, tuple[A
     matrix = DualSystem.build(problem).matrix(problem)
     solved, diagonal, log_determinant = _invert(matrix, sides)
     inverse = _Inverse(solved, jnp.sum(sides * solved, 0), diagonal, log_determinant)
-    return inverse, _residual(matrix, solved, sides), _growth(matrix, diagonal, problem.weights > 0)
+    matrix, solved, sides = constant((matrix, solved, sides))
+    left = jnp.linalg.norm(dot(matrix, solved) - sides, axis=0)
+    residual = jnp.max(left / jnp.maximum(jnp.linalg.norm(sides, axis=0), 1e-30))
+    return inverse, residual, _growth(matrix, diagonal, problem.weights > 0)
 
 
 def _growth(matrix: Array, inverse_diagonal: Array, is_used: Array) -> tuple[Array, Array]:
@@ -266,12 +257,6 @@ def _on_features(problem: Problem, sides: Array) -> tuple[_Inverse, Array, tuple
     growth, spread = _growth(matrix, diagonal, jnp.ones(width, bool))
     inverse = _Inverse(left / reg, fit, (1 - leverage) / reg, log_determinant)
     return inverse, jnp.abs(excess), (growth + lost, spread)
-
-
-def _residual(matrix: Array, solved: Array, sides: Array) -> Array:
-    matrix, solved, sides = jax.lax.stop_gradient((matrix, solved, sides))
-    left = jnp.linalg.norm(dot(matrix, solved) - sides, axis=0)
-    return jnp.max(left / jnp.maximum(jnp.linalg.norm(sides, axis=0), 1e-30))
 
 
 def _log_determinant(lower: Array) -> Array:

@@ -1,8 +1,7 @@
 """Criteria that fit a model and judge it on rows that it has not seen."""
 
 import abc
-from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, Self
 
 import equinox as eqx
 import jax
@@ -18,14 +17,12 @@ from kernax._data.types import KernelLike, Key, Numbers, Rows, Scalar
 from kernax._fitting.finishing import may_finish, takes_float64
 from kernax._fitting.many import map_problems, report_worst
 from kernax._fitting.setup import Inputs, as_model
-from kernax._fitting.solve import solve_problem
-from kernax._kernels.base import Kernel
 from kernax._kernels.functions import as_kernel
 from kernax._kernels.origin import less_shift
 from kernax._losses.base import Loss
 from kernax._problem import checks
 from kernax._problem.problem import Problem
-from kernax._problem.solution import Solution, fitted_scores
+from kernax._problem.solution import Solution
 from kernax._runtime.arrays import xp
 from kernax._runtime.derivatives import constant
 from kernax._runtime.float64 import in_float64, narrowed, widened
@@ -36,10 +33,12 @@ from kernax._solvers.base import Solver
 from kernax._solvers.choice import choose_solver, dense_rows
 from kernax.tuning import _offsets as offsets
 from kernax.tuning._offsets import Metric
-from kernax.tuning._training import Training, mean_metric, takes_padding, without
+from kernax.tuning._training import Fit, Training, mean_metric, takes_padding
 
 
 class Criterion(eqx.Module):
+    _training: Training
+
     def __call__(self, kernel: KernelLike, reg: Scalar) -> Array:
         """Evaluates the criterion.
 
@@ -52,99 +51,37 @@ class Criterion(eqx.Module):
         """
         return self._for_kernel(kernel)._evaluate(kernel, reg, None)[0]
 
-    def _for_kernel(self, kernel: Any, *, keeps_unconverged: bool = False) -> "Criterion":
-        """Ready to `_evaluate` kernels of this structure."""
-        return self
+    def _for_kernel(self, kernel: Any, **changes: Any) -> Self:
+        """Ready to `_evaluate` kernels of this structure, with `changes` to its options."""
+        seen = offsets.seen_by(kernel, self)
+        training = seen._training.tamed(kernel)._replace(**changes)
+        return eqx.tree_at(lambda own: own._training, seen, training)  # type: ignore[no-any-return]
 
     @abc.abstractmethod
     def _evaluate(self, kernel: Any, reg: Any, warm_start: Any) -> tuple[Array, Array, Any]:
         """The value, the worst status, and the next warm start."""
 
-    def _in_float64(self, kernel: Any) -> "Criterion | None":
-        """The same criterion with more digits, if it works in float32 and can have them."""
-        return None
-
-    def _has_all_digits(self) -> bool:
-        return False
-
     def _cold_start(self) -> Any:
         return None
 
-    def _with_best_amplitude(self) -> "Criterion":
-        """Its least value over a factor on both the kernel and `reg`, which changes no fit."""
-        return self
+    def _needs_float64(self, kernel: Any, status: Array) -> bool:
+        """Whether `status` is known, and one that more digits may mend, and it can have them."""
+        if concrete(status) not in (Status.STALLED, Status.BREAKDOWN):
+            return False
+        inputs = Inputs(as_kernel(kernel), self._training.X, ())
+        options = {"solver": self._training.solver, "mode": self._training.mode}
+        return may_finish(inputs, options) and takes_float64(inputs)
 
-    def _implied(self, warm_start: Any) -> dict[str, Array]:
-        """Parameters that an evaluation has found by itself."""
-        return {}
+    def _in_float64(self, kernel: Any, reg: Any, warm_start: Any) -> tuple[Array, Array, Any]:
+        """`_evaluate` with more digits. It still takes and gives float32."""
 
-    @abc.abstractmethod
-    def _version(self, fingerprint: Callable[[Any], Hashable]) -> Hashable:
-        """Changes when a compiled step may be out of date."""
+        def evaluate(own: Criterion, *given: Any) -> tuple[Array, Array, Any]:
+            return narrowed(widened(own)._evaluate(*widened(given)))
 
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}()"
-
-
-class Own(Criterion):
-    fn: Callable[[Kernel, Array], Array]
-
-    def _evaluate(self, kernel: Any, reg: Any, warm_start: Any) -> tuple[Array, Array, Any]:
-        return self.fn(kernel, reg), jnp.int32(0), None
-
-    def _version(self, fingerprint: Callable[[Any], Hashable]) -> Hashable:
-        return object()  # the function may read any variable
-
-
-class OnData(Criterion):
-    _training: Training
-
-    def _for_kernel(self, kernel: Any, *, keeps_unconverged: bool = False) -> Criterion:
-        training = self._training.for_kernel(kernel)
-        if keeps_unconverged:
-            training = training._replace(keep_unconverged=True)
-        return offsets.seen_by(kernel, eqx.tree_at(lambda own: own._training, self, training))  # type: ignore[no-any-return]
-
-    def _in_float64(self, kernel: Any) -> Criterion | None:
-        training = self._training
-        inputs = Inputs(as_kernel(kernel), training.X, ())
-        is_able = may_finish(inputs, {"solver": training.solver, "mode": training.mode})
-        return _InFloat64(self) if is_able and takes_float64(inputs) else None
-
-    def _has_all_digits(self) -> bool:
-        return self._training.y.dtype == np.float64
-
-    def _version(self, fingerprint: Callable[[Any], Hashable]) -> Hashable:
-        return fingerprint(batches.example_type(self._training.X))
+        return in_float64(evaluate, self, as_kernel(kernel), reg, warm_start)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({show(self._training.rows)} rows, {self._training.loss!r})"
-
-
-class _InFloat64(Criterion):
-    """It still takes and gives float32."""
-
-    inner: Criterion
-
-    def _evaluate(self, kernel: Any, reg: Any, warm_start: Any) -> tuple[Array, Array, Any]:
-        def evaluate(inner: Criterion, *given: Any) -> tuple[Array, Array, Any]:
-            return narrowed(widened(inner)._evaluate(*widened(given)))
-
-        return in_float64(evaluate, self.inner, as_kernel(kernel), reg, warm_start)
-
-    def _has_all_digits(self) -> bool:
-        return True
-
-    def _implied(self, warm_start: Any) -> dict[str, Array]:
-        return self.inner._implied(warm_start)
-
-    def _version(self, fingerprint: Callable[[Any], Hashable]) -> Hashable:
-        return self.inner._version(fingerprint)
-
-
-def is_curable(status: Array) -> bool:
-    """Whether it is known, and one that float64 may mend."""
-    return concrete(status) in (Status.STALLED, Status.BREAKDOWN)
 
 
 @check
@@ -152,7 +89,7 @@ def _are_signs(y: Array) -> Array:
     return xp.all(xp.abs(y) == 1)
 
 
-class HoldOut(OnData):
+class HoldOut(Criterion):
     """The mean loss on validation rows, of a fit to the training rows.
 
     Call it with (kernel, reg), or give it to `tune`.
@@ -203,15 +140,7 @@ class HoldOut(OnData):
         keep_unconverged: bool = False,
     ) -> None:
         self._training = training = Training(
-            X,
-            y,
-            loss,
-            weights=weights,
-            fit_intercept=fit_intercept,
-            solver=solver,
-            key=key,
-            mode=mode,
-            keep_unconverged=keep_unconverged,
+            X, y, loss, None, weights, fit_intercept, solver, key, mode, keep_unconverged
         )
         self._X_valid = offsets.as_rows(X_valid, "X_valid", training.shift, training.fit_intercept)
         sides = offsets.one_way(self._X_valid), offsets.one_way(training.X)
@@ -235,20 +164,16 @@ class HoldOut(OnData):
         return jnp.zeros_like(self._training.y)
 
     def _evaluate(self, kernel: Any, reg: Any, warm_start: Any) -> tuple[Array, Array, Any]:
-        training, y = self._training, self._y_valid
+        training = self._training
         rows = dense_rows(training.solver, training.loss)
-        (kernel, X, validity), problem = training.problem(kernel, reg, dense_rows=rows)
-        solver = choose_solver(problem, training.solver, reg)
-        withholds = training.withholds(problem)
-        solution = solve_problem(
-            problem, solver, training.key, warm_start, False, validity, withholds=withholds
-        )
-        f = as_model(kernel, X, solution)(self._X_valid)
-        value = mean_metric(self._metric, y, f, self._is_real.astype(f.dtype))
+        inputs, fit = training.fit(kernel, reg, dense_rows=rows)
+        solution = fit.solve(choose_solver(fit.problem, training.solver, reg), warm_start)
+        f = as_model(inputs.kernel, inputs.X, solution)(self._X_valid)
+        value = mean_metric(self._metric, self._y_valid, f, self._is_real.astype(f.dtype))
         return value, solution.status, solution.coef
 
 
-class KFold(OnData):
+class KFold(Criterion):
     """The mean over folds of the mean loss on the fold that was left out of the fit.
 
     Call it with (kernel, reg), or give it to `tune`.
@@ -296,16 +221,7 @@ class KFold(OnData):
         keep_unconverged: bool = False,
     ) -> None:
         self._training = Training(
-            X,
-            y,
-            loss,
-            metric,
-            weights=weights,
-            fit_intercept=fit_intercept,
-            solver=solver,
-            key=key,
-            mode=mode,
-            keep_unconverged=keep_unconverged,
+            X, y, loss, metric, weights, fit_intercept, solver, key, mode, keep_unconverged
         )
         self._folds = self._training.folds(folds)
         self._metric = self._training.metric(metric)
@@ -315,23 +231,19 @@ class KFold(OnData):
         return jnp.zeros((len(self._folds), *y.shape), y.dtype)
 
     def _evaluate(self, kernel: Any, reg: Any, warm_start: Any) -> tuple[Array, Array, Any]:
-        inputs, problem = self._training.problem(kernel, reg)
-        solver = choose_solver(problem, self._training.solver, reg)
-        require_valid_folds(problem, solver, self._folds)
-        withholds = self._training.withholds(problem, self._metric)
-        shared = problem, self._metric, self._training.key, inputs.validity, withholds
-        values, solutions = map_problems(_one_fold, solver, shared, (self._folds, warm_start))
-        report_worst(solver, problem, problem.reg, solutions)
+        _, fit = self._training.fit(kernel, reg, self._metric)
+        solver = choose_solver(fit.problem, self._training.solver, reg)
+        require_valid_folds(fit.problem, solver, self._folds)
+        shared, by_fold = (fit, self._metric), (self._folds, warm_start)
+        values, solutions = map_problems(_one_fold, solver, shared, by_fold)
+        report_worst(solver, fit.problem, fit.problem.reg, solutions)
         return jnp.mean(values), jnp.max(solutions.status), solutions.coef
 
 
-def _one_fold(solver: Solver, shared: Any, own: Any) -> tuple[Array, Solution]:
-    (problem, metric, key, validity, withholds), (fold, start) = shared, own
-    solution = solve_problem(
-        without(problem, fold), solver, key, start, False, validity, withholds=withholds
-    )
-    f = fitted_scores(problem.gram, solution, fold)
-    return mean_metric(metric, problem.y, f, jnp.where(fold, problem.weights, 0)), solution
+def _one_fold(solver: Solver, shared: tuple[Fit, Metric], own: Any) -> tuple[Array, Solution]:
+    (fit, metric), (fold, start) = shared, own
+    solution = fit.without(fold).solve(solver, start)
+    return fit.on_fold(metric, fold, solution)[0], solution
 
 
 def require_valid_folds(problem: Problem, solver: Solver, folds: Array) -> None:

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
@@ -12,6 +12,7 @@ from jax import Array, lax
 from tqdm import trange
 
 from kernax._data.arguments import all_finite, hyperparameter, show, show_status, whole_number
+from kernax._data.batches import example_type
 from kernax._data.types import KernelLike, Scalar
 from kernax._kernels.base import Kernel
 from kernax._kernels.functions import as_kernel, fingerprint
@@ -21,7 +22,8 @@ from kernax._runtime.derivatives import constant
 from kernax._runtime.programs import check, program
 from kernax._runtime.status import SolveError, Status, nan_unless, warn_unconverged
 from kernax._runtime.tracing import is_traced
-from kernax.tuning._criteria import Criterion, Own, is_curable
+from kernax.tuning._closed_form import AtBestAmplitude, MarginalLikelihood
+from kernax.tuning._criteria import Criterion
 from kernax.tuning._parameters import Coordinates
 
 if TYPE_CHECKING:
@@ -146,58 +148,75 @@ def tune(
     """
     if not callable(criterion):
         raise TypeError(f"criterion must be one such as kx.tuning.KFold(X, y), got {criterion!r}.")
-    if not isinstance(criterion, Criterion):
-        criterion = Own(criterion)
     optimizer = _default_optimizer() if optimizer is None else optimizer
     if not hasattr(optimizer, "update"):
         raise TypeError(f"optimizer must be one such as optax.adam(0.1), got {optimizer!r}.")
     count = _MOST_STEPS if steps is None else whole_number(steps, "steps")
     reg = hyperparameter(reg, "reg", "positive")
-    coordinates = Coordinates.of(as_kernel(kernel), reg, frozen, positive)
-    criterion = criterion._for_kernel(coordinates.kernel, keeps_unconverged=True)
-    if coordinates.lacks_amplitude:
-        criterion = criterion._with_best_amplitude()
-    version = criterion._version(functools.partial(fingerprint, coordinates.kernel))
-    used = criterion
+    coordinates = Coordinates(kernel := as_kernel(kernel), reg, frozen, positive)
+    version: Hashable = object()  # a user's function may read any variable, so it compiles anew
+    cold_start, is_wide = None, False
+    if isinstance(criterion, MarginalLikelihood) and coordinates.lacks_amplitude:
+        criterion = AtBestAmplitude(criterion._training)
+    if isinstance(criterion, Criterion):
+        criterion = criterion._for_kernel(kernel, keep_unconverged=True)
+        version = fingerprint(kernel, example_type(criterion._training.X))
+        cold_start = criterion._cold_start()
+    step_from = functools.partial(_step, criterion, coordinates, optimizer, version)
 
     def step(state: _State) -> tuple[_State, History]:
         """From the first step that float32 cannot certify, an eager descent is in float64."""
-        nonlocal used
-        new, entry = _step(used, coordinates, optimizer, version, state)
-        if is_curable(entry.status) and (wide := used._in_float64(coordinates.kernel)):
+        nonlocal is_wide
+        new, entry = step_from(state, is_wide=is_wide)
+        may_widen = not is_wide and isinstance(criterion, Criterion)
+        if may_widen and criterion._needs_float64(kernel, entry.status):
             with contextlib.suppress(NoRoomError):
-                (new, entry), used = _step(wide, coordinates, optimizer, version, state), wide
+                (new, entry), is_wide = step_from(state, is_wide=True), True
         return new, entry
 
-    point = coordinates.first()
-    unknown = jnp.array(jnp.inf, jnp.result_type(float))
-    state = _State(
-        point,
-        optimizer.init(point),
-        criterion._cold_start(),
-        point,
-        unknown,
-        jnp.int32(Status.STALLED.value),
-    )
+    point, unknown = coordinates.first(), jnp.array(jnp.inf, jnp.result_type(float))
+    stalled = jnp.int32(Status.STALLED.value)
+    state = _State(point, optimizer.init(point), cold_start, point, unknown, stalled)
     state = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), state)
     state, entry = step(state)
     if is_traced(entry):
         state, history = _traced_steps(step, state, entry, count, may_stop=steps is None)
-        return Tuned(*coordinates.at(state.best), _found(state, history), history)
+    elif state.best_value < jnp.inf:
+        state, history = _eager_steps(step, state, entry, count, progress, may_stop=steps is None)
+    else:
+        value = criterion(kernel, reg)  # an eager fit names the cause
+        raise SolveError(
+            f"At the first point the criterion is {float(value):g}, and it or its gradient is not "
+            "finite. Start from a larger reg, or see kx.gradient_diagnostics.",
+            Status.BREAKDOWN,
+        )
+    best = state.best_value.astype(history.value.dtype)
+    return Tuned(*coordinates.at(state.best), jnp.where(best < jnp.inf, best, jnp.nan), history)
 
-    if not state.best_value < jnp.inf:
-        _explain_failure(criterion, coordinates)
-    entries = [jax.device_get(entry)]
-    for _ in (bar := trange(1, count, desc="tune", initial=1, total=count, disable=not progress)):
-        state, entry = step(state)
-        entries.append(jax.device_get(entry))
-        bar.set_postfix(value=f"{entry.value:.6g}", refresh=False)
-        if steps is None and _has_settled(np.array([own.value for own in entries])):
-            break
-    bar.close()
-    history = jax.device_put(jax.tree.map(lambda *leaves: np.stack(leaves), *entries))
-    _warn_if_uncertified(history, must_settle=steps is None)
-    return Tuned(*coordinates.at(state.best), _found(state, history), history)
+
+def _eager_steps(
+    step: Any, state: _State, first: History, count: int, progress: bool, *, may_stop: bool
+) -> tuple[_State, History]:
+    entries = [jax.device_get(first)]
+    with trange(1, count, desc="tune", initial=1, total=count, disable=not progress) as bar:
+        for _ in bar:
+            state, entry = step(state)
+            entries.append(jax.device_get(entry))
+            bar.set_postfix(value=f"{entry.value:.6g}", refresh=False)
+            if may_stop and _has_settled(np.array([own.value for own in entries])):
+                break
+    history = jax.tree.map(lambda *leaves: np.stack(leaves), *entries)
+    if may_stop and not _has_settled(history.value):
+        warn_unconverged(
+            f"The criterion was still falling after {len(entries)} steps. Go on from the result, "
+            "or freeze a parameter that grows without bound."
+        )
+    if status := history.status[np.nanargmin(history.value)]:
+        warn_unconverged(
+            f"A fit at the best point ended as {Status(int(status)).name}, so its value is not "
+            "certified. Freeze reg at a larger value, or use float64 data with jax_enable_x64."
+        )
+    return state, jax.device_put(history)
 
 
 def _traced_steps(
@@ -206,13 +225,10 @@ def _traced_steps(
     """Once the value has settled, the last entry is repeated."""
 
     def advance(carry: Any, k: Array) -> tuple[Any, History]:
-        state, entry, values = carry
-        # The first value, the best before the window, and the window.
-        earlier = jnp.min(jnp.where(jnp.arange(count) < k - _WINDOW, values, jnp.inf))
-        recent = values[jnp.maximum(k - _WINDOW + jnp.arange(_WINDOW), 0)]
-        is_done = (k > _WINDOW) & _has_settled(jnp.hstack([values[0], earlier, recent]))
-        new = lax.cond(may_stop and is_done, lambda: (state, entry), lambda: step(state))
-        return (*new, values.at[k].set(_inf_for_nan(constant(new[1].value)))), new[1]
+        state, entry, values = carry  # the values so far, after copies of the first
+        is_done = may_stop and (k > _WINDOW) & _has_settled(values)
+        state, entry = lax.cond(is_done, lambda: (state, entry), lambda: step(state))
+        return (state, entry, jnp.append(values[1:], constant(entry.value))), entry
 
     start: Any = state, first, jnp.full(count, constant(first.value))
     end, rest = lax.scan(advance, start, jnp.arange(1, count))
@@ -229,69 +245,45 @@ def _default_optimizer() -> Any:
 
 @program
 def _step(
-    criterion: Criterion, coordinates: Coordinates, optimizer: Any, _version: Any, state: _State
+    criterion: Any,
+    coordinates: Coordinates,
+    optimizer: Any,
+    _version: Hashable,
+    state: _State,
+    is_wide: bool,
 ) -> tuple[_State, History]:
     import optax
 
     def evaluate(point: dict[str, Array]) -> tuple[Array, Any]:
-        value, *rest = criterion._evaluate(*coordinates.at(point), state.warm_start)
-        if criterion._has_all_digits():
+        kernel, reg = coordinates.at(point)
+        if not isinstance(criterion, Criterion):
+            return criterion(kernel, reg), (jnp.int32(0), None)
+        method = criterion._in_float64 if is_wide else criterion._evaluate
+        value, status, warm_start = method(kernel, reg, state.warm_start)
+        if is_wide or criterion._training.y.dtype == np.float64:
             # Targets without noise would draw `reg` on to where nothing can be certified.
-            value = nan_unless((rest[0] != Status.STALLED.value) | (state.best_status > 0), value)
-        return value, rest
+            value = nan_unless((status != Status.STALLED.value) | (state.best_status > 0), value)
+        return value, (status, warm_start)
 
     point = state.point
     (value, (status, warm_start)), gradient = jax.value_and_grad(evaluate, has_aux=True)(point)
+    for_line_search = {"value": value, "grad": gradient, "value_fn": lambda at: evaluate(at)[0]}
     with jax.numpy_dtype_promotion("standard"):  # Adam raises a float to its integer count
         updates, optimizer_state = optax.with_extra_args_support(optimizer).update(
-            gradient,
-            state.optimizer,
-            point,
-            value=value,
-            grad=gradient,
-            value_fn=lambda point: evaluate(point)[0],
+            gradient, state.optimizer, point, **for_line_search
         )
     onward = optax.apply_updates(point, updates), optimizer_state, warm_start
     halfway = jax.tree.map(lambda a, b: (a + b) / 2, point, state.best)
     is_sound = all_finite((value, gradient, updates))
     is_best = is_sound & (value.astype(state.best_value.dtype) < state.best_value)
     recorded = {n: v for n, v in coordinates.values(point).items() if v.size <= _LARGEST_RECORDED}
-    new = _State(
-        *_either(is_sound, onward, (halfway, state.optimizer, state.warm_start)),
-        *_either(
-            is_best, (point, value, status), (state.best, state.best_value, state.best_status)
-        ),
-    )
-    return new, History(value, status, recorded | criterion._implied(warm_start))
+    if isinstance(criterion, AtBestAmplitude):
+        recorded["amplitude"] = warm_start
+    onward = _either(is_sound, onward, (halfway, state.optimizer, state.warm_start))
+    best = state.best, state.best_value, state.best_status
+    new = _State(*onward, *_either(is_best, (point, value, status), best))
+    return new, History(value, status, recorded)
 
 
 def _either(flag: Array, chosen: Any, old: Any) -> Any:
     return jax.tree.map(lambda a, b: jnp.where(flag, jnp.asarray(a, b.dtype), b), chosen, old)
-
-
-def _found(state: _State, history: History) -> Array:
-    best = state.best_value.astype(history.value.dtype)
-    return jnp.where(best < jnp.inf, best, jnp.nan)
-
-
-def _explain_failure(criterion: Criterion, coordinates: Coordinates) -> None:
-    value = criterion(coordinates.kernel, coordinates.reg)  # an eager fit names the cause
-    raise SolveError(
-        f"At the first point the criterion is {float(value):g}, and it or its gradient is not "
-        "finite. Start from a larger reg, or see kx.gradient_diagnostics.",
-        Status.BREAKDOWN,
-    )
-
-
-def _warn_if_uncertified(history: History, *, must_settle: bool) -> None:
-    values, statuses = jax.device_get((history.value, history.status))
-    if must_settle and not _has_settled(values):
-        warn_unconverged(
-            f"The criterion was still falling after {len(values)} steps. Go on from the result, "
-            "or freeze a parameter that grows without bound."
-        )
-    if status := statuses[np.nanargmin(values)]:
-        warn_unconverged(
-            f"A fit at the best point ended as {Status(int(status)).name}, so its value is not "
-            "certified. Freeze reg at a larger value, or use float64 data with jax_enable_x64."
-        )

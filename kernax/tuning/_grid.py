@@ -17,7 +17,7 @@ from kernax._data.types import KernelLike, Numbers, Rows
 from kernax._fitting.many import map_problems, report_worst
 from kernax._kernels.base import Kernel
 from kernax._losses.base import Loss
-from kernax._problem.solution import Solution, fitted_scores
+from kernax._problem.solution import Solution
 from kernax._runtime.arrays import xp
 from kernax._runtime.programs import check, program, to_device
 from kernax._runtime.status import SolveError, Status
@@ -26,7 +26,7 @@ from kernax.tuning import _offsets as offsets
 from kernax.tuning._criteria import HoldOut, require_valid_folds
 from kernax.tuning._offsets import Metric
 from kernax.tuning._path import as_regs, path_solver, solve_path
-from kernax.tuning._training import Training, mean_metric, without
+from kernax.tuning._training import Training
 
 
 class CrossValidation(eqx.Module):
@@ -131,14 +131,14 @@ def cross_validate(
     metric = training.metric(_is_wrong if metric is None and training.loss.takes_labels else metric)
 
     def with_kernel(kernel: Any) -> tuple[Kernel, tuple[Array, Array, Array]]:
-        seen = training._replace(X=offsets.seen_by(kernel, training.X))
-        own = seen.for_kernel(kernel)
-        inputs, problem = own.problem(kernel, given.min())
-        solver = path_solver(problem, training.solver, given)
-        require_valid_folds(problem, solver, masks)
-        shared = problem, regs, own, metric, inputs.validity, own.withholds(problem, regs, metric)
+        seen = offsets.seen_by(kernel, training)
+        own = seen.tamed(kernel)
+        inputs, fit = own.fit(kernel, given.min(), metric)
+        solver = path_solver(fit.problem, training.solver, given)
+        require_valid_folds(fit.problem, solver, masks)
+        shared = fit, regs, metric, training.solver is None
         errors, scores, solutions = map_problems(_one_fold, solver, shared, masks, bar)
-        report_worst(solver, problem, regs, solutions)
+        report_worst(solver, fit.problem, regs, solutions)
         if own.X is not seen.X:
             scores = _nan_where_replaced(scores, seen, own)
         return inputs.kernel, (errors, scores, solutions.status)
@@ -172,10 +172,7 @@ def _is_wrong(y: Array, f: Array) -> Array:
 
 
 def _one_fold(solver: Solver, shared: Any, fold: Array) -> tuple[Array, Array, Solution]:
-    problem, regs, training, metric, validity, withholds = shared
-    solutions = solve_path(without(problem, fold), regs, solver, training, validity, withholds)
-    f = jax.vmap(lambda solution: fitted_scores(problem.gram, solution, fold))(solutions)
-    errors = jax.vmap(
-        lambda f: mean_metric(metric, problem.y, f, jnp.where(fold, problem.weights, 0))
-    )(f)
+    fit, regs, metric, is_default = shared
+    solutions = solve_path(fit.without(fold), regs, solver, is_default)
+    errors, f = jax.vmap(lambda solution: fit.on_fold(metric, fold, solution))(solutions)
     return errors, jnp.where(fold.reshape(1, -1, *[1] * (f.ndim - 2)), f, 0), solutions

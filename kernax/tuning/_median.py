@@ -50,7 +50,8 @@ def median_lengthscale(X: Rows, *, per_feature: bool = False) -> Array:
 
 
 def _median(table: Table, rows: Any, per_feature: bool, is_finite: Array) -> Array:
-    sample, unit = batches.take(table, rows), xp.ones((), table.dtype)
+    sample = batches.take(table, rows)
+    unit = one = xp.ones((), table.dtype)
     if per_feature:
         dense = batches.densify(sample)
         variance = xp.var(dense - dense[:1], 0)  # exactly 0 for a constant column
@@ -58,9 +59,7 @@ def _median(table: Table, rows: Any, per_feature: bool, is_finite: Array) -> Arr
     squares = _squares(sample, unit)
     is_apart = squares > 0
     distances = xp.where(is_apart, xp.sqrt(xp.where(is_apart, squares, 1)), xp.nan)
-    median = arrays.when(
-        xp.any(is_apart), lambda: xp.nanmedian(distances), xp.ones((), table.dtype)
-    )
+    median = arrays.when(xp.any(is_apart), lambda: xp.nanmedian(distances), one)
     return xp.where(is_finite, unit * median, xp.nan)
 
 

@@ -10,7 +10,7 @@ import scipy.sparse
 from jax import Array
 
 from kernax._data import batches
-from kernax._data.arguments import as_numbers, rounding_in_columns, used_rows
+from kernax._data.arguments import as_numbers, used_rows
 from kernax._data.batches import Batch
 from kernax._data.parametric import is_built_in
 from kernax._kernels.origin import has_centres, in_two_parts, less_shift, may_move, near_origin
@@ -64,15 +64,11 @@ def seen_by(kernel: Any, tree: T) -> T:
     def is_far(node: Any) -> bool:
         return isinstance(node, FarRows)
 
-    if not any(map(is_far, jax.tree.leaves(tree, is_leaf=is_far))):
-        return tree
     return jax.tree.map(lambda n: n.seen_by(kernel) if is_far(n) else n, tree, is_leaf=is_far)
 
 
 def shift_of(X: Any, weights: Any, kernel: Any, is_centred: bool) -> Array | None:
-    """A kernel of None is still to come, and may have any length scale."""
-    if not batches.is_dense_input(X) or rounding_in_columns(X := as_numbers(X, "X")) is None:
-        return None
+    """That of a fit. A kernel of None is still to come, and may have any length scale."""
     if has_centres(kernel):
         return None  # a tuned kernel must suit the caller's own rows
     kernel = RBF(1e-30) if kernel is None else kernel

@@ -1,8 +1,7 @@
 """The hyperparameters of a kernel, by name, and free coordinates that keep them in range."""
 
-import dataclasses
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -43,20 +42,16 @@ class Coordinates(eqx.Module):
     is_positive: tuple[tuple[str, bool], ...] = eqx.field(static=True)
     """For each parameter that is not frozen."""
 
-    @classmethod
-    def of(cls, kernel: Kernel, reg: Array, frozen: Any, positive: Any) -> Self:
+    def __init__(self, kernel: Kernel, reg: Array, frozen: Any, positive: Any) -> None:
         names = [*parameters(kernel), "reg"]
-        marks = jax.tree.map(lambda _: _Mark(), kernel)
-        signed = {id(mark) for mark, sign in declared_leaves(marks) if sign != "real"}
-        declared = {_name(p) for p, mark in jax.tree.leaves_with_path(marks) if id(mark) in signed}
-        frozen, positive = (
-            _matching(frozen, names, "frozen"),
-            _matching(positive, names, "positive"),
-        )
+        frozen = _matching(frozen, names, "frozen")
+        positive = _matching(positive, names, "positive") | {"reg"}
         if len(frozen) == len(names):
             raise ValueError(f"frozen leaves nothing to tune. Leave out one of {names}.")
-        positive |= declared | {"reg"}
-        return cls(kernel, reg, tuple((n, n in positive) for n in names if n not in frozen))
+        named = jax.tree.map_with_path(lambda path, _: _name(path), kernel)
+        positive |= {name for name, sign in declared_leaves(named) if sign != "real"}
+        self.kernel, self.reg = kernel, reg
+        self.is_positive = tuple((name, name in positive) for name in names if name not in frozen)
 
     @property
     def lacks_amplitude(self) -> bool:
@@ -79,11 +74,6 @@ class Coordinates(eqx.Module):
 
     def _first_values(self) -> dict[str, Array]:
         return parameters(self.kernel) | {"reg": self.reg}
-
-
-@dataclasses.dataclass(eq=False)
-class _Mark:
-    """Stands for one leaf, even if two leaves are the same array."""
 
 
 def _matching(patterns: str | Iterable[str], names: list[str], argument: str) -> set[str]:

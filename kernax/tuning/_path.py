@@ -1,7 +1,7 @@
 """One problem at many values of `reg`."""
 
-import functools
 import operator
+from functools import partial
 from typing import Any
 
 import equinox as eqx
@@ -19,7 +19,6 @@ from kernax._data.types import KernelLike, Numbers, Rows
 from kernax._fitting.many import report_worst
 from kernax._fitting.model import Model
 from kernax._fitting.setup import as_model
-from kernax._fitting.solve import solve_problem
 from kernax._kernels.base import Kernel
 from kernax._losses.base import Loss
 from kernax._problem import checks
@@ -37,7 +36,7 @@ from kernax._solvers.ridge.cholesky import Cholesky
 from kernax._solvers.ridge.spectral import Spectral
 from kernax.tuning import _offsets as offsets
 from kernax.tuning._criteria import HoldOut
-from kernax.tuning._training import Training
+from kernax.tuning._training import Fit, Training
 
 # An eigendecomposition costs about this many Cholesky factorisations.
 _FACTORS_PER_SPECTRUM = 12
@@ -152,22 +151,19 @@ def path(
     >>> fits([[1.0]]).round(3).tolist()
     [[2.0], [1.0]]
     """
-    training = Training(X, y, loss, None, kernel, **options).for_kernel(kernel)
-    regs = as_regs(reg, C)
-    inputs, problem = training.problem(kernel, regs.min())
-    solver = path_solver(problem, training.solver, regs)
-    regs = as_floats(regs, "reg", problem.y.dtype)
-    arguments = problem, regs, solver, training, inputs.validity, training.withholds(problem, regs)
-    is_watched = progress and not is_traced(arguments)
-    solutions = _solved_by(_scan_with_bar, *arguments) if is_watched else solve_path(*arguments)
-    report_worst(solver, problem, regs, solutions)
+    training = Training(X, y, loss, kernel=kernel, **options)
+    training, regs = offsets.seen_by(kernel, training).tamed(kernel), as_regs(reg, C)
+    inputs, fit = training.fit(kernel, regs.min())
+    solver = path_solver(fit.problem, training.solver, regs)
+    regs = as_floats(regs, "reg", fit.problem.dtype)
+    is_watched = progress and not is_traced((fit, regs, solver))
+    solve = partial(solve_path, scan=_scan_with_bar) if is_watched else program(solve_path)
+    solutions = solve(fit, regs, solver, training.solver is None)
+    report_worst(solver, fit.problem, regs, solutions)
     if (rows := int(training.rows)) < len(training.y):
-        coef = to_device(_first_columns(solutions.coef, rows))
-        solutions = solutions._replace(coef=coef)
-    if training.level is not None:
-        solutions = solutions._replace(
-            intercept=offsets.raised(solutions.intercept, training.level)
-        )
+        solutions = solutions._replace(coef=to_device(_first_columns(solutions.coef, rows)))
+    if (level := training.level) is not None:
+        solutions = solutions._replace(intercept=offsets.raised(solutions.intercept, level))
     return Path(regs, solutions, inputs.kernel, resized(inputs.X, rows), training.shift)
 
 
@@ -198,29 +194,16 @@ def path_solver(problem: Problem, solver: Solver | None, regs: Any) -> Solver:
     return solver
 
 
-def _solved_by(
-    scan: Any,
-    problem: Problem,
-    regs: Array,
-    solver: Solver,
-    training: Training,
-    validity: Any,
-    withholds: bool,
+def solve_path(
+    fit: Fit, regs: Array, solver: Solver, is_default: bool, scan: Any = lax.scan
 ) -> Solution:
-    is_direct = training.solver is None and isinstance(solver, Cholesky)
+    is_direct = is_default and isinstance(solver, Cholesky)
     if is_direct and len(regs) >= _FACTORS_PER_SPECTRUM:
-        solver = Spectral(centre(constant(problem._replace(reg=jnp.max(regs))))[0])
-    step = functools.partial(
-        _solve_next, problem, solver, training.key, validity, withholds, is_direct
-    )
+        solver = Spectral(centre(constant(fit.problem._replace(reg=jnp.max(regs))))[0])
     order = jnp.argsort(-regs)
-    solutions = scan(step, (jnp.zeros_like(problem.y), constant(regs[order[0]])), regs[order])[1]
+    first = jnp.zeros_like(fit.problem.y), constant(regs[order[0]])
+    _, solutions = scan(partial(_solve_next, fit, solver, is_direct), first, regs[order])
     return jax.tree.map(lambda leaf: leaf[jnp.argsort(order)], solutions)
-
-
-@program
-def solve_path(*arguments: Any) -> Solution:
-    return _solved_by(lax.scan, *arguments)
 
 
 def _scan_with_bar(step: Any, last: Any, regs: Array) -> tuple[Any, Solution]:
@@ -232,19 +215,9 @@ def _scan_with_bar(step: Any, last: Any, regs: Array) -> tuple[Any, Solution]:
 
 
 @program
-def _solve_next(
-    problem: Problem,
-    solver: Solver,
-    key: Any,
-    validity: Any,
-    withholds: bool,
-    is_cold: bool,
-    last: Any,
-    reg: Array,
-) -> tuple[Any, Solution]:
-    own = problem._replace(reg=reg)
-    start = None if is_cold else _carried_over(constant(own), *last)
-    solution = solve_problem(own, solver, key, start, False, validity, withholds=withholds)
+def _solve_next(fit: Fit, solver: Solver, is_cold: bool, last: Any, reg: Array) -> tuple[Any, Any]:
+    fit = fit.changed(reg=reg)
+    solution = fit.solve(solver, None if is_cold else _carried_over(constant(fit.problem), *last))
     return constant((jnp.nan_to_num(solution.coef), reg)), solution
 
 

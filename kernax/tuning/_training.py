@@ -13,6 +13,7 @@ from kernax._data.batches import Batch
 from kernax._data.padding import can_pad, resized
 from kernax._data.parametric import is_built_in
 from kernax._fitting.setup import Inputs, checked_inputs
+from kernax._fitting.solve import solve_problem
 from kernax._kernels.functions import as_kernel
 from kernax._kernels.origin import less_shift
 from kernax._losses.base import Loss
@@ -21,11 +22,12 @@ from kernax._operators.build import build_operator
 from kernax._problem import checks
 from kernax._problem.arguments import make_problem
 from kernax._problem.problem import Problem
+from kernax._problem.solution import Solution, fitted_scores
 from kernax._problem.unused_rows import with_tame_rows
 from kernax._runtime.arrays import Record, xp
 from kernax._runtime.derivatives import constant, is_eager
 from kernax._runtime.programs import check, program, to_device
-from kernax._runtime.status import nan_unless
+from kernax._runtime.status import Valid, nan_unless
 from kernax._runtime.tracing import concrete, is_traced, size_class
 from kernax._solvers.base import Solver, as_solver
 from kernax.tuning import _offsets as offsets
@@ -38,6 +40,32 @@ _MOST_PADDED_FOR_RIDGE = 1024
 def takes_padding(metric: Metric | None) -> bool:
     """A user's own may read all of y, or hold an array with an entry for each row."""
     return metric is None or is_built_in(type(metric))
+
+
+class Fit(Record):
+    """A problem, and all but the solver and the start that its solves need."""
+
+    problem: Problem
+    key: Array | None
+    validity: tuple[Valid, ...]
+    withholds: bool
+    """Whether a far result must be NaN, since the caller's `jit` or `vmap` hides its status."""
+
+    def solve(self, solver: Solver, start: Any) -> Solution:
+        return solve_problem(
+            self.problem, solver, self.key, start, False, self.validity, withholds=self.withholds
+        )
+
+    def changed(self, **changes: Any) -> Self:
+        return self._replace(problem=self.problem._replace(**changes))
+
+    def without(self, fold: Array) -> Self:
+        return self.changed(weights=jnp.where(fold, 0, self.problem.weights))
+
+    def on_fold(self, metric: Metric, fold: Array, solution: Solution) -> tuple[Array, Array]:
+        """The metric's mean on a fold, and scores that are right on it."""
+        f = fitted_scores(self.problem.gram, solution, fold)
+        return mean_metric(metric, self.problem.y, f, jnp.where(fold, self.problem.weights, 0)), f
 
 
 class Training(Record):
@@ -65,15 +93,14 @@ class Training(Record):
         y: Any,
         loss: Loss | None,
         metric: Metric | None = None,
-        kernel: Any = None,
         /,
-        *,
         weights: Any = None,
         fit_intercept: bool | None = None,
         solver: Solver | None = None,
         key: Array | None = None,
         mode: str = "auto",
         keep_unconverged: bool = False,
+        kernel: Any = None,
     ) -> None:
         self.loss = Squared() if loss is None else loss
         as_in_recipes = not isinstance(self.loss, Squared)
@@ -100,38 +127,35 @@ class Training(Record):
         rows, solver = len(self.y), self.solver
         is_able = solver is None or (is_built_in(type(solver)) and solver._takes_padding)
         is_dear = isinstance(self.loss, Squared) and rows > _MOST_PADDED_FOR_RIDGE
-        # A key must draw the same rows as it does under `jit`.
-        if (
-            is_dear
-            or self.key is not None
-            or not (is_able and can_pad(self.X, self.y, self.weights))
-        ):
+        has_key = self.key is not None  # which must draw the same rows as it does under `jit`
+        if is_dear or has_key or not (is_able and can_pad(self.X, self.y, self.weights)):
             return rows
         # More rows than features would change which of the two a solver takes as its unknowns.
         width = batches.example_size(offsets.one_way(self.X))
         return min(size_class(rows), width) if rows <= width else size_class(rows)
 
-    def for_kernel(self, kernel: Any) -> Self:
-        """With the rows that this kernel is to see. It must come before `problem`."""
-        X, weights = offsets.seen_by(kernel, self.X), concrete(self.weights)
-        if weights is None or not weights[: concrete(self.rows)].all():
-            X = with_tame_rows(as_kernel(kernel), X, self.weights)
-        return self._replace(X=X)
+    def tamed(self, kernel: Any) -> Self:
+        """With no row of weight 0 that would break a fit. It comes after `seen_by`."""
+        weights = concrete(self.weights)
+        if weights is not None and weights[: concrete(self.rows)].all():
+            return self
+        return self._replace(X=with_tame_rows(as_kernel(kernel), self.X, self.weights))
 
     def metric(self, given: Metric | None) -> Metric:
         return offsets.at_level(self.loss if given is None else given, self.level)
 
-    def withholds(self, *others: Any) -> bool:
-        """Whether a far result must be NaN, since the caller's `jit` or `vmap` hides its status."""
-        return not self.keep_unconverged and not is_eager((self, others))
+    def fit(
+        self, kernel: Any, reg: Any, *others: Any, dense_rows: float = np.inf
+    ) -> tuple[Inputs, Fit]:
+        """By default the Gram matrix is stored if it fits, since many solves will share it.
 
-    def problem(
-        self, kernel: Any, reg: Any, *, dense_rows: float = float("inf")
-    ) -> tuple[Inputs, Problem]:
-        """By default the Gram matrix is stored if it fits, since many solves will share it."""
+        `others` enter the same program, so they too hide its status if they are traced.
+        """
         inputs = checked_inputs(kernel, self.X)
         gram = build_operator(inputs.kernel, (inputs.X,), self.mode, dense_rows=dense_rows)
-        return inputs, make_problem(gram, self.y, self.loss, reg, self.weights, self.fit_intercept)
+        problem = make_problem(gram, self.y, self.loss, reg, self.weights, self.fit_intercept)
+        withholds = not self.keep_unconverged and not is_eager((self, problem, others))
+        return inputs, Fit(problem, self.key, inputs.validity, withholds)
 
     def folds(self, folds: Any) -> Array:
         """A mask of each fold's rows. A count of folds deals each class out at random."""
@@ -141,10 +165,9 @@ class Training(Record):
             if count > rows:
                 raise ValueError(f"folds is {count}, but X has {rows} rows. Use fewer folds.")
             noise = np.random.default_rng(0).permutation(rows).astype(np.int32)
+            noise = np.pad(noise, spare, constant_values=-1)
             classes, weights = constant((self.y if self.loss.takes_labels else None, self.weights))
-            return to_device(
-                _dealt(count, np.pad(noise, spare, constant_values=-1), classes, weights)
-            )
+            return to_device(_dealt(count, noise, classes, weights))
         known = concrete(as_numbers(folds, "folds"))
         if known is None or known.shape != (rows,) or len(np.unique(known)) < 2:
             raise ValueError(
@@ -160,10 +183,6 @@ def _dealt(count: int, noise: Any, classes: Array | None, weights: Array) -> Arr
     keys = noise, *([] if classes is None else [classes]), weights == 0, noise < 0
     place = xp.argsort(xp.lexsort(keys))
     return (place[None] % count == xp.arange(count)[:, None]) & (noise >= 0)[None]
-
-
-def without(problem: Problem, fold: Array) -> Problem:
-    return problem._replace(weights=jnp.where(fold, 0, problem.weights))
 
 
 def mean_metric(metric: Metric, y: Array, f: Array, weights: Array) -> Array:

@@ -106,6 +106,17 @@ def test_raw_targets_reach_the_likelihood_of_a_gaussian_process(wrap):
     assert_allclose(criterion(*variances), tuned.value, atol=2e-3)
 
 
+def test_a_traced_descent_stops_where_an_eager_one_does():
+    def values(reg):
+        return tuning.tune(distance_from(3), kx.Linear(), reg=reg).history.value
+
+    eager, traced = values(1.0), jax.jit(values)(1.0)
+    assert 15 < len(eager) < len(traced)
+    assert eager.min() < 1e-2 * eager[0]
+    assert_allclose(traced[: len(eager)], eager, atol=1e-4)
+    assert np.all(traced[len(eager) :] == traced[len(eager) - 1])
+
+
 def test_a_descent_that_is_cut_short_says_so():
     def falling(_kernel, reg):
         return -jnp.log(reg)
