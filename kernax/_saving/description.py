@@ -175,4 +175,4 @@ class Reader:
         shapes = [array.shape for array in saved]
         if not callable(given) or [leaf.shape for leaf in leaves] != shapes:
             raise WrongCode(f"{name} must be a callable with arrays of the shapes {shapes}")
-        return eqx.combine(structure.unflatten(saved), others) if saved else given
+        return eqx.combine(jax.tree.unflatten(structure, saved), others) if saved else given

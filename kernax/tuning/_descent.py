@@ -152,8 +152,8 @@ def tune(
     if not hasattr(optimizer, "update"):
         raise TypeError(f"optimizer must be one such as optax.adam(0.1), got {optimizer!r}.")
     count = _MOST_STEPS if steps is None else whole_number(steps, "steps")
-    reg = hyperparameter(reg, "reg", "positive")
-    coordinates = Coordinates(kernel := as_kernel(kernel), reg, frozen, positive)
+    reg, kernel = hyperparameter(reg, "reg", "positive"), as_kernel(kernel)
+    coordinates = Coordinates(kernel, reg, frozen, positive)
     version: Hashable = object()  # a user's function may read any variable, so it compiles anew
     cold_start, is_wide = None, False
     if isinstance(criterion, MarginalLikelihood) and coordinates.lacks_amplitude:
@@ -168,8 +168,9 @@ def tune(
         """From the first step that float32 cannot certify, an eager descent is in float64."""
         nonlocal is_wide
         new, entry = step_from(state, is_wide=is_wide)
-        may_widen = not is_wide and isinstance(criterion, Criterion)
-        if may_widen and criterion._needs_float64(kernel, entry.status):
+        if is_wide or not isinstance(criterion, Criterion):
+            return new, entry
+        if criterion._needs_float64(kernel, entry.status):
             with contextlib.suppress(NoRoomError):
                 (new, entry), is_wide = step_from(state, is_wide=True), True
         return new, entry
