@@ -36,30 +36,27 @@ class KernelEstimator(BaseEstimator):
     def _kernel(self) -> Any:
         return self.kernel
 
-    @property
-    def _calls_on_batches(self) -> bool:
-        is_function = callable(self._kernel) and not isinstance(self._kernel, Kernel)
-        return is_function and not hasattr(self, "kernel_params")
-
-    def _takes_as_objects(self, X: Any, reset: bool) -> bool:
-        """Queries go the way of the training rows, which is not plain from one of them alone."""
-        return not (_is_table_of_floats(X) if reset else hasattr(self, "n_features_in_"))
-
     def _rows(self, X: Any, *, reset: bool, min_rows: int = 1) -> Any:
-        encoded: Any = _encoded(X) if isinstance(self._kernel, Kernel) else None
-        if self._calls_on_batches and self._takes_as_objects(X, reset):
-            encoded = Objects(X)
-        if encoded is not None:
-            if reset:
-                for name in ("n_features_in_", "feature_names_in_"):
-                    self.__dict__.pop(name, None)
-            return encoded
-        options = {"accept_sparse": "csr", "dtype": FLOATS, "ensure_min_samples": min_rows}
-        return validate_data(self, X, reset=reset, **options)
+        encoded: Ragged | Objects | None = None
+        if isinstance(self._kernel, Kernel):
+            encoded = _encoded(X)
+        elif callable(self._kernel) and not hasattr(self, "kernel_params"):
+            # Queries go the way of the training rows, which is not plain from one of them alone.
+            is_table = _is_table_of_floats(X) if reset else hasattr(self, "n_features_in_")
+            encoded = None if is_table else Objects(X)
+        if encoded is None:
+            options = {"accept_sparse": "csr", "dtype": FLOATS, "ensure_min_samples": min_rows}
+            return validate_data(self, X, reset=reset, **options)
+        for name in ("n_features_in_", "feature_names_in_") if reset else ():
+            self.__dict__.pop(name, None)
+        return encoded
 
-    def _training(self, X: Any, *, min_rows: int = 1) -> tuple[Any, View]:
-        X = self._rows(X, reset=True, min_rows=min_rows)
-        return X, View.of(resolve(self, self._kernel, X), X)
+    def _training(self, X: Any) -> tuple[Any, View]:
+        X = self._rows(X, reset=True)
+        return X, self._view(self._kernel, X)
+
+    def _view(self, kernel: Any, X: Any) -> View:
+        return View.of(resolve(self, kernel, X), X)
 
     def _targets(self, X: Any, y: Any, *, is_numeric: bool, multi_output: bool = False) -> Any:
         if y is None:
@@ -98,11 +95,9 @@ class KernelEstimator(BaseEstimator):
         return hasattr(self, "_scorer")
 
     def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
+        tags, kernel = super().__sklearn_tags__(), self._kernel
         tags.input_tags.sparse = True
-        tags.input_tags.pairwise = isinstance(self._kernel, str) and self._kernel.startswith(
-            "precomputed"
-        )
+        tags.input_tags.pairwise = isinstance(kernel, str) and kernel.startswith("precomputed")
         return tags
 
 
@@ -126,10 +121,9 @@ def _encoded(X: Any) -> Ragged | None:
     first = next(iter(X), None)
     if isinstance(first, str):
         return strings.encode(X)
-    is_tokens = isinstance(first, list | tuple) and any(
-        isinstance(t, str) for row in X for t in row
-    )
-    return strings.encode(X, by="words") if is_tokens else None
+    if isinstance(first, list | tuple) and any(isinstance(word, str) for row in X for word in row):
+        return strings.encode(X, by="words")
+    return None
 
 
 def as_weights(sample_weight: Any, rows: int) -> np.ndarray:

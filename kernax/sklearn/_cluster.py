@@ -1,12 +1,12 @@
 """Kernel k-means and spectral clustering."""
 
 import dataclasses
+import functools
 from typing import Any, Self
 
-import jax
 import numpy as np
 from sklearn.base import ClusterMixin
-from sklearn.neighbors import NearestNeighbors
+from sklearn.neighbors import kneighbors_graph
 from sklearn.utils.validation import check_is_fitted
 
 from kernax import cluster
@@ -19,7 +19,7 @@ from kernax.cluster._assignments import ASSIGNMENTS
 from kernax.cluster._kmeans import nearest_centres
 from kernax.sklearn._base import KernelEstimator, as_key, assign
 from kernax.sklearn._decomposition import centred, result_of
-from kernax.sklearn._kernels import OnHost, resolve
+from kernax.sklearn._kernels import OnHost
 from kernax.sklearn._precision import in_float64, with_enough_digits
 from kernax.sklearn._rows import Scorer, View, solution_of
 from kernax.sklearn._types import Gamma, KernelChoice, Samples, Seed
@@ -93,19 +93,14 @@ class KernelKMeans(ClusterMixin, KernelEstimator):
         options = {"restarts": self.n_init, "tol": self.tol, "max_steps": self.max_iter}
 
         def solve() -> Any:
-            found = cluster.kmeans(
-                *view.inputs(X), count, key=key, progress=bool(self.verbose), **options
-            )
-            return jax.device_get(found)
+            shows_bar = bool(self.verbose)
+            return cluster.kmeans(*view.inputs(X), count, key=key, progress=shows_bar, **options)
 
         found = with_enough_digits(self, solve, X)
         self._scorer = Scorer.of(view, X, solution_of(found._model))
         self._found = dataclasses.replace(found, _model=None)
-        self.labels_, self.inertia_, self.n_iter_ = (
-            np.array(found.labels),
-            float(found.inertia),
-            int(found.steps),
-        )
+        self.labels_ = np.array(found.labels)
+        self.inertia_, self.n_iter_ = float(found.inertia), int(found.steps)
         return self
 
     @property
@@ -125,10 +120,8 @@ class KernelKMeans(ClusterMixin, KernelEstimator):
         check_is_fitted(self)
         X, offsets = self._rows(X, reset=False), self._scorer.solution.intercept
         is_coarser = getattr(X, "dtype", offsets.dtype).itemsize < offsets.dtype.itemsize
-        parts = self._scorer(X.astype(offsets.dtype) if is_coarser else X), offsets
-        return np.asarray(
-            run_on_host(nearest_centres, *parts, self._found.sizes, self._found.inertia)
-        )
+        scores, found = self._scorer(X.astype(offsets.dtype) if is_coarser else X), self._found
+        return np.asarray(run_on_host(nearest_centres, scores, offsets, found.sizes, found.inertia))
 
 
 class SpectralClustering(ClusterMixin, KernelEstimator):
@@ -207,35 +200,29 @@ class SpectralClustering(ClusterMixin, KernelEstimator):
         count, key = _cluster_count(self.n_clusters, X), as_key(self.random_state)
         neighbors = None
         if self.affinity == "nearest_neighbors":  # scikit-learn counts a row as its own neighbour
-            view, neighbors = (
-                View(Linear()),
-                whole_number(self.n_neighbors, "n_neighbors", least=2) - 1,
-            )
+            view = View(Linear())
+            neighbors = whole_number(self.n_neighbors, "n_neighbors", least=2) - 1
         elif self.affinity == "precomputed_nearest_neighbors":
             view, X = View(OnHost(None)), self._joined(X, "precomputed")
         elif self.affinity == "precomputed" and X.shape[0] == X.shape[1]:
             view, X = View(OnHost(None)), X / 2 + X.T / 2  # edges may go one way only
         else:
-            view = View.of(resolve(self, self.affinity, X), X)
-        options: dict[str, Any] = {
-            "components": max((self.n_components or count) - 1, 1),
-            "tol": None if self.eigen_tol in ("auto", 0) else self.eigen_tol,
-            "restarts": self.n_init if self.assign_labels == "kmeans" else 1,
-            "neighbors": neighbors,
-            "progress": bool(self.verbose),
-        }
-
-        def solve() -> Any:
-            return jax.device_get(cluster.spectral(*view.inputs(X), count, key=key, **options))
-
-        self._found = with_enough_digits(self, solve, X)
+            view = self._view(self.affinity, X)
+        solve: Any = functools.partial(
+            cluster.spectral,
+            key=key,
+            components=max((self.n_components or count) - 1, 1),
+            tol=None if self.eigen_tol in ("auto", 0) else self.eigen_tol,
+            restarts=self.n_init if self.assign_labels == "kmeans" else 1,
+            neighbors=neighbors,
+            progress=bool(self.verbose),
+        )
+        self._found = with_enough_digits(self, lambda: solve(*view.inputs(X), count), X)
         if self.assign_labels != "kmeans" and count > 1:
             labels = ASSIGNMENTS[self.assign_labels](self._found.embedding.coordinates, count)
             self._found = dataclasses.replace(self._found, labels=labels)
-        self._graph, self.labels_ = (
-            (view, X[np.arange(X.shape[0])], neighbors),
-            np.array(self._found.labels),
-        )
+        self._graph = view, X[np.arange(X.shape[0])], neighbors
+        self.labels_ = np.array(self._found.labels)
         return self
 
     @property
@@ -255,9 +242,7 @@ class SpectralClustering(ClusterMixin, KernelEstimator):
             return np.array(gram(*view.inputs(X)))
 
     def _joined(self, X: Any, metric: str) -> Any:
-        edges = (
-            NearestNeighbors(n_neighbors=self.n_neighbors, metric=metric).fit(X).kneighbors_graph(X)
-        )
+        edges = kneighbors_graph(X, self.n_neighbors, metric=metric, include_self=True)
         return (edges + edges.T) / 2
 
     def __sklearn_is_fitted__(self) -> bool:

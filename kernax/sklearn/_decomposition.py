@@ -14,17 +14,16 @@ from kernax import embed
 from kernax._data.arguments import hyperparameter, on_device, whole_number
 from kernax._data.ragged import Ragged
 from kernax._data.types import Numbers
-from kernax._fitting.finishing import with_model
 from kernax._geometry.precision import is_faint
 from kernax._kernels.dot_product import Linear
 from kernax._kernels.lookup import Lookup
 from kernax._kernels.origin import in_two_parts
 from kernax._runtime.float64 import narrowed
 from kernax.sklearn._base import FLOATS, KernelEstimator, assign
-from kernax.sklearn._kernels import gamma_for, resolve
+from kernax.sklearn._kernels import gamma_for
 from kernax.sklearn._precision import with_enough_digits
 from kernax.sklearn._ridge import ridge_like
-from kernax.sklearn._rows import Scorer, View, solution_of
+from kernax.sklearn._rows import Scorer, View, solution_of, with_low_parts
 from kernax.sklearn._types import Gamma, KernelChoice, Samples, Seed
 
 
@@ -49,19 +48,16 @@ def centred(X: Any, view: View) -> tuple[Any, View]:
 def result_of(estimator: Any) -> Any:
     """As the function returns it: in the type of its own numbers, with a model in two parts."""
     check_is_fitted(estimator)
-    model = estimator._scorer._model(len(estimator._scorer.kept))
-    found = dataclasses.replace(estimator._found, _model=model)
-    if model.intercept.dtype != jax.dtypes.canonicalize_dtype(found.error.dtype):
-        function = model.coef, model.intercept, model.primal_weights
-        low = jax.tree.map(lambda part: in_two_parts(np.asarray(part))[1], function)
-        found = narrowed(with_model(found, _low=low))
+    found, model = estimator._found, estimator._scorer.on_host()
+    if model.intercept.dtype == jax.dtypes.canonicalize_dtype(found.error.dtype):
+        found = dataclasses.replace(found, _model=model)
+    else:
+        found = narrowed(dataclasses.replace(found, _model=with_low_parts(model)))
     return on_device(found, "model_")
 
 
 def _as_fitted(view: View, X: Any) -> Any:
     """The rows as float32 rounded them. Large coefficients are right for these alone."""
-    if isinstance(X, Ragged):
-        return X
     if view.shift is None:
         return X.astype(np.float32)
     return view.batch(X, np.float32) + view.shift.sum(0, np.float64)
@@ -168,8 +164,7 @@ class KernelPCA(_Transformer):
             count = min(whole_number(self.n_components, "n_components"), count)
 
         def solve() -> Any:
-            limits = {"tol": self.tol or None, "max_steps": self.max_iter}
-            return jax.device_get(embed.pca(*view.inputs(X), count, **limits))
+            return embed.pca(*view.inputs(X), count, tol=self.tol or None, max_steps=self.max_iter)
 
         def is_resolved(found: Any) -> bool:
             """`pca` sees to that itself, but it gets a matrix from the host already narrowed."""
@@ -181,33 +176,23 @@ class KernelPCA(_Transformer):
         found = with_enough_digits(self, solve, X, may_retry=may_retry, is_enough=is_resolved)
         if self.remove_zero_eig or self.n_components is None:
             count = max(int(np.count_nonzero(found.eigenvalues)), 1)
-        solution, centres = solution_of(found._model), X
-        if found._model._low is not None and solution.primal_weights is None:
-            centres = _as_fitted(view, X)
-        found, solution = jax.tree.map(
-            lambda a: a[..., :count] if a.ndim else a,
-            (dataclasses.replace(found, _model=None), solution),
-        )
-        self._found, self._scorer = found, Scorer.of(view, centres, solution)
-        coordinates, self.eigenvalues_ = (
-            np.array(found.coordinates, dtype),
-            np.array(found.eigenvalues, dtype),
-        )
-        self.eigenvectors_ = coordinates / np.sqrt(
-            np.where(self.eigenvalues_, self.eigenvalues_, 1)
-        )
+        solution = solution_of(found._model)
+        is_wide = found._model._low is not None
+        is_rounded = is_wide and solution.primal_weights is None and not isinstance(X, Ragged)
+        parts = dataclasses.replace(found, _model=None), solution
+        self._found, solution = jax.tree.map(lambda a: a[..., :count] if a.ndim else a, parts)
+        self._scorer = Scorer.of(view, _as_fitted(view, X) if is_rounded else X, solution)
+        coordinates = np.array(self._found.coordinates, dtype)
+        self.eigenvalues_ = values = np.array(self._found.eigenvalues, dtype)
+        self.eigenvectors_ = coordinates / np.sqrt(np.where(values, values, 1))
         self.X_fit_ = X if self._scorer.centres is None else self._scorer.centres
-        if centres is not X:
+        if is_rounded:
             self.X_fit_ = X.copy()
-        gamma = 1.0 if self.gamma is None and self.kernel == "chi2" else self.gamma
-        self.gamma_ = gamma_for(gamma, X) if X.shape[1:] else None
+        self.gamma_ = gamma_for(self.gamma, self.kernel, X) if X.shape[1:] else None
         if self.fit_inverse_transform:
-            self._inverse = ridge_like(self).set_params(alpha=self.alpha, gamma=self.gamma_)
-            self._inverse.fit(coordinates, X)
-            self.dual_coef_, self.X_transformed_fit_ = (
-                self._inverse.dual_coef_,
-                self._inverse.X_fit_,
-            )
+            inverse = ridge_like(self).set_params(alpha=self.alpha, gamma=self.gamma_)
+            self._inverse = inverse.fit(coordinates, X)
+            self.dual_coef_, self.X_transformed_fit_ = inverse.dual_coef_, inverse.X_fit_
         return coordinates
 
     @property
@@ -299,16 +284,13 @@ class KernelCCA(_Transformer):
         X, view = self._training(X)
         y = self._targets(X, y, is_numeric=True, multi_output=True)
         y = y.reshape(len(y), -1).astype(getattr(X, "dtype", np.float64))
-        y_view = View.of(
-            resolve(self, self.kernel if self.kernel_y is None else self.kernel_y, y), y
-        )
+        y_view = self._view(self.kernel if self.kernel_y is None else self.kernel_y, y)
         count = min(whole_number(self.n_components, "n_components"), len(y))
         hyperparameter(self.alpha, "alpha", "positive", per_feature=True)
 
         def solve() -> Any:
             (kernel_x, rows_x), (kernel_y, rows_y) = view.inputs(X), y_view.inputs(y)
-            found = embed.cca(kernel_x, kernel_y, rows_x, rows_y, count, reg=self.alpha)
-            return jax.device_get(found)
+            return embed.cca(kernel_x, kernel_y, rows_x, rows_y, count, reg=self.alpha)
 
         found = with_enough_digits(self, solve, X)
         self._y_scorer = Scorer.of(y_view, y, solution_of(found._y_model))

@@ -55,13 +55,8 @@ def resolve(estimator: Any, kernel: Any, X: Any) -> Kernel | OnHost:
             f"kernel must be a kernax kernel, a function, 'precomputed' or one of "
             f"{list(kernel_metrics())}, got {kernel!r}."
         )
-    options = {
-        "gamma": gamma_for(estimator.gamma, X),
-        "degree": estimator.degree,
-        "coef0": estimator.coef0,
-    }
-    if kernel == "chi2" and estimator.gamma is None:
-        options["gamma"] = 1.0
+    gamma = gamma_for(estimator.gamma, kernel, X)
+    options = {"gamma": gamma, "degree": estimator.degree, "coef0": estimator.coef0}
     named = functools.partial(pairwise_kernels, metric=kernel, filter_params=True, **options)
     return _built_in(kernel, **options) or OnHost(named)
 
@@ -80,7 +75,9 @@ def _built_in(name: str, gamma: float, degree: Any, coef0: float) -> Kernel | No
     return ChiSquared(gamma) if name == "chi2" and gamma > 0 else None
 
 
-def gamma_for(gamma: Any, X: Any) -> float:
+def gamma_for(gamma: Any, kernel: Any, X: Any) -> float:
+    if gamma is None and kernel == "chi2":
+        return 1.0
     if isinstance(gamma, numbers.Real) and 0 <= float(gamma) < np.inf:
         return float(gamma)
     if gamma is None or gamma == "auto":

@@ -8,22 +8,12 @@ import jax
 import numpy as np
 import sklearn.exceptions
 
-from kernax._runtime import device
-from kernax._runtime import status as _status
-from kernax._runtime.status import (
-    SolveError,
-    Words,
-    held_warnings,
-    in_words,
-    provisional,
-    second_attempt,
-    warn_caller,
-)
+from kernax._runtime import device, status
 
 T = TypeVar("T")
 
 
-class ConvergenceWarning(_status.ConvergenceWarning, sklearn.exceptions.ConvergenceWarning):
+class ConvergenceWarning(status.ConvergenceWarning, sklearn.exceptions.ConvergenceWarning):
     """A filter for either library's warning catches it."""
 
 
@@ -42,21 +32,21 @@ def with_enough_digits(
     may_retry: bool = True,
     is_enough: Callable[[T], Any] = lambda _: True,
 ) -> T:
-    """Its warnings and errors name the estimator's own parameters."""
+    """The result is on the host. Warnings and errors name the estimator's own parameters."""
     penalties = (words for name, words in _PENALTIES.items() if hasattr(estimator, name))
     steps = next((n for n in ("max_iter", "eigen_tol") if hasattr(estimator, n)), "tol")
-    own = Words(next(penalties, "another nu"), steps, "float64 input")
+    own = status.Words(next(penalties, "another nu"), steps, "float64 input")
     is_narrowed = jax.dtypes.canonicalize_dtype(np.float64) != np.float64
     may_retry &= is_narrowed and getattr(X, "dtype", None) == np.float64 and device.tuning().float64
     if may_retry:
-        with provisional() as held, contextlib.suppress(SolveError):
-            result = fit()
+        with status.provisional() as held, contextlib.suppress(status.SolveError):
+            result = jax.device_get(fit())
             if not held and is_enough(result):
                 return result
-    attempt = second_attempt() if may_retry else contextlib.nullcontext()
-    with held_warnings() as held, in_float64(may_retry), in_words(own), attempt:
-        result = fit()
+    attempt = status.second_attempt() if may_retry else contextlib.nullcontext()
+    with status.held_warnings() as held, in_float64(may_retry), status.in_words(own), attempt:
+        result = jax.device_get(fit())
     for warning in held:
-        is_unconverged = isinstance(warning, _status.ConvergenceWarning)
-        warn_caller(str(warning), ConvergenceWarning if is_unconverged else type(warning))
+        is_unconverged = isinstance(warning, status.ConvergenceWarning)
+        status.warn_caller(str(warning), ConvergenceWarning if is_unconverged else type(warning))
     return result

@@ -65,9 +65,8 @@ class View:
         """The kernel and the batch for a fit, on all rows or on these."""
         if isinstance(self.kernel, Kernel):
             # The fit must not move these again, since primal weights belong to one origin.
-            dtype = (
-                float_type(X.dtype) if self.shift is not None and self.kernel.has_features else None
-            )
+            is_placed = self.shift is not None and self.kernel.has_features
+            dtype = float_type(X.dtype) if is_placed else None
             return self.kernel, self.batch(X if rows is None else X[rows], dtype)
         matrix = self.values(X, X)
         if matrix.shape[0] != matrix.shape[1]:
@@ -135,6 +134,13 @@ def solution_of(model: Model) -> Solution:
     return solution._replace(intercept=solution.intercept - features @ solution.primal_weights)
 
 
+def with_low_parts(model: Model) -> Model:
+    """With the digits that it would lose to float32."""
+    function = model.coef, model.intercept, model.primal_weights
+    low = jax.tree.map(lambda part: np.asarray(in_two_parts(np.asarray(part))[1]), function)
+    return dataclasses.replace(model, _low=low)
+
+
 @dataclasses.dataclass(frozen=True)
 class Scorer:
     """A fitted function on the host, where pickle keeps its digits."""
@@ -148,30 +154,27 @@ class Scorer:
     @classmethod
     def of(cls, view: View, X: Any, solution: Solution, kept: np.ndarray | None = None) -> Self:
         kept = np.arange(X.shape[0]) if kept is None else kept if len(kept) else np.zeros(1, int)
-        if isinstance(view.kernel, Kernel):
-            return cls(view, jax.device_get(solution), kept, X[kept])
-        return cls(view, jax.device_get(solution), kept, view.kernel.between and X.copy())
+        centres = X[kept] if isinstance(view.kernel, Kernel) else view.kernel.between and X.copy()
+        return cls(view, jax.device_get(solution), kept, centres)
 
     def model(self) -> Model:
-        model = self._model(len(self.kept))
+        model = self.on_host()
         if self.view.given is not None:
             model = dataclasses.replace(model, kernel=as_given(self.view.given))
         if model.coef.dtype == np.float64 and getattr(self.centres, "dtype", None) == np.float32:
             # As the functions return it. Float64 rows could not be narrowed without loss.
-            function = model.coef, model.intercept, model.primal_weights
-            low = jax.tree.map(lambda part: np.asarray(in_two_parts(np.asarray(part))[1]), function)
-            model = narrowed(dataclasses.replace(model, _low=low))
+            model = narrowed(with_low_parts(model))
         return on_device(model, "model_")
 
-    def _model(self, size: int, dtype_of_rows: Any = None) -> Model:
+    def on_host(self, size: int | None = None, dtype_of_rows: Any = None) -> Model:
+        """The model, with all of its centres or the first few."""
         kernel, solution = self.view.kernel, self.solution
         dtype = solution.coef.dtype
         if isinstance(kernel, OnHost):  # it is linear in a row of kernel values
             solution = solution._replace(primal_weights=solution.coef)
             parts: Any = np.zeros((1, len(solution.coef)), dtype), 0 * solution.coef[:1]
             return Model(Linear(), parts[0], parts[1], solution)
-        rows = self.centres[:size]
-        centres: Any = self.view.batch(rows, dtype_of_rows or dtype)
+        centres: Any = self.view.batch(self.centres[:size], dtype_of_rows or dtype)
         coef: Any = solution.coef[self.kept[:size]]
         return Model(kernel, centres, coef, solution, _shift=self.view.shift)  # type: ignore[arg-type]
 
@@ -182,11 +185,9 @@ class Scorer:
             X = self.view.values(X, self.centres)
         is_wide = np.float64 in (getattr(X, "dtype", None), self.solution.coef.dtype)
         with in_float64(is_wide):
-            needs_centres = self.solution.primal_weights is None
+            size = None if self.solution.primal_weights is None else 1  # features need no centres
             is_double = self.view.shift is not None and dtype == np.float64  # so were the centres
-            model = self._model(
-                len(self.kept) if needs_centres else 1, dtype if is_double else None
-            )
+            model = self.on_host(size, dtype if is_double else None)
             # The intercept may have more digits than the rest, so the host adds it.
             intercept = self.solution.intercept
             zero = np.zeros(np.shape(intercept), self.solution.coef.dtype)

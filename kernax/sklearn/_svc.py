@@ -1,6 +1,5 @@
 """Support vector classifiers."""
 
-import abc
 import functools
 import itertools
 from typing import Any, Self
@@ -18,7 +17,7 @@ from kernax._problem.solution import Solution
 from kernax.multiclass import Classifier, one_vs_one
 from kernax.sklearn._base import as_weights, assign, side_by_side
 from kernax.sklearn._rows import View
-from kernax.sklearn._support import SupportVectorMachine, like_rows
+from kernax.sklearn._support import SupportVectorMachine
 from kernax.sklearn._types import ClassWeight, Gamma, KernelChoice, Samples, Seed
 
 _FOLDS = 5
@@ -30,14 +29,11 @@ def _has_probabilities(estimator: Any) -> bool:
     return True
 
 
-class _Classifier(ClassifierMixin, SupportVectorMachine, abc.ABC):
-    @abc.abstractmethod
-    def _binary(self, kernel: Any, X: Any, y: Any, **options: Any) -> Any: ...
-
+class _Classifier(ClassifierMixin, SupportVectorMachine):
     def _pairs(self, view: View, X: Any, codes: np.ndarray, weights: np.ndarray) -> Solution:
         def solve(first: int, second: int) -> Solution:
             rows = np.flatnonzero(np.isin(codes, (first, second)))
-            return view.solve(self._binary, X, np.where(codes == first, 1, -1), weights, rows)
+            return view.solve(self._recipe, X, np.where(codes == first, 1, -1), weights, rows)
 
         pairs = itertools.combinations(range(len(self.classes_)), 2)
         return side_by_side(list(itertools.starmap(solve, pairs)))
@@ -62,12 +58,10 @@ class _Classifier(ClassifierMixin, SupportVectorMachine, abc.ABC):
         rows, view = self._training(X)
         codes, weights = self._classes(rows, y, sample_weight)
         if len(self.classes_) == 2:
-            solve = functools.partial(view.solve, self._binary, rows, 2 * codes - 1, weights)
+            solve = functools.partial(view.solve, self._recipe, rows, 2 * codes - 1, weights)
         else:
             solve = functools.partial(self._pairs, view, rows, codes, weights)
-        coef = self._solved(solve, rows, view, codes)
-        self.dual_coef_ = like_rows(_by_opponent(coef, self.n_support_), rows)
-        self.n_iter_ = np.reshape(self.n_iter_, -1)
+        self._fit(solve, rows, view, codes)
         if hasattr(self, "predict_proba"):
             given = as_weights(sample_weight, len(codes))
             self._calibrate(X, codes, np.where(weights > 0, given, 0))
@@ -147,10 +141,8 @@ class _Classifier(ClassifierMixin, SupportVectorMachine, abc.ABC):
 
     def _votes(self, scores: np.ndarray, *, with_confidence: bool) -> np.ndarray:
         """The confidence adds less than a third of a vote, so it only decides ties."""
-        count = len(self.classes_)
-        first, second = (
-            np.eye(count, dtype=scores.dtype)[own] for own in np.triu_indices(count, 1)
-        )
+        one_hot = np.eye(len(self.classes_), dtype=scores.dtype)
+        first, second = (one_hot[own] for own in np.triu_indices(len(one_hot), 1))
         votes, sums = (scores > 0) @ first + (scores <= 0) @ second, scores @ (first - second)
         return votes + sums / (3 * (np.abs(sums) + 1)) if with_confidence else votes
 
@@ -165,18 +157,6 @@ def _folds(codes: np.ndarray, weights: np.ndarray) -> Any:
         (np.flatnonzero((fold != k) | (counts[codes] == 1)), np.flatnonzero(fold == k))
         for k in np.unique(fold)
     ]
-
-
-def _by_opponent(coef: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """LIBSVM's layout: a support vector has a row for each class but its own."""
-    own, laid_out = (
-        np.repeat(np.arange(len(counts)), counts),
-        np.zeros((len(counts) - 1, len(coef))),
-    )
-    for pair, (first, second) in enumerate(itertools.combinations(range(len(counts)), 2)):
-        laid_out[second - 1, own == first] = coef[own == first, pair]
-        laid_out[first, own == second] = coef[own == second, pair]
-    return laid_out
 
 
 class SVC(_Classifier):
@@ -244,7 +224,7 @@ class SVC(_Classifier):
     ) -> None:
         assign(self, locals())
 
-    def _binary(self, kernel: Any, X: Any, y: Any, **options: Any) -> Any:
+    def _recipe(self, kernel: Any, X: Any, y: Any, **options: Any) -> Any:
         return svm(kernel, X, y, C=self.C, **self._options(), **options)
 
     def _pairs(self, view: View, X: Any, codes: np.ndarray, weights: np.ndarray) -> Solution:
@@ -315,5 +295,5 @@ class NuSVC(_Classifier):
     ) -> None:
         assign(self, locals())
 
-    def _binary(self, kernel: Any, X: Any, y: Any, **options: Any) -> Any:
+    def _recipe(self, kernel: Any, X: Any, y: Any, **options: Any) -> Any:
         return nu_svm(kernel, X, y, nu=self.nu, **self._options(), **options)

@@ -1,7 +1,5 @@
 """Support vector machines with one score and no classes."""
 
-import abc
-import functools
 from typing import Any, Self
 
 import numpy as np
@@ -9,24 +7,12 @@ from sklearn.base import OutlierMixin, RegressorMixin
 
 from kernax._data.types import Numbers
 from kernax._fitting.fit import nu_svr, one_class_svm, svr
-from kernax.sklearn._base import as_weights, assign
-from kernax.sklearn._rows import View
-from kernax.sklearn._support import SupportVectorMachine, like_rows
+from kernax.sklearn._base import assign
+from kernax.sklearn._support import SupportVectorMachine
 from kernax.sklearn._types import Gamma, KernelChoice, Samples
 
 
-class _OneScore(SupportVectorMachine, abc.ABC):
-    @abc.abstractmethod
-    def _recipe(self, kernel: Any, X: Any, y: Any, **options: Any) -> Any: ...
-
-    def _fit(self, X: Any, view: View, y: np.ndarray, sample_weight: Any) -> None:
-        fit = functools.partial(self._recipe, **self._options())
-        solve = functools.partial(view.regress, fit, X, y, as_weights(sample_weight, len(y)))
-        self.dual_coef_ = like_rows(self._solved(solve, X, view).T, X)
-        self.n_iter_ = int(self.n_iter_)
-
-
-class _Regressor(RegressorMixin, _OneScore):
+class _Regressor(RegressorMixin, SupportVectorMachine):
     def fit(self, X: Samples, y: Numbers, sample_weight: Numbers | None = None) -> Self:
         """Fits the regression.
 
@@ -42,7 +28,7 @@ class _Regressor(RegressorMixin, _OneScore):
             ValueError: If a parameter or an argument has a wrong shape or value.
         """
         X, view = self._training(X)
-        self._fit(X, view, self._targets(X, y, is_numeric=True), sample_weight)
+        self._fit_targets(X, view, self._targets(X, y, is_numeric=True), sample_weight)
         return self
 
     def predict(self, X: Samples) -> np.ndarray:
@@ -109,7 +95,7 @@ class SVR(_Regressor):
         assign(self, locals())
 
     def _recipe(self, kernel: Any, X: Any, y: Any, **options: Any) -> Any:
-        return svr(kernel, X, y, C=self.C, epsilon=self.epsilon, **options)
+        return svr(kernel, X, y, C=self.C, epsilon=self.epsilon, **self._options(), **options)
 
 
 class NuSVR(_Regressor):
@@ -165,10 +151,10 @@ class NuSVR(_Regressor):
         assign(self, locals())
 
     def _recipe(self, kernel: Any, X: Any, y: Any, **options: Any) -> Any:
-        return nu_svr(kernel, X, y, C=self.C, nu=self.nu, **options)
+        return nu_svr(kernel, X, y, C=self.C, nu=self.nu, **self._options(), **options)
 
 
-class OneClassSVM(OutlierMixin, _OneScore):
+class OneClassSVM(OutlierMixin, SupportVectorMachine):
     """Finds a region that holds most of the rows, by `kx.one_class_svm`.
 
     Args:
@@ -223,7 +209,7 @@ class OneClassSVM(OutlierMixin, _OneScore):
         assign(self, locals())
 
     def _recipe(self, kernel: Any, X: Any, y: Any, **options: Any) -> Any:
-        return one_class_svm(kernel, X, nu=self.nu, **options)
+        return one_class_svm(kernel, X, nu=self.nu, **self._options(), **options)
 
     def fit(self, X: Samples, y: object = None, sample_weight: Numbers | None = None) -> Self:
         """Finds the region.
@@ -240,7 +226,7 @@ class OneClassSVM(OutlierMixin, _OneScore):
             ValueError: If a parameter or an argument has a wrong shape or value.
         """
         X, view = self._training(X)
-        self._fit(X, view, np.zeros(X.shape[0], np.float32), sample_weight)
+        self._fit_targets(X, view, np.zeros(X.shape[0], np.float32), sample_weight)
         self.offset_ = -self.intercept_
         return self
 

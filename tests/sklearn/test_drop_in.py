@@ -80,10 +80,13 @@ def test_a_linear_model_on_rows_far_from_the_origin(cls):
     near, far = (cls(kernel="linear").fit(rows, y) for rows in (X, X + 1e7))
     method = next(m for m in ("decision_function", "transform", "predict") if hasattr(near, m))
     assert_allclose(getattr(far, method)(X + 1e7), getattr(near, method)(X), atol=5e-3)
+    assert np.ptp(getattr(near, method)(X)) > 1
 
 
 def test_rows_on_the_boundary_are_no_outliers():
-    assert_array_equal(ks.OneClassSVM(nu=0.1, gamma=1).fit_predict(x), 1)
+    estimator = ks.OneClassSVM(nu=0.1, gamma=1)
+    assert_array_equal(estimator.fit_predict(x), 1)
+    assert_array_equal(estimator.predict([[-1], [8]]), -1)
 
 
 def test_small_components_are_kept():

@@ -12,7 +12,7 @@ from sklearn import cluster, decomposition, kernel_ridge, linear_model, svm
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.metrics import adjusted_rand_score
-from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.metrics.pairwise import euclidean_distances, rbf_kernel
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -190,6 +190,17 @@ def test_clusters(affinity):
     assert_array_equal(means.predict(rows), means.labels_)
 
 
+def test_clusters_from_distances():
+    rows = table(60, 2) / 2 + 2.5 * np.eye(3)[np.arange(60) % 3, :2]
+    options = {"affinity": "precomputed_nearest_neighbors", "n_neighbors": 25, "random_state": 0}
+    ours, theirs = (
+        cls(3, **options).fit(euclidean_distances(rows))
+        for cls in (ks.SpectralClustering, cluster.SpectralClustering)
+    )
+    assert_allclose(ours.affinity_matrix_, dense(theirs.affinity_matrix_))
+    assert adjusted_rand_score(ours.labels_, theirs.labels_) == 1
+
+
 def test_linear_cca():
     y = X[:, :2] + table(60, 2, seed=5)
     found = ks.KernelCCA(kernel="linear", alpha=1e-4).fit(X, y)
@@ -234,7 +245,9 @@ def test_near_sizes_compile_nothing():
 
 def test_a_class_of_no_weight():
     x, y = np.array([[0], [1], [4], [5], [8], [9]]), [0, 0, 1, 1, 2, 2]
-    assert ks.SVC().fit(x, y, [0, 0, 1, 1, 1, 1]).predict(x[2:]).tolist() == [1, 1, 2, 2]
+    fitted = ks.SVC().fit(x, y, [0, 0, 1, 1, 1, 1])
+    assert fitted.classes_.tolist() == [1, 2]
+    assert fitted.predict(x[2:]).tolist() == [1, 1, 2, 2]
 
 
 @pytest.mark.usefixtures("x32")
