@@ -31,10 +31,18 @@ def as_columns(X: Any, count: int) -> np.ndarray:
     return values
 
 
-def for_each_row(values: Any, rows: int, name: str) -> np.ndarray:
-    if np.shape(values) != (rows,):
-        raise ValueError(f"{name} has shape {np.shape(values)}. Give one for each of {rows} rows.")
-    return np.asarray(values)
+def for_each_row(y: Any, rows: int) -> np.ndarray:
+    if np.shape(y) != (rows,):
+        raise ValueError(f"y has shape {np.shape(y)}. Give one for each of {rows} rows.")
+    return np.asarray(y)
+
+
+def labelled(ax: Axes, x: str, y: str, label: str | None = None) -> Axes:
+    """With names on its axes, and a legend if the last line has a label."""
+    ax.set(xlabel=x, ylabel=y)
+    if label is not None:
+        ax.legend(fontsize="small")
+    return ax
 
 
 def colour(number: int) -> str:
@@ -46,8 +54,9 @@ def dots(ax: Axes, points: np.ndarray, **style: Any) -> Any:
     return ax.scatter(points[:, 0], points[:, 1], **style)
 
 
-def scatter(ax: Axes, points: np.ndarray, labels: np.ndarray, classes: Any = None) -> None:
+def scatter(ax: Axes, points: np.ndarray, y: Any, classes: Any = None) -> None:
     """A colour for each class, or a colour bar for many different numbers."""
+    labels = for_each_row(y, len(points))
     classes = np.unique(labels) if classes is None else classes
     if len(classes) > _MOST_CLASSES and labels.dtype.kind in "fiu":
         ax.figure.colorbar(dots(ax, points, c=labels), ax=ax)

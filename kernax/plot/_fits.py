@@ -56,7 +56,7 @@ def decision_boundary(
     if y is None:
         dots(ax, points, color="0.3")
     else:
-        scatter(ax, points, for_each_row(y, len(points), "y"), classes)
+        scatter(ax, points, y, classes)
     names = getattr(X, "columns", ["", ""])
     ax.set(xlabel=names[0], ylabel=names[1], xlim=u[0, [0, -1]], ylim=v[[0, -1], 0])
     return ax
@@ -100,7 +100,7 @@ def regression(
         tube = float(loss.epsilon)
         ax.fill_between(grid, scores - tube, scores + tube, color=line.get_color(), alpha=0.15)
     if y is not None:
-        ax.scatter(x, for_each_row(y, len(x), "y"), s=10, color="0.6", linewidths=0, zorder=0)
+        ax.scatter(x, for_each_row(y, len(x)), s=10, color="0.6", linewidths=0, zorder=0)
     if inner._task is not None and (support := _support(inner)) is not None:
         _ring(ax, np.column_stack([_centres(inner), inner._task.y])[support])
     if label is not None:
@@ -139,9 +139,8 @@ def _support(model: Model) -> np.ndarray | None:
 
 
 def _centres(model: Model) -> np.ndarray:
-    return np.asarray(densify(model.centres), np.float64) + (
-        0 if model.shift is None else model.shift
-    )
+    centres = np.asarray(densify(model.centres), np.float64)
+    return centres if model.shift is None else centres + model.shift
 
 
 def _ring(ax: Axes, points: np.ndarray) -> None:

@@ -4,7 +4,7 @@ import numpy as np
 
 from kernax._fitting.model import Model
 from kernax._problem.solution import Solution
-from kernax.plot._axes import Axes, axes_or_new
+from kernax.plot._axes import Axes, axes_or_new, labelled
 from kernax.tuning import Tuned
 
 
@@ -35,11 +35,8 @@ def convergence(
     ax = axes_or_new(ax)
     ax.plot(np.asarray(history.gap) / np.abs(history.objective), label=label)
     ax.set_yscale("log", nonpositive="mask")
-    ax.set(xlabel="step", ylabel="gap / objective")
     ax.locator_params("x", integer=True)
-    if label is not None:
-        ax.legend(fontsize="small")
-    return ax
+    return labelled(ax, "step", "gap / objective", label)
 
 
 def tuning_history(tuned: Tuned, parameter: str | None = None, *, ax: Axes | None = None) -> Axes:
@@ -73,6 +70,5 @@ def tuning_history(tuned: Tuned, parameter: str | None = None, *, ax: Axes | Non
     ax.plot(lines, marker="o", markersize=4, markevery=[best], linewidth=1)
     if parameter is not None and np.all(lines > 0):
         ax.set_yscale("log")
-    ax.set(xlabel="step", ylabel=parameter or "criterion")
     ax.locator_params("x", integer=True)
-    return ax
+    return labelled(ax, "step", parameter or "criterion")

@@ -9,7 +9,7 @@ from kernax._data.arguments import as_numbers, whole_number
 from kernax._data.types import KernelLike, Labels, Numbers, Rows
 from kernax._operators import build
 from kernax.embed import Embedding
-from kernax.plot._axes import Axes, axes_or_new, dots, for_each_row, scatter
+from kernax.plot._axes import Axes, axes_or_new, dots, for_each_row, labelled, scatter
 
 
 def gram(
@@ -78,10 +78,7 @@ def spectrum(
     ranks, noise = 1 + np.arange(len(values)), np.finfo(matrix.dtype).eps * np.abs(matrix).max()
     [line] = ax.semilogy(ranks[values > noise], values[values > noise], ".-", ms=3, label=label)
     ax.semilogy(ranks[values < -noise], -values[values < -noise], "x", color=line.get_color())
-    ax.set(xlabel="rank", ylabel="eigenvalue of K / n")
-    if label is not None:
-        ax.legend(fontsize="small")
-    return ax
+    return labelled(ax, "rank", "eigenvalue of K / n", label)
 
 
 def embedding(
@@ -112,14 +109,13 @@ def embedding(
     if y is None:
         dots(ax, points)
     else:
-        scatter(ax, points, for_each_row(y, len(points), "y"))
-    ax.set(xlabel="component 1", ylabel="component 2")
-    return ax
+        scatter(ax, points, y)
+    return labelled(ax, "component 1", "component 2")
 
 
 def _matrix(kernel: Any, X: Any, y: Any, sample: int) -> np.ndarray:
     X = batches.as_batch(X, "X")
     count = batches.size(X)
-    rows = np.arange(count) if y is None else np.argsort(for_each_row(y, count, "y"), kind="stable")
+    rows = np.arange(count) if y is None else np.argsort(for_each_row(y, count), kind="stable")
     kept = np.linspace(0, count - 1, min(whole_number(sample, "sample"), count)).round()
     return np.asarray(build.gram(kernel, batches.own_copy(X, rows[kept.astype(int)])))
