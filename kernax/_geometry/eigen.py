@@ -34,21 +34,16 @@ _NEAR = 10
 
 
 class Operator(Record):
+    size: int = eqx.field(static=True)
+    dtype: np.dtype = eqx.field(static=True)
+
     @abc.abstractmethod
     def __call__(self, matrix: Array) -> Array: ...
 
     @property
     @abc.abstractmethod
-    def size(self) -> int: ...
-
-    @property
-    @abc.abstractmethod
     def noise(self) -> Array:
         """The rounding in a product with a unit vector. An eigenvalue below it counts as 0."""
-
-    @property
-    @abc.abstractmethod
-    def dtype(self) -> np.dtype: ...
 
     @property
     def usual_tol(self) -> float:
@@ -66,7 +61,7 @@ class Eigenpairs(NamedTuple):
 
 
 def top_eigenpairs(
-    operator: Operator, count: int, is_valid: Array, *, tol: Any, max_steps: Any, progress: bool
+    operator: Operator, count: int, is_valid: Array, tol: Any, max_steps: Any, progress: bool
 ) -> Eigenpairs:
     width = min(_BLOCKS * _block_width(count), operator.size)
     require_memory((operator.size, 4 * width), operator.dtype, "Use fewer components.")
@@ -118,13 +113,11 @@ class _Lanczos(Iteration):
 
     def start(self, problem: Operator) -> SolverState:
         size, dtype, block = problem.size, problem.dtype, _block_width(self.count)
-        is_small = size <= 2 * _BLOCKS * block  # then one block spans everything
-        first = (
-            xp.eye(size, dtype=dtype)
-            if is_small
-            else (gumbel_noise(0, size * block, dtype) - np.euler_gamma).reshape(size, block)
-        )
-        zeros = xp.zeros((size, size if is_small else _BLOCKS * block), dtype)
+        if size <= 2 * _BLOCKS * block:  # then one block spans everything
+            first, zeros = xp.eye(size, dtype=dtype), xp.zeros((size, size), dtype)
+        else:
+            first = (gumbel_noise(0, size * block, dtype) - np.euler_gamma).reshape(size, block)
+            zeros = xp.zeros((size, _BLOCKS * block), dtype)
         basis = _Basis(zeros, zeros, zeros[0], first, xp.int32(0))
         return SolverState(zeros[0], xp.array(xp.inf), memory=basis)
 

@@ -52,27 +52,20 @@ class Graph(Record):
 
     @classmethod
     def of(cls, kernel: Any, X: Any, neighbors: int | None) -> Self:
-        weights: Triangular | Sparse
         if neighbors is None:
             kernel, X, _ = near_origin(kernel, X, is_centred=False)
             kernel, X, validity = checked_inputs(kernel, X, is_graph=True)
             # Tiles of a precomputed matrix would compile for its size.
             mode = "dense" if isinstance(kernel, Lookup) else "streamed"
             weights = as_triangular(build_operator(kernel, (X,), mode), is_graph=True)
-            is_valid = all_hold(validity)
-        else:
-            metric = constant(Metric.of(kernel, X))
-            weights = _nearest(metric, neighbour_count(metric, neighbors, "neighbors"))
-            is_valid = metric.is_valid
-        return cls(weights, _degrees(weights), is_valid)
-
-    @property
-    def dtype(self) -> np.dtype:
-        return self.weights.dtype
+            return cls(weights, _degrees(weights), all_hold(validity))
+        metric = constant(Metric.of(kernel, X))
+        edges = _nearest(metric, neighbour_count(metric, neighbors, "neighbors"))
+        return cls(edges, _degrees(edges), metric.is_valid)
 
     @property
     def is_isolated(self) -> Array:
-        tiny = xp.finfo(self.dtype).tiny
+        tiny = xp.finfo(self.degrees.dtype).tiny
         return self.degrees < xp.maximum(tiny**0.75 * xp.mean(self.degrees), tiny**0.95)
 
     @property
@@ -99,11 +92,10 @@ def _nearest(metric: Metric, k: int) -> Sparse:
     """An edge weighs 1 if each end is among the other's neighbours, and 1/2 if one is."""
     separations, columns = smallest(metric.separations, k)
     count = len(columns)
-    rows = xp.arange(count, dtype=xp.int32)
     table = SparseRows(
         values=xp.where(xp.isnan(separations), separations, 1).ravel(),
         columns=xp.maximum(columns, 0).ravel(),
-        starts=k * rows,
+        starts=k * xp.arange(count, dtype=xp.int32),
         lengths=xp.full(count, k, xp.int32),
         width=count,
         longest=k,

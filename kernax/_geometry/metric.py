@@ -10,17 +10,14 @@ from jax.tree_util import Partial
 from kernax._data import batches
 from kernax._data.arguments import as_numbers, count_up_to, require_finite, rounding_in_columns
 from kernax._data.batches import Batch
-from kernax._data.types import (
-    KernelLike,
-    Rows,
-)
+from kernax._data.types import KernelLike, Rows
 from kernax._fitting.setup import Inputs, checked_inputs
 from kernax._geometry.outcome import require_numbers
 from kernax._geometry.route import routed
 from kernax._kernels.base import Kernel
 from kernax._kernels.functions import fingerprint
 from kernax._kernels.origin import both_near_origin, in_two_parts, less_shift, may_move, moved
-from kernax._kernels.separation import Distance, root, separation, unchanged
+from kernax._kernels.separation import Distance, SquaredDistance, separation, unchanged
 from kernax._linalg.distances import largest_norms
 from kernax._operators import tiles
 from kernax._operators.base import require_memory
@@ -31,6 +28,7 @@ from kernax._runtime import device
 from kernax._runtime.arrays import Record, is_on_host, xp
 from kernax._runtime.derivatives import constant
 from kernax._runtime.programs import program, run_on_host
+from kernax._runtime.status import nan_unless
 
 _ENTRIES_IN_A_ROW = 64
 _FLAT_TILE = 48, 1024
@@ -50,24 +48,25 @@ class Metric(Record):
         cls, kernel: Any, X: Any, queries: Any = None, names: tuple[str, str] = ("X", "queries")
     ) -> Self:
         kernel, X, queries = _near_origin(kernel, X, queries, names)
-        return cls.on(checked_inputs(kernel, X, names[0]), queries, names)
+        inputs = checked_inputs(kernel, X, names[0])
+        if queries is None:
+            return cls.on(inputs)
+        queries = batches.as_batch(queries, names[1])
+        require_finite(queries, names[1])
+        batches.require_same_examples(queries, inputs.X, names[::-1])
+        require_in_domain(inputs.kernel, queries, names[1])
+        return cls.on(inputs, *batches.in_one_type(queries, inputs.X))
 
     @classmethod
-    def on(
-        cls, inputs: Inputs, queries: Any = None, names: tuple[str, str] = ("X", "queries")
-    ) -> Self:
-        """For rows that are already moved and checked."""
-        kernel, X, validity = inputs
-        sides: tuple[Batch, ...] = (X,)
-        if queries is not None:
-            queries = batches.as_batch(queries, names[1])
-            require_finite(queries, names[1])
-            batches.require_same_examples(queries, X, names[::-1])
-            require_in_domain(kernel, queries, names[1])
-            sides = batches.in_one_type(queries, X)
-        version = fingerprint(kernel, batches.example_type(X))
-        ranking, squared = separation(kernel)
-        return cls(build_streamed(ranking, sides, version), squared, all_hold(validity))
+    def on(cls, inputs: Inputs, *sides: Batch) -> Self:
+        """For rows that are already moved and checked: these, or else those of `inputs`."""
+        (ranking, squared), sides = separation(inputs.kernel), sides or (inputs.X,)
+        version = fingerprint(inputs.kernel, batches.example_type(sides[-1]))
+        return cls(_streamed(ranking, sides, version), squared, all_hold(inputs.validity))
+
+    def gram(self, kind: type[SquaredDistance]) -> Streamed:
+        """The operator of the distances, or of their squares."""
+        return self.separations._replace(kernel=kind(self.separations.kernel, self._squared))
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -87,20 +86,24 @@ class Metric(Record):
         squared = tiles.map_rows(_squared, flat.reshape(-1, _ENTRIES_IN_A_ROW), self.blank)
         return squared.ravel()[: separations.size].reshape(separations.shape)
 
-    def distances(self, separations: Array) -> Array:
-        return root(self.squared(separations))
-
     def from_rows(self, rows: Array) -> Array:
         """The separations of a few rows of X from all of them."""
         gram = self.separations.rows(rows)
         if not is_on_host():
-            is_own = rows[:, None] == xp.arange(self.shape[1], dtype=rows.dtype)[None]
-            return xp.where(is_own, 0, gram._dense())
+            return _without_own(gram._dense(), rows)
         found: Any = np.empty(gram.shape, gram.dtype)
         for (a, b), values in tiles.on_pairs(tiles.kernel_values, gram, _FLAT_TILE):
             found[a.places, b.places] = values[: a.size, : b.size]
-        found[np.arange(len(rows)), rows] = 0
-        return found
+        return _without_own(found, rows)
+
+
+def _without_own(tile: Any, rows: Array) -> Array:
+    """With exactly 0 from each of these rows to itself. The host may overwrite the argument."""
+    if not is_on_host():
+        return xp.where(rows[:, None] == xp.arange(tile.shape[1], dtype=rows.dtype)[None], 0, tile)
+    tile = np.require(tile, requirements="W")
+    tile[np.arange(len(rows)), rows] = 0
+    return tile
 
 
 def _near_origin(kernel: Any, X: Any, queries: Any, names: tuple[str, str]) -> tuple[Any, Any, Any]:
@@ -124,16 +127,13 @@ def _squared(separations: Array, metric: Metric) -> Array:
     return metric.squared(separations)
 
 
-def build_streamed(kernel: Kernel, sides: tuple[Batch, ...], version: Hashable) -> Streamed:
+def _streamed(kernel: Kernel, sides: tuple[Batch, ...], version: Hashable) -> Streamed:
     if builds_on_host(kernel, sides, version):
-        built = _build_in_tiles(kernel, sides, version)
+        built = routed(Streamed.build_on_host)(kernel, sides, version)
         # The unit comes from a sample. Beside it, the square of a wild row may overflow.
         if run_on_host(_is_in_range, constant(built.sides)):
             return built
     return program(Streamed.build)(kernel, sides, version)
-
-
-_build_in_tiles = routed(Streamed.build_on_host)
 
 
 def _is_in_range(sides: tuple[Batch, ...]) -> bool:
@@ -171,22 +171,13 @@ def distance(kernel: KernelLike, X: Rows, Z: Rows | None = None) -> Array:
 
 @routed
 def distances_from(metric: Metric, rows: Any) -> Array:
-    gram = metric.separations
-    gram = gram._replace(kernel=Distance(gram.kernel, metric._squared))
-    if is_on_host():
-        found: Any = np.require(gram.rows(rows)._dense(), requirements="W")
-        if gram._is_symmetric:
-            found[np.arange(len(rows)), rows] = 0
-        return found
+    gram = metric.gram(Distance)
 
     def for_rows(rows: Array) -> Array:
         tile = gram.rows(rows)._dense()
-        if gram._is_symmetric:
-            tile = xp.where(
-                rows[:, None] == xp.arange(gram.shape[1], dtype=xp.int32)[None], 0, tile
-            )
-        return tile * xp.where(metric.is_valid, 1, xp.nan).astype(tile.dtype)
+        return _without_own(tile, rows) if gram._is_symmetric else tile
 
-    return batches.map_tiles(
-        for_rows, rows, max(device.tuning().tile_entries // metric.shape[1], 256)
-    )
+    if is_on_host():
+        return for_rows(rows)
+    at_once = max(device.tuning().tile_entries // metric.shape[1], 256)
+    return batches.map_tiles(lambda own: nan_unless(metric.is_valid, for_rows(own)), rows, at_once)

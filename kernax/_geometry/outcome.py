@@ -1,5 +1,7 @@
 """How an iterative method ended."""
 
+from typing import Self
+
 from jax import Array
 
 from kernax._loop.outcome import Outcome, report
@@ -8,6 +10,8 @@ from kernax._runtime.derivatives import constant
 from kernax._runtime.programs import check
 from kernax._runtime.status import Status
 from kernax._runtime.tracing import known_false
+
+OVERFLOW = "The kernel's values overflowed or are NaN. Rescale the features, or check the kernel."
 
 
 class Result(Outcome):
@@ -23,17 +27,15 @@ class Result(Outcome):
     steps: Array
     error: Array
 
-    def _report(self, name: str, breakdown: str = "") -> None:
-        report(name, constant(self), {Status.BREAKDOWN: breakdown or OVERFLOW}, [])
+    def _reported(self, name: str, breakdown: str = OVERFLOW) -> Self:
+        report(name, constant(self), {Status.BREAKDOWN: breakdown}, [])
+        return self
 
 
 def refusal(status: Array, is_near: Array) -> Array:
     """The status for `or_nan` where no warning can be given: far from converged is a failure."""
     is_kept = (status == Status.CONVERGED.value) | is_near
     return xp.where(is_kept, status, Status.BREAKDOWN.value)
-
-
-OVERFLOW = "The kernel's values overflowed or are NaN. Rescale the features, or check the kernel."
 
 
 @check

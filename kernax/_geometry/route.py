@@ -24,31 +24,31 @@ def _is_gram(node: Any) -> bool:
     return isinstance(node, Gram | Triangular)
 
 
-def routed(fn: Callable[P, T]) -> Callable[P, T]:
-    """For a function in `xp`: by NumPy if the call and its operators allow it, else a program."""
-    return _routed(fn, program(fn))
+def routed(fn: Callable[P, T], *, is_loop: bool = False) -> Callable[P, T]:
+    """For a function in `xp`: by NumPy if the call and its operators allow it, else a program.
 
+    One that `is_loop` calls the driver, which starts its own programs.
+    """
+    otherwise: Any = fn if is_loop else program(fn)
 
-def routed_loop(fn: Callable[P, T]) -> Callable[P, T]:
-    """`routed`, for a function that starts its own programs, as one that calls the driver does."""
-    return _routed(fn, fn)
-
-
-def _routed(fn: Callable[P, T], otherwise: Callable[P, T]) -> Callable[P, T]:
     @functools.wraps(fn)
     def call(*given: Any) -> T:
         if is_on_host():
             return run_on_host(fn, *given)
         grams = filter(_is_gram, jax.tree.leaves(given, is_leaf=_is_gram))
         if not (all(gram._runs_on_host for gram in grams) and is_local(fixed := constant(given))):
-            return otherwise(*given)  # type: ignore[call-arg]
+            return otherwise(*given)
         found = to_device(run_on_host(fn, *fixed))
         if not is_traced(given):
             return found
         # Under plain `grad` the values must be those without it.
-        return jax.tree.map(_with_slope, found, otherwise(*given))  # type: ignore[call-arg]
+        return jax.tree.map(_with_slope, found, otherwise(*given))
 
     return call  # type: ignore[return-value]
+
+
+def routed_loop(fn: Callable[P, T]) -> Callable[P, T]:
+    return routed(fn, is_loop=True)
 
 
 def _with_slope(value: Any, expression: Any) -> Any:

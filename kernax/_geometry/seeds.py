@@ -30,10 +30,8 @@ def permutations(words: Array, count: int) -> Array:
 
 def _stable_argsort(bits: np.ndarray) -> np.ndarray:
     """NumPy sorts plain numbers many times faster than it sorts indices."""
-    return (
-        np.sort(bits.astype(np.uint64) << 32 | np.arange(bits.shape[1], dtype=np.uint64))
-        & 2**32 - 1
-    )
+    with_places = bits.astype(np.uint64) << 32 | np.arange(bits.shape[1], dtype=np.uint64)
+    return np.sort(with_places) & 2**32 - 1
 
 
 _argsort = either(_stable_argsort, jnp.argsort)

@@ -6,62 +6,53 @@ import jax
 import numpy as np
 from jax import Array
 
-from kernax._data.batches import Batch
 from kernax._fitting.model import Model
-from kernax._fitting.setup import Inputs, as_model, checked_inputs
+from kernax._fitting.setup import Inputs, as_model
+from kernax._geometry.eigen import Operator
 from kernax._geometry.route import routed
-from kernax._kernels.base import Kernel
-from kernax._kernels.origin import near_origin
 from kernax._linalg.products import dot
 from kernax._operators.base import Gram
 from kernax._operators.build import build_operator
+from kernax._operators.dense import Dense
 from kernax._operators.factored import Factored
 from kernax._operators.triangular import Triangular
 from kernax._problem.checks import all_hold
 from kernax._problem.solution import Solution
-from kernax._runtime.arrays import Record, is_array, xp
+from kernax._runtime.arrays import is_array, xp
 from kernax._runtime.derivatives import constant
 from kernax._runtime.programs import to_device
 from kernax._runtime.tracing import concrete
 
 
-class Space(Record):
-    gram: Factored | Triangular
-    origin: Array | None
-    """The mean that was taken off dense features, or else their products would cancel."""
+class Space(Operator):
+    """As an operator, it is the Gram matrix of the rows less their mean."""
+
+    gram: Factored | Triangular | Dense
     diagonal: Array
     is_valid: Array
-    shift: Array | None
-    """What was taken off the rows themselves."""
+    origin: Array | None = None
+    """The mean that was taken off dense features, or else their products would cancel."""
 
     @classmethod
-    def of(cls, kernel: Any, X: Any, name: str = "X") -> tuple[Kernel, Batch, Self]:
-        kernel, X, shift = near_origin(kernel, X, name, is_centred=True)
-        inputs = checked_inputs(kernel, X, name)
-        return inputs.kernel, inputs.X, cls.on(inputs, shift)
-
-    @classmethod
-    def on(cls, inputs: Inputs, shift: Array | None = None) -> Self:
-        kernel, X, validity = inputs
-        gram: Any = build_operator(kernel, (X,), "auto", dense_rows=0)
-        origin = None
-        if gram.has_features and isinstance(gram.features, Array):
+    def of(cls, inputs: Inputs, *, is_dense: bool = False) -> Self:
+        """Without features it stores one triangle if that fits, or if `is_dense` the matrix."""
+        gram: Any = build_operator(inputs.kernel, (inputs.X,), "auto", dense_rows=0)
+        products, origin = gram, None
+        if not gram.has_features:
+            products = _as_dense(gram) if is_dense else as_triangular(gram, is_graph=False)
+        elif isinstance(gram.features, Array):
             gram, origin = _centred(gram.features)
-        products = gram if gram.has_features else as_triangular(gram, is_graph=False)
-        is_valid = to_device(all_hold(validity))
-        return cls(products, origin, _diagonal(gram), is_valid, shift)
+            products = gram
+        is_valid = to_device(all_hold(inputs.validity))
+        return cls(gram.shape[0], gram.dtype, products, _diagonal(gram), is_valid, origin)
 
-    @property
-    def size(self) -> int:
-        return self.gram.shape[0]
-
-    @property
-    def dtype(self) -> np.dtype:
-        return self.gram.dtype
-
-    def centred_product(self, matrix: Array) -> Array:
-        """With the Gram matrix of the rows less their mean."""
+    def __call__(self, matrix: Array) -> Array:
         return centre(self.gram._matmul(centre(matrix)))
+
+    @property
+    def noise(self) -> Array:
+        limits = xp.finfo(self.dtype)
+        return limits.eps * xp.sum(xp.abs(self.diagonal)) / 2 + limits.tiny**0.75
 
     def row_products(self, rows: Array) -> Array:
         """`rows @ K`."""
@@ -74,15 +65,13 @@ class Space(Record):
         means = self.gram._matmul(xp.full_like(coef[:, :1], 1 / self.size))
         return -xp.sum(centre(means) * coef, 0)
 
-    def functions(
-        self, kernel: Kernel, X: Batch, coef: Array, offset: Array, weights: Array | None = None
-    ) -> Model:
+    def functions(self, inputs: Inputs, coef: Array, offset: Array, weights: Any = None) -> Model:
         """x -> sum_i coef_i <x, row i> + offset. Of its `solution`, only the parts that predict."""
         if isinstance(self.gram, Factored):
             offset, weights = _on_features(self, coef, offset, weights)
         unknown, zero = jax.device_put((np.full((), np.inf, coef.dtype), np.int32(0)))
         solution = Solution(coef, offset, unknown, unknown, unknown, zero, zero, weights)
-        return as_model(kernel, X, solution, shift=self.shift)
+        return as_model(inputs.kernel, inputs.X, solution)
 
 
 @routed
@@ -90,6 +79,11 @@ def _on_features(space: Space, coef: Array, offset: Array, weights: Any) -> tupl
     assert isinstance(space.gram, Factored)
     weights = space.gram.primal_weights(coef) if weights is None else weights
     return offset if space.origin is None else offset - dot(space.origin, weights), weights
+
+
+@routed
+def _as_dense(gram: Gram) -> Dense:
+    return Dense(gram._dense())
 
 
 @routed

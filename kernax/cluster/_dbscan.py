@@ -58,10 +58,8 @@ def dbscan(kernel: KernelLike, X: Rows, *, radius: Scalar, min_samples: int = 5)
     >>> kx.cluster.dbscan(kx.Linear(), X, radius=1, min_samples=3).labels.tolist()
     [0, 0, -1, 0]
     """
-    radius, least = (
-        hyperparameter(radius, "radius", "non-negative"),
-        whole_number(min_samples, "min_samples"),
-    )
+    radius = hyperparameter(radius, "radius", "non-negative")
+    least = whole_number(min_samples, "min_samples")
     found, is_valid = _dbscan(*constant((Metric.of(kernel, X), radius)), least)
     if known_false(is_valid):
         raise ValueError(OVERFLOW)
@@ -73,9 +71,8 @@ def _dbscan(metric: Metric, radius: Array, least: int) -> tuple[Density, Array]:
     gram, count = metric.separations, metric.shape[0]
     rows, none = xp.arange(count, dtype=xp.int32), xp.int32(count)
     is_near, leeway = Partial(_is_near, metric.blank, radius), Leeway.of(gram)
-    sizes, is_lost = fold_columns(
-        gram, (xp.int32(1), xp.bool(False)), Partial(_tally, is_near), rows, leeway
-    )
+    alone = xp.int32(1), xp.bool(False)
+    sizes, is_lost = fold_columns(gram, alone, Partial(_tally, is_near), rows, leeway)
     is_core = sizes >= least
 
     def join(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:

@@ -4,12 +4,10 @@ import numpy as np
 
 from kernax._data import batches
 from kernax._data.types import KernelLike, Rows
-from kernax._fitting.setup import checked_inputs
 from kernax._geometry.metric import Metric, distances_from
 from kernax._geometry.outcome import require_numbers
-from kernax._geometry.precision import can_widen
+from kernax._geometry.precision import can_widen, centred_inputs
 from kernax._kernels.functions import as_kernel
-from kernax._kernels.origin import near_origin
 from kernax._runtime.float64 import wide_mode, widened
 from kernax._runtime.host_limits import free_host_bytes
 from kernax._runtime.tracing import is_staging, is_traced
@@ -43,9 +41,8 @@ def linkage(kernel: KernelLike, X: Rows, method: str = "average") -> np.ndarray:
     """
     if method not in _METHODS:
         raise ValueError(f"method must be one of {_METHODS}, got {method!r}.")
-    near, rows, _ = near_origin(kernel, X, is_centred=True)
-    rows = batches.as_batch(rows, "X")
-    count, free = batches.size(rows), free_host_bytes()
+    inputs, _ = centred_inputs(kernel, X)
+    count, free = batches.size(inputs.X), free_host_bytes()
     if count < 2:
         raise ValueError("X has one row, and nothing to merge. Give it at least two.")
     if 8 * count**2 > free:
@@ -53,7 +50,6 @@ def linkage(kernel: KernelLike, X: Rows, method: str = "average") -> np.ndarray:
             f"Merging {count:,} rows takes {8e-9 * count**2:,.1f} GB, and {free / 1e9:,.1f} GB are "
             "free. Use a sample of X, kx.cluster.dbscan or kx.cluster.kmeans."
         )
-    inputs = checked_inputs(near, rows)
     if is_traced(inputs) or is_staging():
         raise TypeError(
             "linkage runs on the host, so not under jit, vmap or grad. Call it outside."
@@ -61,7 +57,7 @@ def linkage(kernel: KernelLike, X: Rows, method: str = "average") -> np.ndarray:
     from scipy.cluster import hierarchy  # slow to import, and few programs need it
 
     if not can_widen(inputs):
-        return hierarchy.linkage(_condensed(Metric.of(*inputs[:2])), method)
+        return hierarchy.linkage(_condensed(Metric.on(inputs)), method)
     with wide_mode():
         condensed = _condensed(Metric.of(*widened((as_kernel(kernel), batches.as_batch(X, "X")))))
     return hierarchy.linkage(condensed, method)

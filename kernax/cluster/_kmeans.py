@@ -1,6 +1,5 @@
 """Lloyd's algorithm in feature space. All restarts share each product with the Gram matrix."""
 
-import contextlib
 import dataclasses
 import math
 from typing import Any
@@ -13,19 +12,18 @@ from kernax._data.arguments import as_numbers, count_up_to, whole_number
 from kernax._data.types import KernelLike, Key, Numbers, Rows, Scalar
 from kernax._fitting.finishing import with_model
 from kernax._fitting.model import Model
-from kernax._fitting.setup import Inputs, checked_inputs
+from kernax._fitting.setup import Inputs
 from kernax._geometry.metric import Metric
 from kernax._geometry.outcome import Result, refusal
-from kernax._geometry.precision import can_widen, is_faint, widely
+from kernax._geometry.precision import centred_inputs, with_enough_digits
 from kernax._geometry.route import routed, routed_loop
 from kernax._geometry.seeds import as_seed, reseeded
 from kernax._geometry.space import Space, are_rows
 from kernax._geometry.ties import MOST_LEEWAY, Leeway, first_least
-from kernax._kernels.origin import near_origin
 from kernax._linalg.noise import gumbel_noise
 from kernax._loop import driver
 from kernax._loop.iteration import Iteration, Limits, SolverState
-from kernax._operators.base import NoRoomError, require_memory
+from kernax._operators.base import require_memory
 from kernax._problem.checks import all_hold
 from kernax._runtime import arrays, device
 from kernax._runtime.arrays import xp
@@ -129,13 +127,9 @@ def kmeans(
     >>> kx.cluster.kmeans(kx.RBF(), [[9], [0], [1], [10]], 2).labels.tolist()
     [0, 1, 1, 0]
     """
-    kernel, X, shift = near_origin(kernel, X, is_centred=True)
-    inputs, options = checked_inputs(kernel, X), (restarts, key, init, tol, max_steps, progress)
-    found, diagonal = lloyd(inputs, clusters, *options)
-    is_known = concrete(found.status) is not None
-    if is_known and is_faint(found.inertia, diagonal) and can_widen(inputs):
-        with contextlib.suppress(NoRoomError):
-            found = widely(lloyd, inputs, clusters, *options)
+    inputs, shift = centred_inputs(kernel, X)
+    options = clusters, restarts, key, init, tol, max_steps, progress
+    found = with_enough_digits(lloyd, inputs, *options)
     return reported(with_model(found, _shift=shift))
 
 
@@ -148,9 +142,9 @@ def lloyd(
     tol: Any = None,
     max_steps: Any = None,
     progress: bool = False,
-) -> tuple[KMeans, Array]:
-    """With the diagonal of its Gram matrix."""
-    (kernel, X, _), space = inputs, Space.on(inputs)
+) -> tuple[KMeans, Array, Array]:
+    """With its inertia and the diagonal of its Gram matrix."""
+    space = Space.of(inputs)
     solver = constant(_Lloyd(count_up_to(clusters, "clusters", space.size), tol, max_steps))
     restarts = whole_number(restarts, "restarts")
     in_range: Any = True
@@ -165,13 +159,13 @@ def lloyd(
     run = _iterate(solver, constant(space), first, is_valid, progress)
     is_silent = concrete(run.status) is None
     labels, inertia, sizes, coef, offset = _conclude(space, run, solver.clusters, is_silent)
-    model = space.functions(kernel, X, coef, offset)
+    model = space.functions(inputs, coef, offset)
     found = KMeans(run.status, run.steps, run.state.error, labels, inertia, sizes, model)
-    return found, space.diagonal
+    return found, inertia, space.diagonal
 
 
 def reported(found: KMeans) -> KMeans:
-    found._report("k-means")
+    found._reported("k-means")
     if (known := concrete(found.sizes)) is not None and not known.all():
         warn_unconverged(
             f"k-means found only {np.count_nonzero(known)} distinct starting rows for {len(known)} "

@@ -77,9 +77,8 @@ def spectral(
     found = embed.spectral(kernel, X, enough if components is None else components, **options)
     coordinates = _to_unit_size(constant(found.coordinates))
     means = reported(lloyd(checked_inputs(Linear(), coordinates), clusters, restarts, key)[0])
-    return Spectral(
-        _worse(found.status, means.status), found.steps, found.error, means.labels, found
-    )
+    status = _worse(found.status, means.status)
+    return Spectral(status, found.steps, found.error, means.labels, found)
 
 
 @routed
@@ -90,8 +89,5 @@ def _to_unit_size(coordinates: Array) -> Array:
 @routed
 def _worse(first: Array, second: Array) -> Array:
     """k-means finds its input invalid only after a failed embedding."""
-    return xp.where(
-        second == Status.INVALID_INPUT.value,
-        xp.where(first > 0, first, second),
-        xp.maximum(first, second),
-    )
+    is_consequence = (second == Status.INVALID_INPUT.value) & (first > 0)
+    return xp.where(is_consequence, first, xp.maximum(first, second))

@@ -2,22 +2,23 @@
 
 from typing import Any, Self
 
-import numpy as np
 from jax import Array
 
+from kernax._data import batches
 from kernax._data.arguments import as_floats, count_up_to, hyperparameter
 from kernax._data.types import KernelLike, Numbers, Rows, Scalar
+from kernax._fitting.finishing import with_model
 from kernax._fitting.model import Model
 from kernax._geometry.eigen import Eigenpairs, Operator, top_eigenpairs
 from kernax._geometry.outcome import Result
+from kernax._geometry.precision import centred_inputs
 from kernax._geometry.route import routed
 from kernax._geometry.space import Space, centre
 from kernax._linalg.blas import cholesky, solve_factored
 from kernax._linalg.krylov import solve_or_nan
 from kernax._linalg.products import dot
 from kernax._operators.factored import Factored
-from kernax._operators.triangular import Triangular
-from kernax._runtime.arrays import Record, is_array, is_on_host, xp
+from kernax._runtime.arrays import Record, is_array, xp
 from kernax._runtime.derivatives import constant
 from kernax._runtime.device import free_bytes
 from kernax._solvers.ridge.cholesky import bytes_to_factor
@@ -72,49 +73,27 @@ class CCA(Result):
         return self._described(correlations=self.correlations)
 
 
-def _matrix(gram: Factored | Triangular) -> Any:
-    """Stored tiles have no derivatives, so only the host reads the matrix from them."""
-    if not isinstance(gram, Triangular):
-        return gram._dense()
-    if gram.tiles is None or not is_on_host():
-        return gram.source._dense()
-    matrix, side = np.empty(gram.shape, gram.dtype), gram._side
-    for tile, top, left in zip(gram.tiles, *gram._corners(), strict=True):
-        rows, columns = slice(top, top + side), slice(left, left + side)
-        tile = tile[: len(matrix) - top, : len(matrix) - left]
-        if top == left:
-            matrix[rows, columns] = 2 * tile  # it is stored halved
-        else:
-            matrix[rows, columns], matrix[columns, rows] = tile, tile.T
-    return matrix
-
-
 class _Ridge(Record):
     """Ridge regression on one centred view: by a factor if that is small, else by iteration."""
 
     space: Space
     reg: Array
-    features: Array | None
-    lower: Array | None
+    features: Array | None = None
+    lower: Array | None = None
 
     @classmethod
     @routed
     def of(cls, space: Space, regs: Array, view: int, may_factor: bool) -> Self:
-        gram, reg, features, matrix = space.gram, regs.reshape(-1)[view], None, None
-        if (
-            not isinstance(gram, Triangular)
-            and is_array(gram.features)
-            and gram.features.shape[1] < space.size
-        ):
-            features = gram.features
-            matrix = dot(features.T, features)
+        gram: Any = space.gram
+        reg = regs.reshape(-1)[view]
+        is_tabled = isinstance(gram, Factored) and is_array(gram.features)
+        if is_tabled and gram.features.shape[1] < space.size:
+            features, matrix = gram.features, dot(gram.features.T, gram.features)
         elif may_factor:
-            matrix = centre(centre(_matrix(gram)).T)
-        lower = (
-            None
-            if matrix is None
-            else cholesky(matrix + reg * xp.eye(len(matrix), dtype=reg.dtype))
-        )
+            features, matrix = None, centre(centre(gram._dense()).T)
+        else:
+            return cls(space, reg)
+        lower = cholesky(matrix + reg * xp.eye(len(matrix), dtype=reg.dtype))
         return cls(space, reg, features, lower)
 
     def fit(self, targets: Array) -> tuple[Array, Array, Array | None]:
@@ -127,16 +106,15 @@ class _Ridge(Record):
         if self.lower is not None:
             coef = centre(solve_factored(self.lower, targets))
         else:
-            coef = solve_or_nan(lambda v: self.space.centred_product(v) + self.reg * v, targets)
+            coef = solve_or_nan(lambda v: self.space(v) + self.reg * v, targets)
         return targets - self.reg * coef, coef, None
 
     @property
     def noise(self) -> Array:
-        size = xp.sum(xp.abs(self.space.diagonal))
         if self.features is not None and self.lower is not None:
             own = xp.sum(self.features**2, 0) + self.reg
             return xp.sqrt(xp.max(own / xp.diagonal(self.lower) ** 2))
-        return 1 + size / self.reg / self.space.size**0.5
+        return 1 + xp.sum(xp.abs(self.space.diagonal)) / self.reg / self.space.size**0.5
 
 
 class _RoundTrip(Operator):
@@ -149,14 +127,6 @@ class _RoundTrip(Operator):
         for view in (self.x, self.y, self.y, self.x):
             matrix = view.fit(matrix)[0]
         return matrix
-
-    @property
-    def size(self) -> int:
-        return self.x.space.size
-
-    @property
-    def dtype(self) -> np.dtype:
-        return self.x.space.dtype
 
     @property
     def noise(self) -> Array:
@@ -207,33 +177,28 @@ def cca(
     >>> bool(found.correlations[0] > 0.98)
     True
     """
-    (kernel_x, X, x), (kernel_y, Y, y) = Space.of(kernel_x, X), Space.of(kernel_y, Y, "Y")
-    if x.size != y.size or x.diagonal.dtype != y.diagonal.dtype:
+    (x, x_shift), (y, y_shift) = centred_inputs(kernel_x, X), centred_inputs(kernel_y, Y, "Y")
+    (size, dtype), other = ((batches.size(own.X), batches.dtype_of(own.X)) for own in (x, y))
+    if (size, dtype) != other:
         raise ValueError(
-            f"X has {x.size} rows of {x.diagonal.dtype} and Y has {y.size} of {y.diagonal.dtype}. "
+            f"X has {size} rows of {dtype} and Y has {other[0]} of {other[1]}. "
             "Give both views of each example, in one type."
         )
-    reg = as_floats(
-        hyperparameter(reg, "reg", "positive", per_feature=True), "reg", x.diagonal.dtype
-    )
+    reg = as_floats(hyperparameter(reg, "reg", "positive", per_feature=True), "reg", dtype)
     if reg.size > 2:
         raise ValueError(f"reg must be a number or a pair, got shape {reg.shape}.")
-    may_factor = x.size <= _MOST_FACTORED and 2 * bytes_to_factor(x.size, x.dtype) <= free_bytes()
-    x_ridge, y_ridge = _Ridge.of(x, reg, 0, may_factor), _Ridge.of(y, reg, -1, may_factor)
-    operator = _RoundTrip(x_ridge, y_ridge)
-    pairs = top_eigenpairs(
-        operator,
-        count_up_to(components, "components", x.size),
-        _is_valid(constant(operator)),
-        tol=tol,
-        max_steps=max_steps,
-        progress=progress,
-    )
+    count = count_up_to(components, "components", size)
+    may_factor = size <= _MOST_FACTORED and 2 * bytes_to_factor(size, dtype) <= free_bytes()
+    x_ridge = _Ridge.of(Space.of(x, is_dense=may_factor), reg, 0, may_factor)
+    y_ridge = _Ridge.of(Space.of(y, is_dense=may_factor), reg, -1, may_factor)
+    operator = _RoundTrip(size, dtype, x_ridge, y_ridge)
+    pairs = top_eigenpairs(operator, count, _is_valid(constant(operator)), tol, max_steps, progress)
     correlations, (x_scores, *x_parts), (y_scores, *y_parts) = _variates(operator, pairs)
-    models = x.functions(kernel_x, X, *x_parts), y.functions(kernel_y, Y, *y_parts)
-    found = CCA(*pairs[:3], correlations, x_scores, y_scores, *models)
-    found._report("CCA", "reg is too small beside the kernel's values. Raise it, or use float64.")
-    return found
+    x_model = with_model(x_ridge.space.functions(x, *x_parts), _shift=x_shift)
+    y_model = with_model(y_ridge.space.functions(y, *y_parts), _shift=y_shift)
+    return CCA(*pairs[:3], correlations, x_scores, y_scores, x_model, y_model)._reported(
+        "CCA", "reg is too small beside the kernel's values. Raise it, or use float64."
+    )
 
 
 @routed

@@ -1,8 +1,7 @@
 """Principal components, and classical scaling, which is the same from distances."""
 
 import contextlib
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from jax import Array
@@ -12,25 +11,21 @@ from kernax._data.arguments import count_up_to
 from kernax._data.types import KernelLike, Matrix, Rows, Scalar
 from kernax._fitting.finishing import with_model
 from kernax._fitting.model import Model
-from kernax._fitting.setup import Inputs, checked_inputs
-from kernax._geometry.eigen import Eigenpairs, Operator, top_eigenpairs
+from kernax._fitting.setup import Inputs
+from kernax._geometry.eigen import Eigenpairs, top_eigenpairs
 from kernax._geometry.outcome import Result
-from kernax._geometry.precision import can_widen, is_faint, widely
+from kernax._geometry.precision import centred_inputs, is_faint, with_enough_digits
 from kernax._geometry.route import routed
 from kernax._geometry.space import Space, centre
-from kernax._kernels.origin import near_origin
-from kernax._linalg.products import dot
 from kernax._operators.base import NoRoomError
+from kernax._operators.dense import Dense
 from kernax._operators.factored import Factored, can_factor
 from kernax._problem.arguments import as_operator
 from kernax._problem.checks import all_hold
 from kernax._runtime import device
 from kernax._runtime.arrays import xp
-from kernax._runtime.derivatives import is_eager
-from kernax._runtime.float64 import in_float64, narrowed, wide_mode, widened
+from kernax._runtime.float64 import narrowed, wide_mode
 from kernax._runtime.tracing import concrete, is_traced, known_false
-
-E = TypeVar("E", bound="Embedding")
 
 
 class Embedding(Result):
@@ -77,26 +72,6 @@ class PCA(Embedding):
         return self._model(X)
 
 
-class _Centred(Operator):
-    space: Space
-
-    def __call__(self, matrix: Array) -> Array:
-        return self.space.centred_product(matrix)
-
-    @property
-    def size(self) -> int:
-        return self.space.size
-
-    @property
-    def dtype(self) -> np.dtype:
-        return self.space.dtype
-
-    @property
-    def noise(self) -> Array:
-        limits = xp.finfo(self.space.diagonal.dtype)
-        return limits.eps * xp.sum(xp.abs(self.space.diagonal)) / 2 + limits.tiny**0.75
-
-
 def pca(
     kernel: KernelLike,
     X: Rows,
@@ -131,49 +106,31 @@ def pca(
     >>> print(f"{found.eigenvalues[0]:.1f} {found.transform([[2, 3]])[0, 0]:.3f}")
     28.0 0.707
     """
-    kernel, X, shift = near_origin(kernel, X, is_centred=True)
-    options = {"tol": tol, "max_steps": max_steps, "progress": progress}
-    found = _with_enough_digits(_pca, widely, checked_inputs(kernel, X), components, options)
-    return with_model(found, _shift=shift)
+    return _principal(kernel, X, components, (tol, max_steps, progress), has_model=True)
 
 
-def _with_enough_digits(
-    attempt: Callable[..., tuple[E, Array]],
-    widen: Callable[..., Any],
-    inputs: Inputs,
-    components: int,
-    options: dict[str, Any],
-) -> E:
-    """`attempt` also gives the diagonal of its Gram matrix, and `widen` runs it in float64."""
+def _principal(kernel: Any, X: Any, components: int, options: Any, *, has_model: bool) -> Any:
+    inputs, shift = centred_inputs(kernel, X)
     count = count_up_to(components, "components", batches.size(inputs.X))
-    if not is_eager((inputs, options)):
-        # There is no result to look at. Features are cheap, and their units may differ widely.
-        is_wide = count > 1 and can_factor(*inputs[:2]) and can_widen(inputs)
-        found = (
-            widen(attempt, inputs, count, options, True)
-            if is_wide
-            else attempt(inputs, count, options)[0]
-        )
-    else:
-        found, diagonal = attempt(inputs, count, options)
-        if is_faint(found.eigenvalues, diagonal) and can_widen(inputs):
-            with contextlib.suppress(NoRoomError):
-                found = widen(attempt, inputs, count, options, True)
-    found._report("PCA")
-    return found
+    given_type = batches.dtype_of(inputs.X)
 
+    def attempt(inputs: Inputs, options: Any) -> tuple[Embedding, Array, Array]:
+        space = Space.of(inputs)
+        pairs = top_eigenpairs(space, count, space.is_valid, *options)
+        if space.dtype != given_type and space.origin is not None:
+            pairs = _without_rounding(space, pairs)
+        if not has_model:
+            return _embedding(pairs), pairs.values, space.diagonal
+        coordinates, coef, offset = _axes(space, pairs)
+        found = PCA(*pairs[:3], coordinates, pairs.values, space.functions(inputs, coef, offset))
+        return found, pairs.values, space.diagonal
 
-def _eigenpairs(space: Space, count: int, options: Any, is_widened: bool) -> Eigenpairs:
-    pairs = top_eigenpairs(_Centred(space), count, space.is_valid, **options)
-    return _without_rounding(space, pairs) if is_widened and space.origin is not None else pairs
-
-
-def _pca(inputs: Inputs, count: int, options: Any, is_widened: bool = False) -> tuple[PCA, Array]:
-    space = Space.on(inputs)
-    pairs = _eigenpairs(space, count, options, is_widened)
-    coordinates, coef, offset = _axes(space, pairs)
-    model = space.functions(inputs.kernel, inputs.X, coef, offset)
-    return PCA(*pairs[:3], coordinates, pairs.values, model), space.diagonal
+    # Features are cheap in float64, and their units may differ widely.
+    starts_wide = count > 1 and can_factor(inputs.kernel, inputs.X)
+    found = with_enough_digits(
+        attempt, inputs, options, starts_wide=starts_wide, has_model=has_model
+    )
+    return with_model(found._reported("PCA"), _shift=shift)
 
 
 @routed
@@ -235,57 +192,12 @@ def mds(
     >>> kx.embed.mds(kx.Linear(), [[0], [1], [5]], 1).coordinates.T.round(2).tolist()
     [[-2.0, -1.0, 3.0]]
     """
-    kernel, X, _ = near_origin(kernel, X, is_centred=True)
-    options = {"tol": tol, "max_steps": max_steps, "progress": progress}
-    return _with_enough_digits(
-        _mds, _widely_without_model, checked_inputs(kernel, X), components, options
-    )
-
-
-def _mds(
-    inputs: Inputs, count: int, options: Any, is_widened: bool = False
-) -> tuple[Embedding, Array]:
-    space = Space.on(inputs)
-    pairs = _eigenpairs(space, count, options, is_widened)
-    return Embedding(*pairs[:3], _scaled(pairs), pairs.values), space.diagonal
-
-
-def _widely_without_model(attempt: Callable[..., tuple[E, Array]], *arguments: Any) -> E:
-    return in_float64(
-        lambda inputs, *rest: narrowed(attempt(widened(inputs), *rest)[0]), *arguments
-    )
-
-
-class _FromDistances(Operator):
-    squares: Array
-    means: Array
-
-    def __call__(self, matrix: Array) -> Array:
-        return centre(dot(self.squares, centre(matrix))) / -2
-
-    @property
-    def size(self) -> int:
-        return len(self.squares)
-
-    @property
-    def dtype(self) -> np.dtype:
-        return self.squares.dtype
-
-    @property
-    def noise(self) -> Array:
-        limits = xp.finfo(self.squares.dtype)
-        return limits.eps * xp.sum(self.means) / 2 + limits.tiny**0.75
+    return _principal(kernel, X, components, (tol, max_steps, progress), has_model=False)
 
 
 @routed
-def _squares(distances: Array) -> tuple[Array, Array, Array]:
-    squares = distances**2
-    return squares, xp.mean(squares, 1), xp.all(distances >= 0)
-
-
-@routed
-def _scaled(pairs: Eigenpairs) -> Array:
-    return pairs.vectors * roots(pairs.values)[0]
+def _embedding(pairs: Eigenpairs) -> Embedding:
+    return Embedding(*pairs[:3], pairs.vectors * roots(pairs.values)[0], pairs.values)
 
 
 def mds_from_distances(
@@ -317,23 +229,28 @@ def mds_from_distances(
     >>> found.coordinates.T.round(2).tolist()
     [[-2.0, -1.0, 3.0]]
     """
-    options = {"tol": tol, "max_steps": max_steps, "progress": False}
-    found, means = _from_distances(distances, components, options)
+
+    def attempt() -> tuple[Embedding, Array]:
+        operator, validity = as_operator(distances, "distances")
+        gram, means, is_distance = _as_products(operator.dense())
+        if known_false(is_distance):
+            raise ValueError("distances has a negative entry. For similarities, use kx.embed.pca.")
+        space = Space(len(means), means.dtype, gram, means, all_hold((*validity, is_distance)))
+        count = count_up_to(components, "components", space.size)
+        pairs = top_eigenpairs(space, count, space.is_valid, tol, max_steps, progress=False)
+        return _embedding(pairs), means
+
+    found, means = attempt()
     is_narrowed = means.dtype == np.float32 != getattr(distances, "dtype", np.float64)
     is_known = concrete(found.status) is not None and not is_traced(distances)
     if is_narrowed and is_known and device.tuning().float64 and is_faint(found.eigenvalues, means):
         with wide_mode(), contextlib.suppress(NoRoomError):
-            found = narrowed(_from_distances(distances, components, options)[0])
-    found._report("MDS")
-    return found
+            found = narrowed(attempt()[0])
+    return found._reported("MDS")
 
 
-def _from_distances(distances: Any, components: int, options: Any) -> tuple[Embedding, Array]:
-    operator, validity = as_operator(distances, "distances")
-    squares, means, is_distance = _squares(operator.dense())
-    if known_false(is_distance):
-        raise ValueError("distances has a negative entry. For similarities, use kx.embed.pca.")
-    count = count_up_to(components, "components", len(squares))
-    is_valid = all_hold((*validity, is_distance))
-    pairs = top_eigenpairs(_FromDistances(squares, means), count, is_valid, **options)
-    return Embedding(*pairs[:3], _scaled(pairs), pairs.values), means
+@routed
+def _as_products(distances: Array) -> tuple[Dense, Array, Array]:
+    """The rows' mean squares stand for a diagonal, from which the rounding is judged."""
+    products = distances**2 / -2
+    return Dense(products), -2 * xp.mean(products, 1), xp.all(distances >= 0)

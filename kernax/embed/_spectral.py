@@ -1,6 +1,5 @@
 """Laplacian eigenmaps."""
 
-import numpy as np
 from jax import Array
 
 from kernax._data.arguments import count_up_to
@@ -29,16 +28,8 @@ class _Smoothness(Operator):
         return graph.normalised(matrix) + own - 3 * dot(constant, dot(constant.T, matrix))
 
     @property
-    def size(self) -> int:
-        return len(self.graph.degrees)
-
-    @property
-    def dtype(self) -> np.dtype:
-        return self.graph.dtype
-
-    @property
     def noise(self) -> Array:
-        return xp.asarray(2 * xp.finfo(self.graph.dtype).eps)
+        return xp.asarray(2 * xp.finfo(self.dtype).eps)
 
     @property
     def usual_tol(self) -> float:
@@ -86,13 +77,11 @@ def spectral(
     [True, True, False, False]
     """
     graph = Graph.of(kernel, X, neighbors)
-    count = count_up_to(components, "components", len(graph.degrees) - 1)
-    pairs = top_eigenpairs(
-        _Smoothness(graph), count, graph.is_valid, tol=tol, max_steps=max_steps, progress=progress
-    )
+    operator = _Smoothness(len(graph.degrees), graph.degrees.dtype, graph)
+    count = count_up_to(components, "components", operator.size - 1)
+    pairs = top_eigenpairs(operator, count, graph.is_valid, tol, max_steps, progress)
     found = Embedding(*pairs[:3], *_coordinates(graph, pairs))
-    found._report("The spectral embedding", NOT_A_GRAPH)
-    return found
+    return found._reported("The spectral embedding", NOT_A_GRAPH)
 
 
 @routed

@@ -13,7 +13,9 @@ from kernax._geometry.outcome import require_numbers
 from kernax._geometry.route import routed
 from kernax._geometry.ties import levelled
 from kernax._geometry.votes import Votes
+from kernax._kernels.separation import root
 from kernax._runtime.arrays import add_at, xp
+from kernax._runtime.status import nan_unless
 
 
 class Neighbors(NamedTuple):
@@ -59,7 +61,7 @@ def nearest(metric: Metric, k: Any) -> Neighbors:
 @routed
 def _nearest(metric: Metric, k: int) -> Neighbors:
     separations, indices = smallest(metric.separations, k)
-    return Neighbors(metric.distances(separations), xp.where(metric.is_valid, indices, -1))
+    return Neighbors(root(metric.squared(separations)), xp.where(metric.is_valid, indices, -1))
 
 
 def classify(
@@ -102,8 +104,7 @@ def classify(
 def _votes(
     found: Neighbors, codes: Array, is_valid: Array, classes: int, by_distance: bool
 ) -> Array:
-    shares = _shares(found.distances, by_distance)
-    shares = shares * xp.where(is_valid, 1, xp.nan).astype(shares.dtype)
+    shares = nan_unless(is_valid, _shares(found.distances, by_distance))
     zeros = xp.zeros((len(shares), classes), shares.dtype) * shares[:, :1]
     return levelled(add_at(zeros, (xp.arange(len(shares))[:, None], codes[found.indices]), shares))
 

@@ -132,22 +132,14 @@ def _labelling(graph: Graph, rows: Any, y: Any, alpha: Array | None, classes: An
             f"rows must be indices from 0 to {count - 1}, or outside jit a mask of that length."
         )
     labels = as_labels(y, len(rows), None, classes)
-    seeds = _seeds(rows, labels.one_hot(), count, graph.dtype)
-    status, steps, error, shares, is_reached = _solve(
-        graph, seeds, alpha, in_range & labels.is_valid
-    )
+    seeds = _seeds(rows, labels.one_hot(), count, graph.degrees.dtype)
+    is_valid = in_range & labels.is_valid
+    status, steps, error, shares, is_reached = _solve(graph, seeds, alpha, is_valid)
     if concrete(status) is None:
         shares = or_nan(refusal(status, error <= _NEAR), shares)
-    found = Labelling(
-        status,
-        steps,
-        error,
-        shares,
-        tuple(labels.classes.tolist()),
-        labels.classes.dtype,
-        is_reached,
-    )
-    found._report("Label propagation" if alpha is None else "Label spreading", NOT_A_GRAPH)
+    votes = shares, tuple(labels.classes.tolist()), labels.classes.dtype
+    name = "Label propagation" if alpha is None else "Label spreading"
+    found = Labelling(status, steps, error, *votes, is_reached)._reported(name, NOT_A_GRAPH)
     if (known := concrete(is_reached)) is not None and not known.all():
         warn_unconverged(
             f"No label reaches {np.sum(~known)} rows, such as row {known.argmin()}. Use a wider "
@@ -177,30 +169,28 @@ def _solve(graph: Graph, seeds: Array, alpha: Array | None, is_valid: Array) -> 
     def apply(v: Array) -> Array:
         return v - xp.where(is_free, share * graph.normalised(xp.where(is_free, v, 0)), 0)
 
-    scores, (error, rounds) = (
-        _by_magnitude(apply, right_side)
-        if is_on_host()
-        else lax.custom_linear_solve(apply, right_side, _by_magnitude, symmetric=True, has_aux=True)
-    )
-    is_moved = xp.any(xp.abs(held + scores) > xp.finfo(scores.dtype).tiny ** 0.9, 1, keepdims=True)
-    scores = xp.maximum(held + scores, 0)
+    scores, (error, rounds) = _linear_solve(apply, right_side)
+    scores, least = held + scores, xp.finfo(scores.dtype).tiny ** 0.9
+    is_moved = xp.any(xp.abs(scores) > least, 1, keepdims=True)
+    scores = xp.maximum(scores, 0)
     sums = stop_gradient(xp.sum(scores, 1, keepdims=True))
-    is_reached = sums > xp.finfo(sums.dtype).tiny ** 0.9
-    if (
-        alpha is None
-    ):  # its probabilities must sum to 1 of themselves, also if they came out negative
-        error = xp.maximum(
-            error, xp.max(xp.where(is_reached | is_moved, xp.abs(sums * scale - 1), 0))
-        )
+    is_reached = sums > least
+    if alpha is None:  # its shares must sum to 1 of themselves, also if they came out negative
+        misses = xp.where(is_reached | is_moved, xp.abs(sums * scale - 1), 0)
+        error = xp.maximum(error, xp.max(misses))
     scores = xp.where(is_reached, scores / xp.where(is_reached, sums, 1), 1)
     error = stop_gradient(error + 0 * xp.sum(graph.degrees))
     status = xp.where(error <= _TOL, Status.CONVERGED.value, Status.STALLED.value)
     status = xp.where(xp.isnan(error), Status.BREAKDOWN.value, status)
-    status = xp.where(is_valid & graph.is_valid, status, Status.INVALID_INPUT.value).astype(
-        xp.int32
-    )
+    status = xp.where(is_valid & graph.is_valid, status, Status.INVALID_INPUT.value)
     shares = or_nan(status, levelled(scores / xp.sum(scores, 1, keepdims=True)))
-    return status, rounds.astype(xp.int32), error, shares, is_reached[:, 0]
+    return status.astype(xp.int32), rounds.astype(xp.int32), error, shares, is_reached[:, 0]
+
+
+def _linear_solve(apply: Map, right_side: Array) -> tuple[Array, tuple[Array, Array]]:
+    if is_on_host():
+        return _by_magnitude(apply, right_side)
+    return lax.custom_linear_solve(apply, right_side, _by_magnitude, symmetric=True, has_aux=True)
 
 
 def _by_magnitude(apply: Map, right_side: Array) -> tuple[Array, tuple[Array, Array]]:
@@ -212,18 +202,12 @@ def _by_magnitude(apply: Map, right_side: Array) -> tuple[Array, tuple[Array, Ar
 
     def settle(carry: tuple[Array, ...]) -> tuple[Array, ...]:
         known, is_open, worst, rounds = carry
-        solved, error = solve_at_any_scale(
-            lambda v: xp.where(is_open, apply(v), 0),
-            xp.where(is_open, right_side - apply(known), 0),
-        )
+        rest = xp.where(is_open, right_side - apply(known), 0)
+        solved, error = solve_at_any_scale(lambda v: xp.where(is_open, apply(v), 0), rest)
         sizes = xp.max(xp.abs(solved), 1, keepdims=True)
         is_faint = (sizes < limits.eps**0.25 * xp.max(sizes)) & (xp.max(sizes) > limits.tiny)
-        return (
-            known + xp.where(is_faint, 0, solved),
-            is_open & is_faint,
-            xp.maximum(worst, error),
-            rounds + 1,
-        )
+        known = known + xp.where(is_faint, 0, solved)
+        return known, is_open & is_faint, xp.maximum(worst, error), rounds + 1
 
     zero = xp.zeros((), right_side.dtype)
     start: Any = xp.zeros_like(right_side), xp.ones((len(right_side), 1), bool), zero, zero

@@ -12,20 +12,20 @@ from kernax._data.batches import Batch
 from kernax._data.types import KernelLike, Key, Rows
 from kernax._fitting.setup import checked_inputs
 from kernax._geometry import seeds
-from kernax._geometry.metric import build_streamed
+from kernax._geometry.metric import Metric
 from kernax._geometry.outcome import require_numbers
+from kernax._geometry.precision import centred_inputs
 from kernax._geometry.route import map_tiles, routed
-from kernax._geometry.seeds import as_seed, reseeded
-from kernax._kernels.base import Kernel, StagedKernel
-from kernax._kernels.functions import fingerprint
-from kernax._kernels.origin import both_near_origin, near_origin
-from kernax._kernels.separation import SquaredDistance, separation
+from kernax._kernels.base import StagedKernel
+from kernax._kernels.origin import both_near_origin
+from kernax._kernels.separation import SquaredDistance
 from kernax._operators.base import Gram, matrix_bytes
 from kernax._operators.dense import Dense
 from kernax._operators.streamed import Streamed
 from kernax._problem.checks import all_hold
 from kernax._runtime import arrays, device
 from kernax._runtime.arrays import xp
+from kernax._runtime.status import nan_unless
 
 _SPLITS_AT_ONCE = 256
 _HOST_TILE = 2**16  # stays in the cache between NumPy's passes
@@ -96,18 +96,22 @@ def mmd_test(
     0.01
     """
     kernel, X, Z = both_near_origin(kernel, X, Z, is_centred=True)
-    (kernel, X, x_validity), (_, Z, z_validity) = (
-        checked_inputs(kernel, X),
-        checked_inputs(kernel, Z, "Z"),
-    )
-    batches.require_same_examples(X, Z, ("X", "Z"))
+    x, z = checked_inputs(kernel, X), checked_inputs(kernel, Z, "Z")
+    batches.require_same_examples(x.X, z.X, ("X", "Z"))
+    X, Z = batches.in_one_type(x.X, z.X)
     if min(batches.size(X), batches.size(Z)) < 2:
         raise ValueError("X and Z need two rows each for this estimate. Give more.")
-    X, Z = batches.in_one_type(X, Z)
-    grams: Any = [_squared_distances(kernel, *sides) for sides in ((X,), (X, Z), (Z,))]
-    return _checked(
-        _mmd_test(as_seed(key), _count(permutations), all_hold(x_validity + z_validity), *grams)
-    )
+    grams = [Metric.on(x, *sides).gram(SquaredDistance) for sides in ((X,), (X, Z), (Z,))]
+    return _run(_mmd_test, key, permutations, x.validity + z.validity, grams)
+
+
+def _run(
+    test: Callable[..., PermutationTest], key: Any, permutations: int, validity: Any, grams: Any
+) -> PermutationTest:
+    count = whole_number(permutations, "permutations", least=0) + 1
+    found = test(seeds.as_seed(key), count, all_hold(validity), *grams)
+    require_numbers(found.statistic)
+    return found
 
 
 @routed
@@ -120,9 +124,8 @@ def _mmd_test(
 
     def product(columns: Array) -> Array:
         x, z = columns[:m], columns[m:]
-        return xp.vstack(
-            [within_x._matmul(x) + across._matmul(z), across.T._matmul(x) + within_z._matmul(z)]
-        )
+        top = within_x._matmul(x) + across._matmul(z)
+        return xp.vstack([top, across.T._matmul(x) + within_z._matmul(z)])
 
     means = product(xp.full((m + n, 1), 1 / (m + n), dtype))
 
@@ -199,16 +202,13 @@ def hsic_test(
     >>> print(f"{kx.stats.hsic_test(kx.RBF(), kx.RBF(), X, X**2, permutations=99).p_value:.2f}")
     0.01
     """
-    kernel_x, X, _ = near_origin(kernel_x, X, is_centred=True)
-    kernel_y, Y, _ = near_origin(kernel_y, Y, "Y", is_centred=True)
-    x, y = checked_inputs(kernel_x, X), checked_inputs(kernel_y, Y, "Y")
+    (x, _), (y, _) = centred_inputs(kernel_x, X), centred_inputs(kernel_y, Y, "Y")
     if batches.size(x.X) != batches.size(y.X):
         raise ValueError(
             f"X has {batches.size(x.X)} rows and Y has {batches.size(y.X)}. Give them in pairs."
         )
-    grams: Any = [_squared_distances(view.kernel, view.X) for view in (x, y)]
-    is_valid = all_hold(x.validity + y.validity)
-    return _checked(_hsic_test(as_seed(key), _count(permutations), is_valid, *grams))
+    grams = [Metric.on(view).gram(SquaredDistance) for view in (x, y)]
+    return _run(_hsic_test, key, permutations, x.validity + y.validity, grams)
 
 
 @routed
@@ -291,21 +291,13 @@ class _CentredProduct(StagedKernel):
         return first * second
 
 
-def _squared_distances(kernel: Kernel, *sides: Batch) -> Gram:
-    version = fingerprint(kernel, batches.example_type(sides[-1]))
-    return build_streamed(SquaredDistance(*separation(kernel)), sides, version)
-
-
-def _count(permutations: int) -> int:
-    return whole_number(permutations, "permutations", least=0) + 1
-
-
 def _orders(seed: Array, numbers: Array, count: int, size: int) -> Array:
     """A row for each number. Number 0, of `count`, is the data's own order."""
     rows = xp.arange(size, dtype=xp.int32)[None]
     if count == 1:
         return rows
-    return xp.where(numbers[:, None] > 0, seeds.permutations(reseeded(seed, numbers), size), rows)
+    shuffled = seeds.permutations(seeds.reseeded(seed, numbers), size)
+    return xp.where(numbers[:, None] > 0, shuffled, rows)
 
 
 def _is_small(shape: tuple[int, int], gram: Gram) -> bool:
@@ -314,13 +306,8 @@ def _is_small(shape: tuple[int, int], gram: Gram) -> bool:
 
 def _as_test(statistics: Array, size: Array | float, is_valid: Array) -> PermutationTest:
     """A permutation that ties with the data, up to rounding in terms of this size, counts."""
-    own = statistics[0] * xp.where(is_valid, 1, xp.nan).astype(statistics.dtype)
+    own = nan_unless(is_valid, statistics[0])
     leeway = 64 * xp.finfo(own.dtype).eps * (size + xp.abs(own))
     # XLA turns a division into this product, and the host must round alike.
     share = xp.sum(statistics >= own - leeway, dtype=own.dtype) * (1 / len(statistics))
     return PermutationTest(own, xp.where(xp.isnan(own), own, share))
-
-
-def _checked(test: PermutationTest) -> PermutationTest:
-    require_numbers(test.statistic)
-    return test

@@ -86,6 +86,14 @@ def test_a_failed_lane_leaves_the_others_alone():
     assert np.isnan(found.coordinates[1]).all()
 
 
+def test_lanes_that_only_a_closure_holds():
+    def ours(scale):
+        return kx.embed.pca(kx.RBF().warp(lambda x: x / scale), X[:20]).coordinates
+
+    found = jax.vmap(ours)(np.array([2.0, 3.0]))
+    np.testing.assert_allclose(found[1], principal(rbf(X[:20], X[:20], 3.0), 2), atol=1e-4)
+
+
 def test_scaling_of_distances_that_are_not_euclidean():
     D = cdist(X, X, "cityblock")
     np.testing.assert_allclose(
@@ -134,6 +142,15 @@ def test_kernel_cca_and_its_gradient(route, monkeypatch):
     values, slopes = jax.jit(lambda s: jax.jvp(ours, (s,), (1.0,)))(3.0)
     np.testing.assert_allclose(values, exact(3.0), atol=1e-3)
     np.testing.assert_allclose(slopes, slope_of(exact, 3.0), atol=2e-3)
+
+
+def test_compiled_cca_computes_its_kernel_once():
+    def count(call):
+        return str(jax.make_jaxpr(call)(X[:40])).count("[40,40] = exp ")
+
+    once = count(lambda A: kx.gram(kx.RBF(3.0), A))
+    pairs = count(lambda A: kx.embed.cca(kx.RBF(3.0), kx.Linear(), A, A**2, reg=0.5).correlations)
+    assert pairs == once > 0
 
 
 RAW = load_breast_cancer().data[:220]
