@@ -74,4 +74,5 @@ def test_one_result(name, route, request):
         found = jax.jit(jax.vmap(method, (None, 0)))(kx.Linear(), np.stack([UNIT * np.nan, UNIT]))[
             1
         ]
+    assert np.isfinite(found).all()
     np.testing.assert_allclose(found, method(kx.Linear(), UNIT), atol=5e-4)

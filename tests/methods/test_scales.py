@@ -51,6 +51,8 @@ def test_units_and_origins(name, is_linear):
         return (ON_ANY | ON_GRAPHS)[name](kernel, rows, factor**0.5 * (unit if is_linear else 1))
 
     rng, expected = np.random.default_rng(0), jax.device_get(result(1.0, 1.0, 0))
+    assert np.isfinite(expected).all()
+    assert np.any(expected)
     ends = [(1e-8, 1e-8, 0), (1e8, 1e8, 0), (1e-8, 1e8, -1e8), (1e8, 1e-8, 1e8)]
     for case in [*ends, *(10 ** rng.uniform(-8, 8, (4, 3))).tolist()]:
         assert_allclose(result(*case), expected, rtol=1e-3, atol=1e-3, err_msg=str(case))

@@ -80,7 +80,7 @@ def test_a_row_midway_between_two_labels(method):
     for count, y in itertools.product([5, 9, 21], [[0, 1], [1, 0]]):
         line = 0.1 * np.arange(count)[:, None]
         found = getattr(kx.semisupervised, method)(kx.RBF(0.2), line, [0, count - 1], y)
-        assert found.labels[count // 2] == 0
+        assert found.labels[count // 2 - 1 : count // 2 + 2].tolist() == [y[0], 0, y[1]]
 
 
 @on_grids
@@ -115,7 +115,8 @@ def test_a_query_midway_between_two_centres():
         return kx.cluster.kmeans(kx.Linear(), rows[:4], 2).predict(rows[4:])
 
     for sign in (1, -1):
-        assert not np.any(list(results(ours, sign * np.array([[0.0, 2, 8, 10, 5]]).T, "eager")))
+        for labels in results(ours, sign * np.array([[0.0, 2, 8, 10, 5, 6]]).T, "eager"):
+            assert labels.tolist() == [0, 1]
 
 
 @both_ways
