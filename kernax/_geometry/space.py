@@ -13,7 +13,6 @@ from kernax._geometry.route import routed
 from kernax._linalg.products import dot
 from kernax._operators.base import Gram
 from kernax._operators.build import build_operator
-from kernax._operators.dense import Dense
 from kernax._operators.factored import Factored
 from kernax._operators.triangular import Triangular
 from kernax._problem.checks import all_hold
@@ -27,22 +26,21 @@ from kernax._runtime.tracing import concrete
 class Space(Operator):
     """As an operator, it is the Gram matrix of the rows less their mean."""
 
-    gram: Factored | Triangular | Dense
+    gram: Gram | Triangular
     diagonal: Array
     is_valid: Array
     origin: Array | None = None
     """The mean that was taken off dense features, or else their products would cancel."""
 
     @classmethod
-    def of(cls, inputs: Inputs, *, is_dense: bool = False) -> Self:
-        """Without features it stores one triangle if that fits, or if `is_dense` the matrix."""
+    def of(cls, inputs: Inputs, *, is_stored: bool = True) -> Self:
+        """If it `is_stored` and has no features, it keeps one triangle where that fits."""
         gram: Any = build_operator(inputs.kernel, (inputs.X,), "auto", dense_rows=0)
-        products, origin = gram, None
-        if not gram.has_features:
-            products = _as_dense(gram) if is_dense else as_triangular(gram, is_graph=False)
-        elif isinstance(gram.features, Array):
+        origin = None
+        if gram.has_features and isinstance(gram.features, Array):
             gram, origin = _centred(gram.features)
-            products = gram
+        is_triangular = is_stored and not gram.has_features
+        products = as_triangular(gram, is_graph=False) if is_triangular else gram
         is_valid = to_device(all_hold(inputs.validity))
         return cls(gram.shape[0], gram.dtype, products, _diagonal(gram), is_valid, origin)
 
@@ -79,11 +77,6 @@ def _on_features(space: Space, coef: Array, offset: Array, weights: Any) -> tupl
     assert isinstance(space.gram, Factored)
     weights = space.gram.primal_weights(coef) if weights is None else weights
     return offset if space.origin is None else offset - dot(space.origin, weights), weights
-
-
-@routed
-def _as_dense(gram: Gram) -> Dense:
-    return Dense(gram._dense())
 
 
 @routed

@@ -17,6 +17,7 @@ from kernax._geometry.space import Space, centre
 from kernax._linalg.blas import cholesky, solve_factored
 from kernax._linalg.krylov import solve_or_nan
 from kernax._linalg.products import dot
+from kernax._operators.dense import Dense
 from kernax._operators.factored import Factored
 from kernax._runtime.arrays import Record, is_array, xp
 from kernax._runtime.derivatives import constant
@@ -90,7 +91,9 @@ class _Ridge(Record):
         if is_tabled and gram.features.shape[1] < space.size:
             features, matrix = gram.features, dot(gram.features.T, gram.features)
         elif may_factor:
-            features, matrix = None, centre(centre(gram._dense()).T)
+            stored = Dense(gram._dense())
+            space = space if gram.has_features else space._replace(gram=stored)
+            features, matrix = None, centre(centre(stored.matrix).T)
         else:
             return cls(space, reg)
         lower = cholesky(matrix + reg * xp.eye(len(matrix), dtype=reg.dtype))
@@ -189,8 +192,8 @@ def cca(
         raise ValueError(f"reg must be a number or a pair, got shape {reg.shape}.")
     count = count_up_to(components, "components", size)
     may_factor = size <= _MOST_FACTORED and 2 * bytes_to_factor(size, dtype) <= free_bytes()
-    x_ridge = _Ridge.of(Space.of(x, is_dense=may_factor), reg, 0, may_factor)
-    y_ridge = _Ridge.of(Space.of(y, is_dense=may_factor), reg, -1, may_factor)
+    x_ridge = _Ridge.of(Space.of(x, is_stored=not may_factor), reg, 0, may_factor)
+    y_ridge = _Ridge.of(Space.of(y, is_stored=not may_factor), reg, -1, may_factor)
     operator = _RoundTrip(size, dtype, x_ridge, y_ridge)
     pairs = top_eigenpairs(operator, count, _is_valid(constant(operator)), tol, max_steps, progress)
     correlations, (x_scores, *x_parts), (y_scores, *y_parts) = _variates(operator, pairs)
