@@ -112,10 +112,11 @@ def test_of_equally_near_centres_the_first_wins(way):
 
 def test_a_query_midway_between_two_centres():
     def ours(rows, _):
-        return kx.cluster.kmeans(kx.Linear(), rows[:4], 2).predict(rows[4:])
+        found = kx.cluster.kmeans(kx.Linear(), rows[:4], 2)
+        return np.r_[found.predict(rows[4:]), found.predict(rows[3:4])]
 
     for sign in (1, -1):
-        for labels in results(ours, sign * np.array([[0.0, 2, 8, 10, 5, 6]]).T, "eager"):
+        for labels in results(ours, sign * np.array([[0.0, 2, 8, 10, 5]]).T, "eager"):
             assert labels.tolist() == [0, 1]
 
 
