@@ -1,5 +1,6 @@
 """Settings shared by the tests and the docstring examples."""
 
+import gc
 import itertools
 import os
 from pathlib import Path
@@ -21,12 +22,19 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    """Nearly all of the tests' time is compilation, and these flags save most of it."""
+    """Nearly all of the tests' time is compilation, and flags and a cache save most of it."""
+    kernax.cache_programs(config.cache.mkdir("programs"))
     if config.getoption("quick_compile"):
         flags = [os.environ.get("XLA_FLAGS", ""), "--xla_backend_optimization_level=0"]
         if jax.__version_info__ < (0, 11):
             flags.append("--xla_cpu_use_fusion_emitters=false")
         os.environ["XLA_FLAGS"] = " ".join(flags).strip()
+
+
+def pytest_collection_finish():
+    """Tracing makes many objects, and each collection would walk through all modules again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(autouse=True)

@@ -15,12 +15,7 @@ import kernax as kx
 from benchmarks import data as sets
 from benchmarks.ceilings import operations_a_second
 from benchmarks.data import Data
-from benchmarks.harness import (
-    chosen,
-    is_full_size,
-    timed,
-    timed_peer,
-)
+from benchmarks.harness import chosen, is_full_size, timed, timed_peer
 from benchmarks.report import Peer, Result, run
 
 # The gamma of each table, on standardised features and targets.

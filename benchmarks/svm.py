@@ -15,14 +15,7 @@ import kernax as kx
 from benchmarks import data as sets
 from benchmarks.ceilings import least_seconds
 from benchmarks.data import Data
-from benchmarks.harness import (
-    chosen,
-    installed,
-    is_full_size,
-    rbf_product,
-    timed,
-    timed_peer,
-)
+from benchmarks.harness import chosen, installed, is_full_size, rbf_product, timed, timed_peer
 from benchmarks.report import Peer, Result, fastest, geometric_mean, run
 
 EVEN = (0, 2, 4, 6, 8)

@@ -66,8 +66,8 @@ def gradient_diagnostics(
     """
     if not isinstance(model, Model) or model._task is None:
         raise TypeError(
-            f"model must be the result of one fit such as kx.svm, before any compact(), "
-            f"got {model!r}."
+            "model must be the result of one fit with a loss, such as kx.svm, and not a nu machine "
+            f"or a compacted model, got {model!r}."
         )
     model._require_one()
     model, task = constant((model, model._task))

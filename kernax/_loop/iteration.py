@@ -8,11 +8,7 @@ import numpy as np
 from jax import Array
 
 from kernax._data.arguments import as_floats, hyperparameter, show_fields, whole_number
-from kernax._data.types import (
-    PyTree,
-    Scalar,
-    Steps,
-)
+from kernax._data.types import PyTree, Scalar, Steps
 from kernax._runtime.arrays import Record, xp
 from kernax._runtime.status import Status
 

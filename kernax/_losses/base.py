@@ -11,9 +11,7 @@ from jax import Array, lax
 
 from kernax._data.arguments import as_floats
 from kernax._data.parametric import Parametric
-from kernax._data.types import (
-    Numbers,
-)
+from kernax._data.types import Numbers
 from kernax._linalg.roots import increasing_root
 from kernax._runtime.arrays import is_on_host
 

@@ -6,10 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 from jax import Array
 
 from kernax._data.parametric import leaf
-from kernax._data.types import (
-    Numbers,
-    Scalar,
-)
+from kernax._data.types import Numbers, Scalar
 from kernax._losses.base import Loss, in_common
 from kernax._runtime.arrays import xp
 

@@ -7,13 +7,8 @@ from typing import Any, ClassVar, Literal
 import equinox as eqx
 from jax import Array
 
-from kernax._data.arguments import (
-    show_uncalled,
-)
-from kernax._data.types import (
-    Key,
-    PyTree,
-)
+from kernax._data.arguments import show_uncalled
+from kernax._data.types import Key, PyTree
 from kernax._loop.iteration import Iteration, SolverState, as_max_steps, as_tol
 from kernax._problem.problem import Problem
 from kernax._runtime.arrays import xp

@@ -133,7 +133,7 @@ def _fit(
         return scheme(*_shared(inputs, y, loss, **options), progress)
 
     is_centred = options.get("fit_intercept", True) is True
-    return finished(attempt, kernel, X, y, loss, is_centred=is_centred, **options)
+    return finished(attempt, kernel, X, y, loss=loss, is_centred=is_centred, **options)
 
 
 @options_of(_shared)

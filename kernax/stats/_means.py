@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 from jax import Array
 
 from kernax._data import batches
@@ -279,9 +278,6 @@ class _CentredProduct(StagedKernel):
 
     views: tuple[Streamed, ...]
     units: tuple[Array, ...]
-
-    def __call__(self, x: Any, z: Any) -> Array:
-        return self._block(*jax.tree.map(lambda array: array[None], (x, z)))[0, 0]
 
     def _block(self, a: Batch, b: Batch) -> Array:
         first, second = (

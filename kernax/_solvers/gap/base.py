@@ -7,10 +7,7 @@ import equinox as eqx
 import jax
 from jax import Array
 
-from kernax._data.types import (
-    Scalar,
-    Steps,
-)
+from kernax._data.types import Scalar, Steps
 from kernax._loop.iteration import History, Limits, SolverState
 from kernax._losses.base import Loss
 from kernax._problem.certificate import Candidate, Certificate, coefficients, objective_and_gap

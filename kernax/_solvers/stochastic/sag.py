@@ -13,10 +13,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from kernax._data.arguments import whole_number
-from kernax._data.types import (
-    Scalar,
-    Steps,
-)
+from kernax._data.types import Scalar, Steps
 from kernax._loop.iteration import SolverState
 from kernax._problem import certificate
 from kernax._problem.intercept import lift
