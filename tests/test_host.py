@@ -13,6 +13,7 @@ from kernax._linalg import blas
 from kernax._operators import tiles
 from kernax._runtime import arrays as _arrays
 from kernax._runtime import device as _device
+from tests import reference
 from tests.reference import labels, rbf, ridge, table, targets
 
 pytestmark = pytest.mark.skipif(not _device.tuning().shares_host_memory, reason="needs the host")
@@ -191,3 +192,28 @@ def test_a_costly_kernel_gets_no_rows_that_only_fill_a_tile():
     scores = kx.ridge(OnSets(), sets, y, reg=0.1)(sets[:3])
     assert_allclose(scores, K[:3] @ ridge(K, y, 0.1)[0], rtol=1e-3)
     assert max(map(max, shapes)) <= 16
+
+
+@pytest.mark.parametrize("room", [300, 75])
+def test_an_svm_on_wide_rows_computes_a_row_of_k_once_if_there_is_room(room, monkeypatch):
+    computed, dense = [], tiles.dense
+
+    def counted(gram, out=None):
+        computed.append(0 if out is None else len(out))
+        return dense(gram, out)
+
+    monkeypatch.setattr(tiles, "dense", counted)
+    monkeypatch.setattr(_device, "dense_room", lambda: room * 300 * X.itemsize)
+    y, K = labels(table(300, 10)), rbf(np.float64(X), np.float64(X), 3.0)
+    model = kx.svm(RBF, X, y, solver=kx.WorkingSet(block_size=32, tol=1e-5))
+    coef, intercept = reference.svm(K, y, 1.0)
+    assert_allclose(model(X), K @ coef + intercept, atol=1e-4)
+    assert min(len(model.support), room) <= sum(computed) <= room
+
+
+def test_a_large_stored_product_reads_one_triangle_only_of_a_valid_kernel(monkeypatch):
+    monkeypatch.setattr(blas, "_UNCACHED", 0)
+    v, K = X[:, 0], rbf(np.float64(X), np.float64(X), 3.0)
+    assert_allclose(kx.gram_operator(RBF, X, mode="dense") @ v, K @ v, atol=1e-3)
+    lopsided = kx.gram_operator(lambda x, z: x[0] - z[1], X, mode="dense")
+    assert_allclose(lopsided @ v, (X[:, :1] - X[:, 1]) @ np.float64(v), atol=1e-3)

@@ -32,7 +32,6 @@ class OnNu(Conditions):
     @classmethod
     def at(cls, problem: Problem, state: SolverState) -> Self:
         dual, beta = Dual.of(problem), state.memory.beta
-        assert state.scores is not None
         margin = 16 * jnp.finfo(beta.dtype).eps * (dual.upper - dual.lower)
         is_low, is_high = beta <= dual.lower + margin, beta >= dual.upper - margin
         # A variable with no room, of weight 0, follows the bound that it pulls towards.

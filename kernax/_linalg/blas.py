@@ -20,6 +20,7 @@ from kernax._runtime.arrays import either
 
 # Counts of multiplications. Below the second, threads lose more by waiting than they gain.
 _TINY, _FEW = 2**17, 2**29
+_UNCACHED = 2**24
 
 
 class _OneThread:
@@ -85,6 +86,16 @@ def _dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 dot = either(_dot, functools.partial(jnp.matmul, precision=lax.Precision.HIGHEST))
+
+
+def _symmetric_dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    if b.shape[1] > 1 or a.size < _UNCACHED or a.dtype != b.dtype:
+        return _dot(a, b)
+    return _call("symv", 128 * a.size, 1.0, _by_columns(a)[0], b[:, 0])[:, None]
+
+
+symmetric_dot = either(_symmetric_dot, dot)
+"""`dot` of a symmetric matrix with columns. The host reads only half of a large one."""
 
 
 def _row_products(rows: np.ndarray) -> np.ndarray:

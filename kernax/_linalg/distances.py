@@ -30,6 +30,8 @@ _LARGEST_NORM = 1e9
 _LEAST_SQUARE = 1e-3
 # XLA fuses this many features into one fast loop. Longer sums run slower and compile slowly.
 UNROLL = 8
+_CPU_PASS = 4
+"""The features that a CPU sums fastest in one pass over a tile."""
 # A tile of this many pairs stays in the cache, where a pass for each of a few features is cheap.
 _FEW_PAIRS, _FEW_PASSES = 2**18, 32
 
@@ -219,22 +221,22 @@ def coordinate_sums(term: Callable[[Array], Array], X: Any, Z: Any, inverse_scal
 def featurewise_sums(term: Term, X: Array, Z: Array, scale: Array) -> Array:
     """sum_j term(x_j, z_j, scale_j) for every pair of dense rows. `term` is 0 at three zeros."""
 
-    def unrolled(xs: Array, zs: Array, scales: Array) -> Any:
-        return sum(term(x[:, None], z[None], s) for x, z, s in zip(xs, zs, scales, strict=True))
+    def summed(features: list[Any]) -> Any:
+        # Fused into the loop over the pairs, a slice would keep that from being vectorised.
+        features = lax.optimization_barrier(features) if tuning.is_cpu else features
+        return sum(term(x[:, None], z[None], s) for x, z, s in features)
 
-    width = X.shape[1]
-    features = X.T, Z.T, jnp.broadcast_to(scale, (width,))
+    width, tuning = X.shape[1], device.tuning()
+    columns = X.T, Z.T, jnp.broadcast_to(scale, (width,))
     if width <= UNROLL:
-        sums = unrolled(*features)
-        return sums if device.tuning().fuse_differences else lax.optimization_barrier(sums)
+        sums = summed(list(zip(*columns, strict=True)))
+        is_fused = tuning.fuse_differences and (width <= _CPU_PASS or not tuning.is_cpu)
+        return sums if is_fused else lax.optimization_barrier(sums)
 
-    def in_chunks(array: Array) -> Array:
-        size = 1 if _is_small(X, Z) else UNROLL
-        padding = [(0, -width % size)] + [(0, 0)] * (array.ndim - 1)
-        return jnp.pad(array, padding).reshape(-1, size, *array.shape[1:])
+    def add(total: Array, features: list[Any]) -> tuple[Array, None]:
+        return total + jax.checkpoint(summed, prevent_cse=False)(features), None
 
-    def add(total: Array, chunk: Any) -> tuple[Array, None]:
-        return total + jax.checkpoint(unrolled, prevent_cse=False)(*chunk), None
-
-    zeros = jnp.zeros((len(X), len(Z)), X.dtype)
-    return lax.scan(add, zeros, jax.tree.map(in_chunks, features))[0]
+    size = _CPU_PASS if tuning.is_cpu else UNROLL
+    padded = [jnp.pad(a, [(0, -width % size)] + [(0, 0)] * (a.ndim - 1)) for a in columns]
+    passes = [tuple(array[k::size] for array in padded) for k in range(size)]
+    return lax.scan(add, jnp.zeros((len(X), len(Z)), X.dtype), passes)[0]

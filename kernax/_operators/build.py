@@ -33,9 +33,6 @@ from kernax._runtime.derivatives import constant, with_value
 from kernax._runtime.programs import is_local, program, run_on_host, stage, to_device
 from kernax._runtime.tracing import concrete, is_traced
 
-# On the host, wide rows cost more to gather and multiply at each step than their K does to store.
-_ROWS_PER_FEATURE, _MOST_WIDE_ROWS = 48, 6000
-
 
 def gram(kernel: KernelLike, X: Rows, Z: Rows | None = None) -> Array:
     """The Gram matrix: k(x, z) for every row x of `X` and z of `Z`.
@@ -203,8 +200,6 @@ def _best_mode(kernel: Kernel, sides: tuple[Batch, ...], dense_rows: float, room
         return "factored" if is_small else otherwise
     if can_factor(kernel, *sides):
         return "factored"
-    if 0 < dense_rows < rows and builds_on_host(kernel, sides, None):
-        dense_rows = min(_ROWS_PER_FEATURE * batches.example_size(sides[0]), _MOST_WIDE_ROWS)
     is_small = rows <= dense_rows and matrix_bytes((rows, batches.size(sides[-1])), dtype) <= room
     return "dense" if is_small else otherwise
 

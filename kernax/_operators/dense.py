@@ -7,8 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from kernax._linalg import blas
 from kernax._linalg.products import dot, nonzero_first, precise_dot, wide_dot
 from kernax._operators.base import Gram
+from kernax._operators.streamed import Streamed
 from kernax._operators.tiles import compensated_sum
 from kernax._runtime import device
 from kernax._runtime.arrays import empty, is_on_host, xp
@@ -24,6 +26,15 @@ def _parts(count: int, width: int) -> list[slice]:
     """Ranges of rows that fit in the cache."""
     size = _CACHED // max(width, 1) + 1
     return [slice(first, first + size) for first in range(0, count, size)]
+
+
+def sum_of_rows(matrix: Any, rows: Any, weights: Any, is_precise: bool) -> Any:
+    """On the host, and with a float64 total. Rows of weight 0 are not read."""
+    rows, weights = rows[weights != 0], weights[weights != 0]
+    total, dtype = np.zeros(matrix.shape[1]), np.float64 if is_precise else matrix.dtype
+    for part in _parts(len(rows), len(total)):
+        total += weights[part].astype(dtype) @ matrix[rows[part]].astype(dtype, copy=False)
+    return total
 
 
 class Dense(Gram):
@@ -57,11 +68,11 @@ class Dense(Gram):
     def _block(self, rows: Array, columns: Array) -> Array:
         if not (is_on_host() and self.matrix.flags.c_contiguous):  # type: ignore[attr-defined]
             return self.matrix[rows[:, None], columns[None]]
-        # NumPy's `take` is several times quicker than its indexing by two arrays.
-        (height, width), block = self.shape, empty((len(rows), len(columns)), self.dtype)
-        starts, columns = rows.astype(np.intp) % height * width, columns % width
-        for part in _parts(len(rows), len(columns)):
-            np.take(self.matrix, starts[part, None] + columns, None, block[part], "clip")
+        # Whole rows come from memory several times quicker than scattered entries do.
+        block, width = empty((len(rows), len(columns)), self.dtype), self.shape[1]
+        columns = columns.astype(np.intp) % width
+        for part in _parts(len(rows), width):
+            np.take(self.matrix[rows[part]], columns, 1, block[part], "clip")
         return block  # type: ignore[return-value]
 
     def _subset(self, indices: Array) -> "Dense":
@@ -87,11 +98,14 @@ class Dense(Gram):
         return self.matrix[rows, columns]
 
     def _matmul(self, matrix: Array) -> Array:
-        return dot(self.matrix, matrix)
+        source = self.source  # a user's function of two rows need not be symmetric
+        is_mirrored = isinstance(source, Streamed) and source._is_symmetric
+        is_mirrored = is_mirrored and source.kernel.valid_by_construction  # type: ignore[union-attr]
+        return (blas.symmetric_dot if is_mirrored else dot)(self.matrix, matrix)
 
     def _sum_rows(self, rows: Array, weights: Array) -> Array:
         if is_on_host():
-            return dot(weights[weights != 0], self.matrix[rows[weights != 0]])
+            return sum_of_rows(self.matrix, rows, weights, False).astype(self.dtype)
         if not device.tuning().is_cpu:
             return super()._sum_rows(rows, weights)
         # A gather would copy the rows, and then their transpose. Slices are read in place.
@@ -111,10 +125,7 @@ class Dense(Gram):
 
     def _precise_scores(self, coef: Array, is_needed: Array) -> Array:
         if is_on_host():
-            used, scores = np.flatnonzero(coef), np.zeros(len(coef))
-            for rows in (used[part] for part in _parts(len(used), len(coef))):
-                scores += dot(coef[rows].astype(np.float64), self.matrix[rows].astype(np.float64))
-            return scores.astype(self.dtype)  # type: ignore[return-value]
+            return sum_of_rows(self.matrix, np.arange(len(coef)), coef, True).astype(self.dtype)
         if not device.tuning().is_cpu:
             return super()._precise_scores(coef, is_needed)
         return self._sum_rows(jnp.arange(len(coef), dtype=jnp.int32), coef)

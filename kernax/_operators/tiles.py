@@ -141,7 +141,7 @@ def on_pairs(
 ) -> Iterator[tuple[tuple[_Tile, _Tile], np.ndarray]]:
     """Each pair of tiles, with `fn(the operator without rows, a, b, is_accurate, *extras)`."""
     blank, stride = gram._replace(sides=()), stride or shape
-    has_dear_fallback = _width(gram) > distances.UNROLL  # else it is one kernel, and always there
+    has_dear_fallback = width_of(gram) > distances.UNROLL  # else it is one kernel, and always there
     sides, norms = gram.sides, [distances.largest_norms(side) for side in gram.sides]
     is_central = (own is not None and own.max() <= distances.CENTRAL_NORM for own in norms)
     if has_dear_fallback and all(is_central):
@@ -192,16 +192,16 @@ def kernel_product(
     return lax.fori_loop(jnp.int32(0), strides[0], add_rows, zeros)
 
 
-def _width(gram: Any) -> int:
+def width_of(gram: Any) -> int:
     return max(math.prod(leaf.shape[1:]) for leaf in jax.tree.leaves(gram.sides[0]))
 
 
-def dense(gram: Any) -> Any:
+def dense(gram: Any, out: Any = None) -> Any:
     """The matrix of a `Streamed` operator."""
-    if gram.shape in (_SQUARE, *_OTHER_SHAPES):
+    if out is None and gram.shape in (_SQUARE, *_OTHER_SHAPES):
         return next(on_pairs(kernel_values, gram, gram.shape))[1]
-    shape = _best_shape(gram.shape, _width(gram))
-    matrix = arrays.empty(gram.shape, gram.dtype)
+    shape = _best_shape(gram.shape, width_of(gram))
+    matrix = arrays.empty(gram.shape, gram.dtype) if out is None else out
     for (a, b), values in on_pairs(kernel_values, gram, shape):
         matrix[a.places, b.places] = values[: a.size, : b.size]
     return matrix
@@ -215,7 +215,7 @@ def product(gram: Any, matrix: Any, wanted: Any = None, *, is_precise: bool = Fa
     total = np.zeros((len(result if rows is None else rows), matrix.shape[1]))
     if not (len(total) and len(columns)):
         return result
-    shape = _best_shape((len(total), len(columns)), _width(gram), is_product=not is_precise)
+    shape = _best_shape((len(total), len(columns)), width_of(gram), is_product=not is_precise)
     if not is_precise and len(total) > SIDE and min(gram.shape) > _PRODUCT[1]:
         shape = _PRODUCT  # a solver on so large an operator compiles it in any case
     weights = matrix[columns]
@@ -226,7 +226,7 @@ def product(gram: Any, matrix: Any, wanted: Any = None, *, is_precise: bool = Fa
         return padded, np.array([*map(ceil_divide, (a.size, b.size), _STRIDE)], np.int32)
 
     if shape == _PRODUCT:
-        if shape[0] * max(_width(gram), weights.shape[1]) > _MOST_GATHERED:
+        if shape[0] * max(width_of(gram), weights.shape[1]) > _MOST_GATHERED:
             shape = _STRIDE[0], shape[1]
         for (a, _), sums in on_pairs(kernel_product, gram, shape, rows, columns, extras, _STRIDE):
             total[a.places] += sums[: a.size]

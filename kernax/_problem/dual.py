@@ -33,6 +33,7 @@ class Dual(Record):
     """sqrt(k(x, x))."""
     unit: Array
     """The least unit of the violation: 1 as in LIBSVM, unless the scores will be smaller."""
+    typical_target: Array
     largest_target: Array
     largest_norm: Array
     has_uneven_rows: Array
@@ -68,6 +69,7 @@ class Dual(Record):
             totals=xp.zeros(int(problem.fit_intercept), y.dtype),
             row_norms=norms,
             unit=xp.where(typical > 0, unit, 1),
+            typical_target=typical,
             largest_target=xp.max(xp.where(lower < upper, xp.abs(target), 0)),
             largest_norm=xp.max(norms),
             has_uneven_rows=problem.has_uneven_rows(),
@@ -143,11 +145,16 @@ class Dual(Record):
         return result, xp.array(shifts, totals.dtype)
 
     def feasible(self, coef: Array) -> Array:
-        """A feasible point near `coef`, which keeps its zeros if the totals allow."""
+        """A feasible point near `coef`, which keeps its zeros if the totals allow.
+
+        If the free variables can easily take up the excess, all others stay on their bounds.
+        """
         shares = xp.clip(coef[None], self.lower, self.upper)
         allows_zero = xp.all(self.totals == 0) & xp.all((self.lower <= 0) & (self.upper >= 0))
-        pinned = allows_zero & (shares == 0)
-        lower, upper = xp.where(pinned, 0, self.lower), xp.where(pinned, 0, self.upper)
+        room = xp.minimum(self.upper - shares, shares - self.lower)
+        is_slight = 1000 * xp.abs(xp.sum(shares)) < xp.sum(room)
+        pinned = allows_zero & ((shares == 0) | (is_slight & (room == 0)))
+        lower, upper = xp.where(pinned, shares, self.lower), xp.where(pinned, shares, self.upper)
         return self.project(shares, lower, upper, self.totals)[0]
 
     def ray(self, beta: Array, scores: Array) -> tuple[Array, Array]:

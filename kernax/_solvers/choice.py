@@ -14,6 +14,7 @@ from kernax._data.sparse import SparseRows
 from kernax._loop.iteration import as_max_steps
 from kernax._losses.base import Loss
 from kernax._losses.piecewise import EpsilonInsensitive, Hinge, Piecewise, Squared
+from kernax._operators.base import Gram
 from kernax._operators.dense import Dense
 from kernax._operators.sharded import is_sharded
 from kernax._operators.streamed import Streamed
@@ -29,6 +30,7 @@ from kernax._runtime.tracing import concrete
 from kernax._solvers.base import Solver, as_solver
 from kernax._solvers.dual.projected_gradient import ProjectedGradient
 from kernax._solvers.dual.working_set import WorkingSet
+from kernax._solvers.low_rank_start import with_low_rank_start
 from kernax._solvers.newton.interior_point import MOST_FEATURES, InteriorPoint
 from kernax._solvers.newton.newton import Newton
 from kernax._solvers.ridge.cholesky import Cholesky, bytes_to_factor
@@ -57,16 +59,22 @@ def choose_solver(
     solver = _default(problem, reg)._replace(**limits or {})
     if solver._first is not None:
         return solver._replace(_first=solver._first._replace(tol=solver.tol))
-    has_last_resort = "max_steps" not in (limits or {}) and _suits_interior_point(problem)
-    return _with_last_resort(solver, problem) if has_last_resort else solver
+    if "max_steps" in (limits or {}) or not _has_bounded_kinks(problem):
+        return solver
+    if _suits_interior_point(problem.gram):
+        return _with_last_resort(solver, problem)
+    return with_low_rank_start(solver, problem) if isinstance(solver, WorkingSet) else solver
 
 
-def _suits_interior_point(problem: Problem) -> bool:
-    gram, loss = problem.gram, problem.loss
+def _has_bounded_kinks(problem: Problem) -> bool:
+    """Which the interior-point method needs."""
+    loss = problem.loss
     has_kink = isinstance(loss, Piecewise) and not loss.is_smooth and problem.y.ndim == 1
-    if not (has_kink and gram.has_features) or problem.may_be_hard_margin:
-        return False
-    features = gram.features
+    return has_kink and not problem.may_be_hard_margin
+
+
+def _suits_interior_point(gram: Gram) -> bool:
+    features = gram.features if gram.has_features else None
     return (
         (is_array(features) or isinstance(features, SparseRows))
         and features.shape[1] <= MOST_FEATURES

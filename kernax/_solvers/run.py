@@ -1,19 +1,21 @@
 """Runs a solver on a problem that is already checked."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
+from jax.tree_util import Partial
 
 from kernax._loop import driver
 from kernax._problem import checks
 from kernax._problem.problem import Problem
 from kernax._problem.solution import Solution
-from kernax._runtime.arrays import is_on_host
-from kernax._runtime.programs import stage
+from kernax._runtime.arrays import is_on_host, where_tree
+from kernax._runtime.programs import check, program, stage
 from kernax._runtime.status import Status
-from kernax._runtime.tracing import concrete, is_traced
+from kernax._runtime.tracing import in_any_lane, is_traced
 from kernax._solvers.base import Solver
 from kernax._solvers.conclusion import conclude
 
@@ -42,19 +44,47 @@ def run_solver(
     key: Array | None = None,
     progress: bool = False,
 ) -> Solved:
-    shortcut = solver._first
-    if shortcut is not None and not is_traced((problem, shortcut, init, validity, key)):
+    if (shortcut := solver._first) is not None:
         solved = run_solver(problem, shortcut, init, validity, key=key, progress=progress)
-        solution = solved.solution
-        status, steps = concrete(solution.status), concrete(solution.steps)
-        if status == Status.CONVERGED and steps != concrete(shortcut.max_steps):
+        stands = _has_steps_to_spare(solved.solution, shortcut.max_steps)
+        if is_traced(stands):
+            return _or_else(stands, solved, problem, solver._replace(_first=None), init, validity)
+        if stands:
             return solved
         del solved  # frees its preconditioner
+    if solver._restart is not None and is_on_host():
+        brief = solver._replace(max_steps=solver._restart_after, _restart=None)
+        solved = run_solver(problem, brief, init, validity, progress=progress)
+        is_spent = solved.solution.status == Status.MAX_STEPS
+        if not is_spent or (coef := solver._restart(problem, solved.solution.coef)) is None:
+            return solved
+        init = coef, None
     prepared, norms, run = _begin(solver, problem, init, key, validity)
     problem = problem._replace(prepared=prepared, known_norms=norms)
     run = driver.drive(solver, problem, run, progress=progress)
-    lent = solver._lend_inverse(prepared) if problem.nu is None else run.state
+    lent: Any = solver._lend_inverse(prepared)
+    if problem.nu is not None:
+        lent = run.state._replace(memory=run.state.memory._replace(own=None))
     return Solved(*_conclude(solver, problem, run), lent)
+
+
+@check
+def _has_steps_to_spare(solution: Solution, max_steps: Any) -> Array:
+    return solution.converged & (solution.steps < max_steps)
+
+
+@program
+def _or_else(stands: Array, first: Solved, *arguments: Any) -> Solved:
+    """`first` where it stands. The other solver runs only if some lane needs it."""
+    solve = functools.partial(run_solver, *arguments)
+    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(solve))
+    second = lax.cond(in_any_lane(~stands), solve, lambda: blank)
+    inverse = first.inverse and Partial(_one_of, stands, first.inverse, second.inverse)
+    return Solved(*where_tree(stands, first[:3], second[:3]), inverse)
+
+
+def _one_of(is_first: Array, first: Any, second: Any, vector: Array) -> Array:
+    return lax.cond(is_first, lambda: first(vector), lambda: second(vector))
 
 
 @stage

@@ -41,17 +41,19 @@ def test_the_preconditioner_saves_most_steps(copies):
 
 
 @pytest.mark.parametrize(("reg", "is_factored"), [(30.0, False), (0.01, True)])
-@pytest.mark.quick(1)
 def test_the_default_factorises_only_if_iterating_is_slow(reg, is_factored, tune):
     tune(direct_rows=100)
     X, y = table(300), targets(table(300))
     expected, _ = reference.ridge(rbf(X, X), y, reg)
 
-    def fit():
-        return kx.ridge(kx.RBF(), X, y, reg=reg).solution
+    def fit(y):
+        solution = kx.ridge(kx.RBF(), X, y, reg=reg).solution
+        return solution.coef @ y / 2, solution
 
-    assert (fit().steps <= 2) == is_factored
-    for solution in (fit(), jax.jit(fit)()):
+    slope, traced = jax.jit(jax.grad(fit, has_aux=True))(y)
+    assert_allclose(slope, expected, atol=1e-3 * np.abs(expected).max())
+    for solution in (fit(y)[1], traced):
+        assert (solution.steps <= 2) == is_factored
         assert_allclose(solution.coef, expected, atol=1e-4 * np.abs(expected).max())
 
 

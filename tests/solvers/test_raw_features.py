@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 import kernax as kx
 from kernax.sklearn import SVC
 from tests.hardening import exact
-from tests.reference import table
+from tests.reference import rbf, table
 
 UNIT = table(220, 6)
 X = np.float32(UNIT * [1e4, 1e3, 1, 1e-2, 50, 1] + [3e4, 0, 0, 0, 200, 0])
@@ -55,3 +55,12 @@ def test_a_gradient_is_right_or_says_that_it_is_not():
     assert_allclose(slope(0.02), (above - below) / 2e-5, rtol=1e-2)
     with pytest.warns(kx.ConvergenceWarning):
         slope(1e8)
+
+
+@pytest.mark.parametrize("recipe", ["svm", "svr"])
+def test_a_huge_c_on_a_smooth_kernel_takes_few_steps(recipe):
+    rows, y = np.float32(UNIT[:, :2]), np.sign(Y) if recipe == "svm" else np.float32(Y)
+    model = getattr(kx, recipe)(kx.RBF(4.0), rows[:200], y, C=1e6)
+    features = exact.features_of(rbf(np.float64(rows), np.float64(rows), 4.0))
+    assert_allclose(model(rows), expected(recipe, np.float64(y), 1e-6, features), atol=2e-3)
+    assert model.solution.steps < 30

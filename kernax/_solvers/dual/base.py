@@ -46,10 +46,12 @@ class DualSolver(Solver):
     def _violation_limits(self, problem: Problem, max_steps: int) -> Limits:
         limits = self._limits_or(problem, tol=1e-3, max_steps=max_steps)
         if self.tol is None:
-            is_uneven, aim = problem.prepared.has_uneven_rows, _UNEVEN_AIM
+            dual = problem.prepared
+            is_uneven, aim = dual.has_uneven_rows, _UNEVEN_AIM
             if problem.dtype == xp.float64:  # a huge C magnifies them too, and here more can be met
-                is_stiff = problem.reg < STIFF_REG * problem.prepared.largest_norm**2
-                is_uneven, aim = is_uneven | is_stiff, aim / 20
+                is_stiff = problem.reg < STIFF_REG * dual.largest_norm**2
+                size = 1 if problem.loss.takes_labels else xp.clip(dual.typical_target, 1, 500)
+                is_uneven, aim = is_uneven | is_stiff, aim / 20 * size  # the unit is at most 1
                 limits = limits._replace(first_tol=xp.where(is_uneven, 2 * aim, limits.tol))
             limits = limits._replace(
                 aim=xp.where(is_uneven, aim, limits.aim),

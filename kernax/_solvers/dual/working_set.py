@@ -8,6 +8,7 @@ from jax import Array
 from kernax._data.arguments import whole_number
 from kernax._data.types import Scalar, Steps
 from kernax._loop.iteration import Limits, SolverState
+from kernax._operators.row_cache import RowCache
 from kernax._problem.dual import Dual, midpoint, moved
 from kernax._problem.problem import Problem
 from kernax._runtime import arrays
@@ -24,7 +25,8 @@ _LEAST_SLOTS = 256
 
 class _Own(NamedTuple):
     kept: Array
-    shrinking: Shrinking | None
+    shrinking: Shrinking | None = None
+    cache: RowCache | None = None
 
 
 class WorkingSet(DualSolver):
@@ -77,8 +79,10 @@ class WorkingSet(DualSolver):
 
     def _first_memory(self, problem: Problem, beta: Array) -> _Own:
         kept, count = xp.full(self.block_size // 2, beta.size, xp.int32), len(problem.y)
+        if RowCache.suits(problem.gram):
+            return _Own(kept, cache=RowCache(problem.gram))
         if not problem.gram._skips_rows or count < 4 * self.block_size:
-            return _Own(kept, None)
+            return _Own(kept)
         if arrays.is_on_host():  # the two slowest programs compile side by side
             compile_block_ahead(self.block_size, problem.dtype, len(problem.prepared.totals))
             some = xp.arange(count) < 1024
@@ -87,11 +91,14 @@ class WorkingSet(DualSolver):
 
     def _fresh_scores(self, problem: Problem, state: SolverState) -> Array:
         may_stall = state.floor > self._limits(problem).tol
-        return problem.gram._precise_scores(xp.sum(state.memory.beta, 0), may_stall)
+        coef, cache = xp.sum(state.memory.beta, 0), state.memory.own.cache
+        if cache is not None:
+            return cache.product(coef, is_precise=bool(may_stall))
+        return problem.gram._precise_scores(coef, may_stall)
 
     def refresh(self, problem: Problem, state: SolverState) -> SolverState:
         state = super().refresh(problem, state)
-        beta, (kept, shrinking) = state.memory
+        beta, (kept, shrinking, _) = state.memory
         if shrinking is None:
             return state
         shrinking = shrinking.checked(problem.prepared, beta, state.scores)
@@ -99,7 +106,7 @@ class WorkingSet(DualSolver):
 
     def step(self, problem: Problem, state: SolverState) -> SolverState:
         dual: Dual = problem.prepared
-        (beta, (kept, shrinking)), scores = state.memory, state.scores
+        (beta, (kept, shrinking, cache)), scores = state.memory, state.scores
         slope, tol = dual.slope(beta, scores), self._limits(problem).aim * dual.unit
         is_whole = beta.size < self.block_size
         active = None if shrinking is None else shrinking.active
@@ -128,7 +135,9 @@ class WorkingSet(DualSolver):
         beta = arrays.set_at(beta.ravel(), places, new).reshape(beta.shape)
         if not is_whole:
             kept = _worth_keeping(places, real, (lower < new) & (new < upper), new != old)
-        if shrinking is None:
+        if cache is not None:
+            scores = scores + cache.product(arrays.add_at(xp.zeros_like(scores), rows, new - old))
+        elif shrinking is None:
             scores = scores + problem.gram._sum_rows(rows, new - old)
         else:
             change = arrays.add_at(xp.zeros_like(scores), rows, new - old)
@@ -137,7 +146,10 @@ class WorkingSet(DualSolver):
             factor = growth(dual, beta, scores)
             beta, scores = factor * beta, factor * scores
             shrinking = shrinking and shrinking._replace(pending=factor * shrinking.pending)
-        memory, indefinite = Memory(beta, _Own(kept, shrinking)), state.indefinite | indefinite
+        memory, indefinite = (
+            Memory(beta, _Own(kept, shrinking, cache)),
+            state.indefinite | indefinite,
+        )
         state = state._replace(memory=memory, scores=scores, indefinite=indefinite)
         return self._measured(dual, state, shrinking.active if shrinking else None)
 

@@ -59,11 +59,14 @@ class InteriorPoint(GapSolver):
     def prepare(self, problem: Problem) -> _Prepared:
         features = batches.densify(problem.gram.features)
         features = xp.where(problem.weights[:, None] > 0, features, 0)
-        _, sizes, axes = xp.linalg.svd(xp.linalg.qr(features, "r"), full_matrices=False)
-        axes = xp.where(sizes[:, None] > _ROUNDING * sizes[0], axes, 0)
+        if features.shape[1] > MOST_FEATURES:  # only a factor of K, whose columns are independent
+            axes = xp.eye(features.shape[1], dtype=features.dtype)
+        else:
+            _, sizes, axes = xp.linalg.svd(xp.linalg.qr(features, "r"), full_matrices=False)
+            axes = xp.where(sizes[:, None] > _ROUNDING * sizes[0], axes, 0)
         constant = xp.full_like(features[:, :1], problem.fit_intercept)
         table = xp.concatenate([blas.dot(features, axes.T), constant], 1)
-        penalty = xp.append(xp.ones_like(sizes), 1.0 - problem.fit_intercept)
+        penalty = xp.append(xp.ones_like(axes[:, 0]), 1.0 - problem.fit_intercept)
         return _Prepared(Dual.of(problem), axes, table, penalty)
 
     def _start(

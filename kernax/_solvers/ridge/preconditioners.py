@@ -8,6 +8,8 @@ from jax import Array
 from kernax._data.computed import ComputedRows
 from kernax._linalg.panel_cholesky import cholesky_inverse
 from kernax._linalg.products import inner, operand
+from kernax._operators.base import Gram
+from kernax._operators.dense import Dense
 from kernax._problem.problem import Problem
 from kernax._runtime import device
 from kernax._solvers.ridge.systems import PrimalSystem, System
@@ -26,13 +28,15 @@ def preconditioner(problem: Problem, system: System, rank: int | None) -> Invers
         if isinstance(system, PrimalSystem) and isinstance(gram.features, ComputedRows):
             return _from_sample(problem, system, gram.features.sample())
         return None
-    rank = _default_rank(len(problem.y)) if rank is None else rank
+    rank = _default_rank(problem.gram) if rank is None else rank
     return problem.low_rank(rank).inverse(problem.weights, problem.reg) if rank else None
 
 
-def _default_rank(count: int) -> int:
-    tuning = device.tuning()
-    most = min(tuning.rank, max(tuning.low_rank_floats // count, 1))
+def _default_rank(gram: Gram) -> int:
+    tuning, count = device.tuning(), gram.shape[0]
+    # Beside a stored matrix, a higher rank takes little more memory.
+    wanted = max(tuning.rank, count // 16) if isinstance(gram, Dense) else tuning.rank
+    most = min(wanted, max(tuning.low_rank_floats // count, 1))
     return 0 if count < _LEAST_ROWS else min(count // 4, most)
 
 
