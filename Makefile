@@ -18,7 +18,7 @@ benchmarks: $(VENV)/.benchmarks
 	$(VENV)/bin/python -m benchmarks $(BENCHMARK_ARGS)
 
 test: lint test-mesh
-	$(VENV)/bin/python -m pytest -q -n 2 $(if $(NVIDIA),,--quick-compile) $(PYTEST_ARGS)
+	$(VENV)/bin/python -m pytest -q -n 2 --dist worksteal $(if $(NVIDIA),,--quick-compile) $(PYTEST_ARGS)
 
 # A process fixes its devices when it starts.
 test-mesh: $(VENV)/.test
@@ -27,7 +27,7 @@ test-mesh: $(VENV)/.test
 # Every combination of options, where `test` takes every pair, and the slowest tests too.
 test-full: MESH_ARGS = --full
 test-full: lint test-mesh
-	$(VENV)/bin/python -m pytest -q -n 2 --full $(PYTEST_ARGS)
+	$(VENV)/bin/python -m pytest -q -n 2 --dist worksteal --full $(PYTEST_ARGS)
 
 test-x64: $(VENV)/.test
 	JAX_ENABLE_X64=1 $(VENV)/bin/python -m pytest -q -n 2 --quick-compile $(PYTEST_ARGS)

@@ -24,6 +24,8 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     """Nearly all of the tests' time is compilation, and flags and a cache save most of it."""
     kernax.cache_programs(config.cache.mkdir("programs"))
+    if config.getoption("numprocesses", None):  # the workers fill the cores, and inherit this
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if config.getoption("quick_compile"):
         flags = [os.environ.get("XLA_FLAGS", ""), "--xla_backend_optimization_level=0"]
         if jax.__version_info__ < (0, 11):

@@ -116,9 +116,10 @@ def test_products_and_solves_in_either_memory_order(order):
 
 
 def test_a_fit_leaves_the_threads_of_blas_as_they_were():
-    before = threadpoolctl.threadpool_info()
-    FITS["logistic"](X)
-    assert threadpoolctl.threadpool_info() == before
+    with threadpoolctl.threadpool_limits(2, "blas"):
+        before = threadpoolctl.threadpool_info()
+        FITS["logistic"](X)
+        assert threadpoolctl.threadpool_info() == before
 
 
 def test_a_kernel_may_hold_a_key():
