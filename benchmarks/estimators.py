@@ -13,9 +13,10 @@ from joblib.externals.loky import get_reusable_executor  # type: ignore[import-u
 from sklearn.model_selection import GridSearchCV
 
 import kernax.sklearn
+from benchmarks import data as sets
 from benchmarks import svm
 from benchmarks.data import Data
-from benchmarks.harness import Timing, once
+from benchmarks.harness import Timing, once, timed
 from benchmarks.report import Peer, Result, run
 
 SIZES = 500, 2000, 5000, 8000, 20_000, None
@@ -55,6 +56,24 @@ def compare(name: str, data: Data, C: float, gamma: float, is_search: bool) -> R
     return Result(work, timing, f"{agreement:.2%} agree", bool(agreement >= 0.998), peer)
 
 
+def large_c(args: Any) -> Iterator[Result]:
+    """Prices in dollars need a C so large that pair steps crawl. Test errors must agree to 0.1%."""
+    if args.folder is None or args.tasks:
+        return
+    data = sets.load(args.folder, "diamonds").head(3000).standardised().in_float64()
+
+    def fit_svr(library: Any) -> Any:
+        return library.SVR(C=1e6, gamma=0.01, cache_size=2000).fit(data.X, data.y)
+
+    timing = timed(partial(fit_svr, kernax.sklearn), 1)
+    peer, seconds = once(partial(fit_svr, sklearn.svm))
+    error, bound = (data.rmse(svr.predict(data.X_test)) for svr in (timing.result, peer))
+    beside = Peer("SVR", seconds, f"RMSE {bound:.1f}")
+    yield Result(
+        "SVR, diamonds, 3,000", timing, f"RMSE {error:.1f}", error <= 1.001 * bound, beside
+    )
+
+
 def results(args: Any) -> Iterator[Result]:
     for name, data, C, gamma in svm.problems(args.folder, args.tasks or ["a9a"], True):
         data = data.head(args.rows).in_float64()
@@ -64,7 +83,7 @@ def results(args: Any) -> Iterator[Result]:
 
 
 def main(argv: list[str] | None = None) -> None:
-    run(__doc__, {"estimators": results}, list(svm.TASKS), argv)
+    run(__doc__, {"estimators": results, "large-c": large_c}, list(svm.TASKS), argv)
 
 
 if __name__ == "__main__":

@@ -43,7 +43,10 @@ def svm_case(data: Data, C: float, gamma: float) -> Outcome:
     size = np.abs(np.asarray(model.coef))[rows]
     breach = np.maximum(shortfall * (size < C * (1 - 1e-6)), -shortfall * (size > 0))
     error = breach.max() if model.solution.converged else np.inf
-    return _outcome(timing, error, 2e-3, shape=data.X.shape, steps=int(model.solution.steps))
+    figures = {"shape": data.X.shape, "steps": int(model.solution.steps)}
+    if jax.default_backend() == "gpu":
+        figures |= {f"{peer.name}, s": peer.seconds for peer, _ in svm.peer_fits(data, C, gamma)}
+    return _outcome(timing, error, 2e-3, **figures)
 
 
 def ridge_case(data: Data, gamma: float) -> Outcome:

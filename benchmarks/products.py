@@ -2,12 +2,13 @@
 
 import itertools
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 from sklearn.gaussian_process import kernels as gp
-from sklearn.metrics.pairwise import euclidean_distances
+from sklearn.metrics.pairwise import euclidean_distances, laplacian_kernel
 
 import kernax as kx
 from benchmarks.ceilings import least_seconds
@@ -15,7 +16,11 @@ from benchmarks.harness import installed, is_full_size, timed, timed_peer
 from benchmarks.report import Peer, Result, fastest
 from kernax._runtime import device
 
-KERNELS = {"RBF": (kx.RBF(), gp.RBF()), "Matern 3/2": (kx.Matern(), gp.Matern())}
+KERNELS = {
+    "RBF": (kx.RBF(), gp.RBF()),
+    "Matern 3/2": (kx.Matern(), gp.Matern()),
+    "Laplacian": (kx.Laplacian(), partial(laplacian_kernel, gamma=1)),
+}
 FEATURES = 8, 28, 90, 784
 CHECKED_ROWS = 256
 # An error this small, relative to the largest entry, is float32's rounding.
@@ -32,11 +37,16 @@ def profile(name: str, squared: Any, exp: Callable[[Any], Any], sqrt: Callable[[
 def peers(name: str, X: np.ndarray, v: np.ndarray) -> dict[str, Callable[[], np.ndarray]]:
     def in_chunks() -> np.ndarray:
         chunks = np.array_split(X, len(X) // 256 + 1)
+        if name == "Laplacian":
+            return np.concatenate([laplacian_kernel(rows, X, gamma=1) @ v for rows in chunks])
         squares = (euclidean_distances(rows, X, squared=True) for rows in chunks)
         return np.concatenate([profile(name, s, np.exp, np.sqrt) @ v for s in squares])
 
     def in_keops() -> np.ndarray:
-        squared = ((keops.LazyTensor(X[:, None]) - keops.LazyTensor(X[None])) ** 2).sum(-1)
+        differences = keops.LazyTensor(X[:, None]) - keops.LazyTensor(X[None])
+        if name == "Laplacian":
+            return ((-differences.abs().sum(-1)).exp() @ v[:, None])[:, 0]
+        squared = (differences**2).sum(-1)
         return (profile(name, squared, lambda a: a.exp(), lambda a: a.sqrt()) @ v[:, None])[:, 0]
 
     found = {"scikit-learn": in_chunks} if jax.default_backend() == "cpu" else {}
@@ -76,4 +86,5 @@ def compare(name: str, features: int, mode: str, args: Any) -> Result:
 def results(args: Any) -> Iterator[Result]:
     modes = ["streamed", "fused"] if device.tuning().mosaic else ["streamed"]
     for name, features, mode in itertools.product(KERNELS, FEATURES, modes):
-        yield compare(name, features, mode, args)
+        if name != "Laplacian" or features < 100:  # no matrix product can do its work
+            yield compare(name, features, mode, args)

@@ -26,7 +26,6 @@ class Result(NamedTuple):
     is_accurate: bool
     """Whether it is as accurate as every peer, or meets its own stated bound."""
     peer: Peer | None = None
-    """The fastest."""
     ceiling: float | None = None
     """The least seconds that this device allows, from its measured rates."""
 
@@ -73,8 +72,8 @@ def fastest(peers: Iterable[Peer]) -> Peer | None:
 def geometric_mean(work: str, results: list[Result]) -> Result:
     timings = [result.timing[1:] for result in results if result.timing]
     timing = Timing(None, *map(statistics.geometric_mean, zip(*timings, strict=True)))
-    seconds = [result.peer.seconds for result in results if result.peer]
-    peer = Peer("", statistics.geometric_mean(seconds), "") if seconds else None
+    seconds, peer = [result.peer.seconds for result in results if result.peer], results[0].peer
+    peer = peer and Peer(peer.name, statistics.geometric_mean(seconds), "")
     return Result(f"{work}, geometric mean", timing, "", all(r.is_accurate for r in results), peer)
 
 
@@ -113,7 +112,7 @@ def plot(results: list[Result], path: Path) -> None:
     for label, marker, seconds in [
         ("kernax", "o", [r.timing and r.timing.later for r in rows]),
         ("kernax, first call", "x", [r.timing and r.timing.first for r in rows]),
-        ("fastest peer", "s", [r.peer and r.peer.seconds for r in rows]),
+        ("peer", "s", [r.peer and r.peer.seconds for r in rows]),
         ("ceiling", "|", [r.ceiling for r in rows]),
     ]:
         axes.plot([s or float("nan") for s in seconds], range(len(rows)), marker, label=label)

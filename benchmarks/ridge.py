@@ -53,6 +53,18 @@ def compare(name: str, data: Data, gamma: float, args: Any) -> Result:
     )
 
 
+def under_jit(name: str, data: Data, gamma: float, args: Any) -> Result:
+    """Beside the eager fit, whose coefficients it must give to 1e-3 of the largest."""
+
+    def fit(X: Any, y: Any) -> Any:
+        return kx.ridge(kx.RBF.from_gamma(gamma), X, y, reg=REG).coef
+
+    timing, eager = (timed(partial(fn, data.X, data.y), args.repeats) for fn in (jax.jit(fit), fit))
+    off = np.abs(timing.result - eager.result).max() / np.abs(eager.result).max()
+    peer = Peer("eager", eager.later, "", eager.first)
+    return Result(f"Ridge under jit, {name}", timing, f"off {off:.0e}", bool(off <= 1e-3), peer)
+
+
 def factorisation(args: Any) -> Result:
     """On a stored matrix, beside the device's own library. The accuracy is the residual."""
     data = sets.sine(args.rows or (32_768 if is_full_size(args) else 8192))
@@ -87,6 +99,7 @@ def results(args: Any) -> Iterator[Result]:
     if names := chosen(TASKS, args):
         for name, data, gamma in problems(args.folder, names, args.rows or 12_000):
             yield compare(name, data.with_standard_targets(), gamma, args)
+            yield under_jit(name, data.with_standard_targets(), gamma, args)
     if not args.tasks:
         yield factorisation(args)
 

@@ -1,6 +1,5 @@
-"""An RBF SVM to a violation of 1e-3, beside scikit-learn, and ThunderSVM if it is installed."""
+"""An RBF SVM to a violation of 1e-3, beside scikit-learn and each other peer that is installed."""
 
-import itertools
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
@@ -16,7 +15,7 @@ from benchmarks import data as sets
 from benchmarks.ceilings import least_seconds
 from benchmarks.data import Data
 from benchmarks.harness import chosen, installed, is_full_size, rbf_product, timed, timed_peer
-from benchmarks.report import Peer, Result, fastest, geometric_mean, run
+from benchmarks.report import Peer, Result, geometric_mean, run
 
 EVEN = (0, 2, 4, 6, 8)
 
@@ -66,23 +65,31 @@ def dual_objective(X: np.ndarray, y: np.ndarray, coef: np.ndarray, gamma: float)
     return float(coef @ (y - rbf_product(X, coef, gamma) / 2))
 
 
-def peer_fits(data: Data, C: float, gamma: float) -> Iterator[tuple[str, np.ndarray, float]]:
-    """The name, coefficients and seconds of each peer, on dense rows and on sparse ones."""
-    X = data.X.astype(np.float64)
-    forms = [X, *([scipy.sparse.csr_matrix(X)] if np.mean(X != 0) < 0.75 else [])]
-    peers = {"SVC": partial(SVC, cache_size=8000)}
-    if thundersvm := installed("thundersvm"):
-        peers["ThunderSVM"] = thundersvm.SVC
-        if jax.default_backend() == "gpu":  # there it would take hours to lose
-            del peers["SVC"]
-    for name, form in itertools.product(peers, forms):
-        svc, seconds = timed_peer(
-            partial(_fitted, partial(peers[name], C=C, gamma=gamma), form, data.y)
-        )
+def installed_peers() -> dict[str, Callable[..., Any]]:
+    """The `SVC` of each. Beside a GPU, those for a CPU would take hours to lose."""
+    is_cpu, peers = jax.default_backend() == "cpu", dict[str, Callable[..., Any]]()
+    if is_cpu:
+        peers["SVC"] = partial(SVC, cache_size=8000)
+    if is_cpu and (intelex := installed("sklearnex.svm")):
+        peers["intelex"] = partial(intelex.SVC, cache_size=8000)
+    for name, module in ("ThunderSVM", "thundersvm"), ("cuML", "cuml.svm"):
+        if found := installed(module):
+            peers[name] = found.SVC
+    return peers
+
+
+def peer_fits(data: Data, C: float, gamma: float) -> Iterator[tuple[Peer, float]]:
+    """Each peer on the faster of dense and sparse rows, and its dual objective."""
+    for name, make in installed_peers().items():
+        X = data.X.astype(np.float64 if name == "SVC" else np.float32)
+        forms = [X, *([scipy.sparse.csr_matrix(X)] if np.mean(X != 0) < 0.75 else [])]
+        fits = (partial(_fitted, partial(make, C=C, gamma=gamma), rows, data.y) for rows in forms)
+        svc, seconds = min(map(timed_peer, fits), key=lambda timing: timing[1])
         coef = np.zeros(len(data.y))
         sizes = np.abs(scipy.sparse.csr_array(svc.dual_coef_).toarray()[0])
         coef[svc.support_] = sizes * data.y[svc.support_]
-        yield name, coef, seconds
+        objective = dual_objective(data.X, data.y, coef, gamma)
+        yield Peer(name, seconds, f"{objective:.2f}"), objective
 
 
 def _fitted(make: Callable[[], Any], X: Any, y: np.ndarray) -> Any:
@@ -91,27 +98,22 @@ def _fitted(make: Callable[[], Any], X: Any, y: np.ndarray) -> Any:
     return svc
 
 
-def compare(name: str, data: Data, C: float, gamma: float, args: Any) -> Result:
-    """The accuracy is the dual objective, which may fall short of a peer's by 1e-5 of it."""
+def compare(name: str, data: Data, C: float, gamma: float, args: Any) -> list[Result]:
+    """A row for each peer. The dual objective may fall short of a peer's by 1e-5 of it."""
     data, kernel = data.head(args.rows), kx.RBF.from_gamma(gamma)
     timing = timed(lambda: kx.svm(kernel, data.X, data.y, C=C), args.repeats)
-    model, peers = timing.result, []
-    best = ours = dual_objective(data.X, data.y, np.asarray(model.coef), gamma)
-    for peer, coef, seconds in () if args.no_peer else peer_fits(data, C, gamma):
-        theirs = dual_objective(data.X, data.y, coef, gamma)
-        best = max(best, theirs)
-        peers.append(Peer(peer, seconds, f"{theirs:.2f}"))
+    model = timing.result
+    ours = dual_objective(data.X, data.y, np.asarray(model.coef), gamma)
     correct = np.mean(np.sign(model(data.X_test)) == data.y_test)
     # Any method needs the kernel values between the support vectors and all rows.
     ceiling = least_seconds(len(model.support) * len(data.y), data.X.shape[1])
-    return Result(
-        "SVM, {}, {:,} x {}".format(name, *data.X.shape),
-        timing,
-        f"{ours:.2f}, test {correct:.4f}",
-        bool(model.solution.converged) and ours >= (1 - 1e-5) * best,
-        fastest(peers),
-        ceiling,
-    )
+    work, converged = "SVM, {}, {:,} x {}".format(name, *data.X.shape), model.solution.converged
+    alone = Result(work, timing, f"{ours:.2f}, test {correct:.4f}", bool(converged), None, ceiling)
+    rows = [
+        alone._replace(peer=peer, is_accurate=alone.is_accurate and ours >= (1 - 1e-5) * theirs)
+        for peer, theirs in (() if args.no_peer else peer_fits(data, C, gamma))
+    ]
+    return rows or [alone]
 
 
 def _with_mean(
@@ -120,9 +122,11 @@ def _with_mean(
     rows = []
     for task in tasks:
         rows.append(compare(*task, args))
-        yield rows[-1]
+        yield from rows[-1]
     if len(rows) > 1:
-        yield geometric_mean(work, rows)
+        yield from (
+            geometric_mean(work, list(beside_one)) for beside_one in zip(*rows, strict=True)
+        )
 
 
 def results(args: Any) -> Iterator[Result]:

@@ -63,7 +63,7 @@ class Dense(Gram):
 
     @property
     def _is_symmetric(self) -> bool:
-        return self.shape[0] == self.shape[1]
+        return self.shape[0] == self.shape[1] if self.source is None else self.source._is_symmetric
 
     def _block(self, rows: Array, columns: Array) -> Array:
         if not (is_on_host() and self.matrix.flags.c_contiguous):  # type: ignore[attr-defined]
@@ -98,10 +98,9 @@ class Dense(Gram):
         return self.matrix[rows, columns]
 
     def _matmul(self, matrix: Array) -> Array:
-        source = self.source  # a user's function of two rows need not be symmetric
-        is_mirrored = isinstance(source, Streamed) and source._is_symmetric
-        is_mirrored = is_mirrored and source.kernel.valid_by_construction  # type: ignore[union-attr]
-        return (blas.symmetric_dot if is_mirrored else dot)(self.matrix, matrix)
+        # A user's function of two rows need not be symmetric.
+        is_valid = isinstance(self.source, Streamed) and self.source.kernel.valid_by_construction
+        return (blas.symmetric_dot if is_valid and self._is_symmetric else dot)(self.matrix, matrix)
 
     def _sum_rows(self, rows: Array, weights: Array) -> Array:
         if is_on_host():

@@ -116,7 +116,8 @@ def test_bad_arguments():
         kx.gram_operator(kx.RBF(), X, mode="factored")
     with pytest.raises(ValueError, match=r"v has shape \(4,\).*\(5, 5\)"):
         kx.gram_operator(kx.RBF(), X) @ np.ones(4)
-    with pytest.raises(ValueError, match="one batch"):
-        kx.gram_operator(kx.RBF(), X, X + 1, mode="streamed").diagonal()
+    for mode in ("dense", "streamed"):
+        with pytest.raises(ValueError, match="one batch"):
+            kx.gram_operator(kx.RBF(), X, X + 1, mode=mode).diagonal()
     with pytest.raises(TypeError, match="mesh must be"):
         kx.gram_operator(kx.RBF(), X, mesh=object())
