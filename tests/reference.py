@@ -9,6 +9,12 @@ import scipy.linalg
 from scipy.spatial.distance import cdist
 
 
+def assert_close(found, expected, *tolerances, **options):
+    """NumPy's own check takes NaN to equal NaN, so two failed fits would pass it."""
+    __tracebackhide__ = True
+    np.testing.assert_allclose(found, expected, *tolerances, equal_nan=False, **options)  # noqa: TID251
+
+
 def table(rows=60, features=5, seed=0):
     """Values that float32 holds exactly, so that both precisions see one problem."""
     values = np.random.default_rng(seed).standard_normal((rows, features))

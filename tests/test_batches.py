@@ -5,11 +5,10 @@ import pandas as pd
 import pytest
 import scipy.sparse
 from jax.experimental.sparse import BCOO, BCSR
-from numpy.testing import assert_allclose
 
 import kernax as kx
 from kernax._data.sparse import SparseRows
-from tests.reference import central_difference, rbf, table
+from tests.reference import assert_close, central_difference, rbf, table
 
 BITS = (table(7, 6) > 0).astype(np.float64)
 
@@ -35,13 +34,13 @@ FORMS = {
 
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_gives_the_clean_result(form):
-    assert_allclose(kx.gram(kx.RBF(), FORMS[form](BITS)), rbf(BITS, BITS), atol=1e-6)
+    assert_close(kx.gram(kx.RBF(), FORMS[form](BITS)), rbf(BITS, BITS), atol=1e-6)
 
 
 def test_sparse_meets_dense():
     sparse = scipy.sparse.csr_array(BITS)
-    assert_allclose(kx.gram(kx.RBF(), sparse, BITS[:3]), rbf(BITS, BITS[:3]), atol=1e-6)
-    assert_allclose(kx.gram(kx.RBF(), BITS[:3], sparse), rbf(BITS[:3], BITS), atol=1e-6)
+    assert_close(kx.gram(kx.RBF(), sparse, BITS[:3]), rbf(BITS, BITS[:3]), atol=1e-6)
+    assert_close(kx.gram(kx.RBF(), BITS[:3], sparse), rbf(BITS[:3], BITS), atol=1e-6)
 
 
 def test_duplicate_unsorted_and_zero_entries():
@@ -49,12 +48,12 @@ def test_duplicate_unsorted_and_zero_entries():
     X = scipy.sparse.csr_array((values, [900, 5, 900, 2, 5], [0, 4, 5]), (2, 1000))
     dense = np.zeros((2, 1000))
     dense[0, [2, 900]], dense[1, 5] = [3, 300], 7
-    assert_allclose(kx.gram(kx.Linear(), X), dense @ dense.T)
-    assert_allclose(kx.gram(kx.Laplacian(310.0), X)[0, 1], np.exp(-1), rtol=1e-6)
+    assert_close(kx.gram(kx.Linear(), X), dense @ dense.T)
+    assert_close(kx.gram(kx.Laplacian(310.0), X)[0, 1], np.exp(-1), rtol=1e-6)
 
 
 def test_a_sparse_matrix_of_zeros():
-    assert_allclose(kx.gram(kx.RBF(), scipy.sparse.csr_array((3, 1000))), np.ones((3, 3)))
+    assert_close(kx.gram(kx.RBF(), scipy.sparse.csr_array((3, 1000))), np.ones((3, 3)))
 
 
 @pytest.mark.parametrize("lengthscale", [0.3, 5.0])
@@ -65,7 +64,7 @@ def test_sparse_rows_are_never_made_dense(lengthscale):
     entries = scipy.sparse.coo_array(compact)
     places = (entries.row, entries.col.astype(np.int64) * 10_000_000)
     X = scipy.sparse.csr_array((entries.data, places), (300, 2_000_000_000))
-    assert_allclose(kx.gram(kx.RBF(lengthscale), X), rbf(compact, compact, lengthscale), atol=3e-6)
+    assert_close(kx.gram(kx.RBF(lengthscale), X), rbf(compact, compact, lengthscale), atol=3e-6)
 
 
 def test_a_traced_bcoo_has_gradients():
@@ -76,14 +75,14 @@ def test_a_traced_bcoo_has_gradients():
         return kx.gram(kx.RBF(2.0), BCOO((t * X.data, X.indices), shape=X.shape)).sum()
 
     expected = central_difference(lambda t: rbf(t * dense, t * dense, 2.0).sum(), 1.0)
-    assert_allclose(jax.jit(jax.grad(total))(1.0), expected, rtol=1e-5)
+    assert_close(jax.jit(jax.grad(total))(1.0), expected, rtol=1e-5)
 
 
 def test_a_pytree_keeps_its_integers():
     similarity, tokens = jnp.array([[1.0, 0.5], [0.5, 1.0]]), [0, 1, 1, 0, 1, 0, 0]
     kernel = kx.RBF().warp(lambda x: x["place"]) * (lambda x, z: similarity[x["kind"], z["kind"]])
     expected = rbf(BITS, BITS) * np.asarray(similarity)[np.ix_(tokens, tokens)]
-    assert_allclose(kx.gram(kernel, {"place": BITS, "kind": tokens}), expected, atol=1e-6)
+    assert_close(kx.gram(kernel, {"place": BITS, "kind": tokens}), expected, atol=1e-6)
 
 
 def test_the_data_decides_the_precision(x64):
@@ -122,6 +121,6 @@ def test_sparse_rows_repeat_in_storage_of_a_size_class(count):
     dense[[0, 4, 8]] = 0
     rows = SparseRows.from_scipy(scipy.sparse.csr_array(dense), "X").repeated(count)
     expected = dense[np.arange(count) % 9]
-    assert_allclose(rows.to_scipy().toarray(), expected)
-    assert_allclose(rows.squared_norms(), np.sum(expected**2, 1), rtol=1e-6)
+    assert_close(rows.to_scipy().toarray(), expected)
+    assert_close(rows.squared_norms(), np.sum(expected**2, 1), rtol=1e-6)
     assert len(rows.owners) % 64 == 0

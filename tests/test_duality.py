@@ -3,11 +3,10 @@ import functools
 import jax
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 
 import kernax as kx
 from tests.losses.catalogue import LOSSES, objective, optimum, targets_for
-from tests.reference import labels, rbf, table, uneven_weights
+from tests.reference import assert_close, labels, rbf, table, uneven_weights
 
 X, WEIGHTS = table(), uneven_weights(60)
 K = rbf(X, X, 2.0)
@@ -31,10 +30,10 @@ def test_weak_and_strong_duality(name, fit_intercept, x64):
         noise = table(61, 1, seed)[:, 0] / 3**seed
         coef, intercept = best_coef + noise[1:], best_intercept + noise[0] * fit_intercept
         primal, dual, gap = values(coef, intercept)
-        assert_allclose(primal, objective(name, K, y, coef, intercept, 0.5, WEIGHTS), rtol=1e-9)
+        assert_close(primal, objective(name, K, y, coef, intercept, 0.5, WEIGHTS), rtol=1e-9)
         assert -np.inf < dual <= best + 1e-9
-        assert_allclose(gap, primal - dual, atol=1e-9 * primal)
-    assert_allclose(values(best_coef, best_intercept), [best, best, 0], atol=1e-6)
+        assert_close(gap, primal - dual, atol=1e-9 * primal)
+    assert_close(values(best_coef, best_intercept), [best, best, 0], atol=1e-6)
 
 
 @pytest.mark.parametrize("solver", [kx.WorkingSet, kx.SDCA, kx.SAGA])
@@ -46,8 +45,8 @@ def test_a_solver_reports_these_values(solver, kernel, x64):
     with pytest.warns(kx.ConvergenceWarning):
         model = kx.fit(kernel, X, y, loss, **options, solver=solver(max_steps=1))
     dual = -loss.derivative(y, model(X)) / 0.5 if solver is kx.SAGA else None
-    assert_allclose(kx.primal_value(gram, y, loss, model, reg=0.5), model.solution.objective)
-    assert_allclose(kx.duality_gap(gram, y, loss, model, **options, dual=dual), model.solution.gap)
+    assert_close(kx.primal_value(gram, y, loss, model, reg=0.5), model.solution.objective)
+    assert_close(kx.duality_gap(gram, y, loss, model, **options, dual=dual), model.solution.gap)
 
 
 def test_the_hard_margin():
@@ -60,9 +59,7 @@ def test_the_hard_margin():
 
 def test_primal_weights():
     coef = table(60, 2)
-    assert_allclose(
-        kx.primal_weights(kx.gram_operator(kx.Linear(), X), coef), X.T @ coef, atol=1e-4
-    )
+    assert_close(kx.primal_weights(kx.gram_operator(kx.Linear(), X), coef), X.T @ coef, atol=1e-4)
     with pytest.raises(TypeError, match="gram must hold features"):
         kx.primal_weights(K, coef)
     with pytest.raises(ValueError, match=r"coef has shape \(59, 2\)"):

@@ -3,14 +3,13 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.sparse
-from numpy.testing import assert_allclose
 
 import kernax as kx
 from kernax.sklearn import KernelRidge
 from tests import reference
 from tests.kernels.catalogue import CATALOGUE
 from tests.losses.catalogue import LOSSES, targets_for
-from tests.reference import central_difference, rbf, table, targets, temporary_bytes
+from tests.reference import assert_close, central_difference, rbf, table, targets, temporary_bytes
 
 Nystrom, RandomFourier = kx.features.Nystrom, kx.features.RandomFourier
 X, CENTRES, QUERIES = table(40, 3), table(8, 3, seed=1), table(5, 3, seed=2)
@@ -35,13 +34,13 @@ KERNELS = {
 def test_every_route_gives_the_formula(name, x64):
     make, formula = KERNELS[name]
     kernel, K = make(2.0), formula(X, QUERIES)
-    assert_allclose(kernel(X[0], QUERIES[1]), K[0, 1], atol=1e-10)
-    assert_allclose(kernel.features(X[0]) @ kernel.features(QUERIES[1]), K[0, 1], atol=1e-10)
-    assert_allclose(kx.gram(2 * kernel + kx.RBF(), X, QUERIES), 2 * K + rbf(X, QUERIES), atol=1e-10)
+    assert_close(kernel(X[0], QUERIES[1]), K[0, 1], atol=1e-10)
+    assert_close(kernel.features(X[0]) @ kernel.features(QUERIES[1]), K[0, 1], atol=1e-10)
+    assert_close(kx.gram(2 * kernel + kx.RBF(), X, QUERIES), 2 * K + rbf(X, QUERIES), atol=1e-10)
     for mode in ("dense", "factored", "streamed"):
         G = kx.gram_operator(kernel, X, QUERIES, mode=mode)
-        assert_allclose(G @ QUERIES, K @ QUERIES, atol=1e-10)
-        assert_allclose(G.block(np.arange(3), np.arange(2)), K[:3, :2], atol=1e-10)
+        assert_close(G @ QUERIES, K @ QUERIES, atol=1e-10)
+        assert_close(G.block(np.arange(3), np.arange(2)), K[:3, :2], atol=1e-10)
 
 
 @pytest.mark.parametrize(
@@ -50,7 +49,7 @@ def test_every_route_gives_the_formula(name, x64):
 def test_random_features_estimate_their_kernel(name):
     make, expected = CATALOGUE[name]
     estimate = kx.gram(RandomFourier.sample(make(1.5, X), X, 40_000), QUERIES)
-    assert_allclose(estimate, expected(1.5, QUERIES, QUERIES), atol=4 / 20_000**0.5)
+    assert_close(estimate, expected(1.5, QUERIES, QUERIES), atol=4 / 20_000**0.5)
 
 
 SOLVERS = {
@@ -79,7 +78,7 @@ def test_solvers_and_losses_take_the_features(solver, loss, x64):
     # A small gap on the independent matrix proves that the scores are near the optimum.
     f = np.asarray(model(X))
     weights = np.linalg.lstsq(K, f - float(model.intercept), rcond=1e-10)[0]
-    assert_allclose(K @ weights + model.intercept, f, atol=1e-7)
+    assert_close(K @ weights + model.intercept, f, atol=1e-7)
     value = np.sum(loss(y, f)) + weights @ K @ weights / 2
     assert (
         value - kx.dual_value(K, y, loss, coef, **options)
@@ -105,7 +104,7 @@ def test_gradients_match_differences(name, mode, case, x64):
         return jnp.sum(model(QUERIES))
 
     value, slope = jax.jit(jax.value_and_grad(total))(2.0)
-    assert_allclose([value, slope], [expected(2.0), central_difference(expected, 2.0, 1e-4)], 1e-5)
+    assert_close([value, slope], [expected(2.0), central_difference(expected, 2.0, 1e-4)], 1e-5)
 
 
 @pytest.mark.full
@@ -148,10 +147,10 @@ def test_a_fine_jitter_in_float32_under_jit_and_grad(mode, x32):
 
     run = jax.jit(jax.value_and_grad(misfit, (0, 1)))
     value, (slope, _) = run(1.0, KNOTS)
-    assert_allclose([value, slope], [expected(1.0), central_difference(expected, 1.0, 1e-4)], 1e-3)
+    assert_close([value, slope], [expected(1.0), central_difference(expected, 1.0, 1e-4)], 1e-3)
     # Only under a short length scale does it matter where the centres are.
     slope = central_difference(lambda by: expected(0.1, np.float64(KNOTS) + by), 0.0, 1e-5)
-    assert_allclose(run(0.1, KNOTS)[1][1].sum(), slope, 1e-3)
+    assert_close(run(0.1, KNOTS)[1][1].sum(), slope, 1e-3)
 
 
 @pytest.mark.parametrize("mode", ["streamed", "auto"])
@@ -161,11 +160,11 @@ def test_the_default_jitter_costs_no_accuracy(mode, x32, tmp_path):
     model = kx.ridge(kernel, LINE, WIGGLE, reg=1e-4, mode=mode)
     kx.save(tmp_path / "model.npz", model)
     for own in (model, kx.load(tmp_path / "model.npz")):
-        assert_allclose(own(LINE), expected, atol=2e-4)
-    assert_allclose(model.kernel.features(LINE[9]) @ model.primal_weights, expected[9], atol=2e-4)
+        assert_close(own(LINE), expected, atol=2e-4)
+    assert_close(model.kernel.features(LINE[9]) @ model.primal_weights, expected[9], atol=2e-4)
     for rows in (LINE, np.float64(LINE)):
         estimator = KernelRidge([1e-4, 1.0], kernel=kernel).fit(rows, np.c_[WIGGLE, WIGGLE])
-        assert_allclose(estimator.predict(rows).T, [expected, wiggle_scores(reg=1.0)], atol=2e-4)
+        assert_close(estimator.predict(rows).T, [expected, wiggle_scores(reg=1.0)], atol=2e-4)
 
 
 @pytest.mark.full
@@ -177,7 +176,7 @@ def test_the_gradient_of_a_fit_that_drops_its_jitter(x32):
     def expected(t):
         return np.sum((wiggle_scores(t, reg=1e-4) - WIGGLE) ** 2)
 
-    assert_allclose(jax.grad(misfit)(1.0), central_difference(expected, 1.0, 1e-4), 1e-3)
+    assert_close(jax.grad(misfit)(1.0), central_difference(expected, 1.0, 1e-4), 1e-3)
 
 
 def test_a_short_length_scale_keeps_the_default_jitter(x32):
@@ -205,10 +204,10 @@ def test_pivots_find_the_rare_clusters_that_a_uniform_draw_misses():
 
 def test_repeated_centres_and_sparse_rows():
     repeated = Nystrom(kx.RBF(2.0), np.vstack([CENTRES, CENTRES]))
-    assert_allclose(kx.gram(repeated, X), projected(X, X), atol=2e-3)
+    assert_close(kx.gram(repeated, X), projected(X, X), atol=2e-3)
     wide = table(30, 900) * (table(30, 900, seed=1) > 2.5)
     kernel = Nystrom.uniform(kx.RBF(3.0), scipy.sparse.csr_array(wide), 30)
-    assert_allclose(kx.gram(kernel, scipy.sparse.csr_array(wide)), rbf(wide, wide, 3.0), atol=1e-3)
+    assert_close(kx.gram(kernel, scipy.sparse.csr_array(wide)), rbf(wide, wide, 3.0), atol=1e-3)
 
 
 def test_bad_arguments():
@@ -230,4 +229,4 @@ def test_a_scaled_map_drops_its_jitter_too(x32):
     kernel, y = kx.features.Nystrom(kx.RBF(8.0), rows[:100]), np.sin(rows[:, 0]) + rows[:, 1]
     scaled, plain = kx.ridge(2.0 * kernel, rows, y, reg=1e-4), kx.ridge(kernel, rows, y, reg=5e-5)
     assert scaled.kernel.kernel.jitter == plain.kernel.jitter < 1e-10
-    assert_allclose(scaled(rows), plain(rows), atol=2e-3)
+    assert_close(scaled(rows), plain(rows), atol=2e-3)

@@ -11,7 +11,6 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
-from numpy.testing import assert_allclose
 
 import kernax as kx
 from benchmarks.gpu_cards import interpreting
@@ -23,7 +22,7 @@ from kernax._runtime.status import held_warnings
 from kernax._solvers.dual.pair_route import pair_trial, planted_block, run_pair_steps
 from kernax._solvers.dual.pair_steps import solve_in_xla
 from kernax._solvers.stochastic import sdca, sweep_blocks
-from tests.reference import compilations, rbf, table
+from tests.reference import assert_close, compilations, rbf, table
 
 pytestmark = pytest.mark.usefixtures("x32")
 
@@ -154,13 +153,13 @@ def on_a_mesh(fn):
 def test_a_first_use_inside_a_trace(transform, ampere):
     make = doubling()
     result = transform(lambda x: x + x if guard.allows("route", make) else x)(np.ones(3, "f"))
-    assert_allclose(result, 2)
+    assert_close(result, 2)
 
 
 @pytest.mark.parametrize("groups", [1, 2])
 def test_the_planted_answer_is_that_of_the_portable_route(groups):
     arguments, answer = planted_block(120, groups)
-    assert_allclose(jax.jit(solve_in_xla, static_argnums=3)(*arguments, groups), answer, atol=2e-4)
+    assert_close(jax.jit(solve_in_xla, static_argnums=3)(*arguments, groups), answer, atol=2e-4)
 
 
 @pytest.mark.parametrize("kernel", [refuse, lambda *a, **k: 0.99 * solve_in_xla(*a, **k), None])
@@ -170,7 +169,7 @@ def test_pair_steps_fall_back(kernel, ampere, monkeypatch):
     arguments, answer = planted_block(20, groups=1)
     with pytest.warns(RuntimeWarning, match="turned off its Mosaic pair steps"):
         change = jax.jit(run_pair_steps, static_argnums=3)(*arguments, 1)
-    assert_allclose(change, answer, atol=2e-4)
+    assert_close(change, answer, atol=2e-4)
 
 
 def test_a_sweep_falls_back(ampere, monkeypatch):
@@ -183,7 +182,7 @@ def test_a_sweep_falls_back(ampere, monkeypatch):
     walk = sweep_blocks.Walk(ones, ones, jnp.arange(2), zeros, zeros)
     with pytest.warns(RuntimeWarning, match="turned off its Mosaic sweep"):
         slopes, _ = sweep_blocks._walk(sdca._respond, 1, kx.Squared(), -jnp.eye(2, k=1), walk)
-    assert_allclose(slopes, [-0.5, -0.25])
+    assert_close(slopes, [-0.5, -0.25])
 
 
 def test_a_product_falls_back(ampere, monkeypatch):
@@ -196,7 +195,7 @@ def test_a_product_falls_back(ampere, monkeypatch):
     with pytest.warns(RuntimeWarning, match="turned off its fused product") as caught:
         product = jax.jit(lambda t: kx.gram_operator(kx.RBF(t), X, mode="fused") @ v)(2.0)
     assert len(caught) == 1
-    assert_allclose(product, rbf(X, X, 2.0) @ v, atol=1e-5)
+    assert_close(product, rbf(X, X, 2.0) @ v, atol=1e-5)
 
 
 @pytest.mark.mosaic

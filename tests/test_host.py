@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 import threadpoolctl
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 
 import kernax as kx
 from kernax._linalg import blas
@@ -14,7 +14,7 @@ from kernax._operators import tiles
 from kernax._runtime import arrays as _arrays
 from kernax._runtime import device as _device
 from tests import reference
-from tests.reference import labels, rbf, ridge, table, targets
+from tests.reference import assert_close, labels, rbf, ridge, table, targets
 
 pytestmark = pytest.mark.skipif(not _device.tuning().shares_host_memory, reason="needs the host")
 
@@ -50,7 +50,7 @@ def test_a_fit_has_the_types_of_a_traced_one(name, is_double):
 @pytest.mark.quick(2)
 @pytest.mark.parametrize("name", FITS)
 def test_a_fit_has_the_scores_of_a_traced_one(name):
-    assert_allclose(FITS[name](X)(X), jax.jit(lambda X: FITS[name](X)(X))(X), atol=5e-3)
+    assert_close(FITS[name](X)(X), jax.jit(lambda X: FITS[name](X)(X))(X), atol=5e-3)
 
 
 @pytest.mark.quick(1)
@@ -65,14 +65,14 @@ def test_plain_grad_in_more_rows_than_the_host_centres_on():
     slope = jax.grad(lambda X: (kx.gram_operator(RBF, X, mode="streamed") @ WEIGHTS).sum())(X + 2)
     above, below = rows + 1e-5 * direction, rows - 1e-5 * direction
     rise = np.sum((rbf(above, above, 3) - rbf(below, below, 3)) @ WEIGHTS)
-    assert_allclose(np.sum(slope * direction), rise / 2e-5, rtol=1e-4)
+    assert_close(np.sum(slope * direction), rise / 2e-5, rtol=1e-4)
 
 
 def test_the_slope_in_a_length_scale_that_vmap_has_batched():
     scales, rows = np.array([2.0, 3.0]), np.float64(X[:20])
     totals = jax.vmap(lambda scale: kx.gram(kx.RBF(scale), X[:20]).sum())
     rises = [np.sum(rbf(rows, rows, s + 1e-5) - rbf(rows, rows, s - 1e-5)) for s in scales]
-    assert_allclose(jax.grad(lambda s: totals(s).sum())(scales), np.divide(rises, 2e-5), rtol=1e-4)
+    assert_close(jax.grad(lambda s: totals(s).sum())(scales), np.divide(rises, 2e-5), rtol=1e-4)
 
 
 @pytest.mark.parametrize("shape", [tiles._SQUARE, tiles._PRODUCT, (8, 4096), (4096, 32)])
@@ -84,7 +84,7 @@ def test_a_product_by_tiles_of_any_shape(shape, monkeypatch):
     matrix[::5] = 0
     product = kx.gram_operator(RBF, rows, columns, mode="streamed") @ matrix
     rows, columns = (np.float64(np.asarray(side, product.dtype)) for side in (rows, columns))
-    assert_allclose(product, rbf(rows, columns, 3) @ matrix, atol=1e-4)
+    assert_close(product, rbf(rows, columns, 3) @ matrix, atol=1e-4)
 
 
 def test_top_k_breaks_ties_as_xla_does():
@@ -108,10 +108,10 @@ def test_products_and_solves_in_either_memory_order(order):
     a, b = (np.asarray(table(*shape), order=order) for shape in [(500, 400), (400, 300)])
     with _arrays.on_host():
         for left, right in [(a, b), (a, b[:, 0]), (a[0], a.T), (a, b[:, :1]), (a[:1], a.T)]:
-            assert_allclose(blas.dot(left, right), left @ right, atol=1e-10)
+            assert_close(blas.dot(left, right), left @ right, atol=1e-10)
         factor = blas.cholesky(blas.row_products(a.T))
         for right in (b, b[:, 0]):
-            assert_allclose(a.T @ a @ blas.solve_factored(factor, right), right, atol=1e-9)
+            assert_close(a.T @ a @ blas.solve_factored(factor, right), right, atol=1e-9)
         assert np.isnan(blas.cholesky(-np.eye(3))).all()
 
 
@@ -128,13 +128,13 @@ def test_a_kernel_may_hold_a_key():
 
     key = jax.random.key(0)
     scale = np.sqrt((1 + float(jax.random.uniform(key))) / 2)
-    assert_allclose(kx.gram(kx.as_kernel(jittered, key), X), rbf(X, X, scale), atol=1e-6)
+    assert_close(kx.gram(kx.as_kernel(jittered, key), X), rbf(X, X, scale), atol=1e-6)
 
 
 def test_a_fit_with_jit_disabled():
     with jax.disable_jit():
         model = kx.ridge(RBF, X[:20], X[:20, 0], reg=0.1)
-    assert_allclose(model.coef, ridge(rbf(X[:20], X[:20], 3), X[:20, 0], 0.1)[0], atol=1e-4)
+    assert_close(model.coef, ridge(rbf(X[:20], X[:20], 3), X[:20, 0], 0.1)[0], atol=1e-4)
 
 
 def test_the_log_names_the_route(caplog):
@@ -157,7 +157,7 @@ def test_a_few_very_wide_rows_are_not_copied_into_tiles():
     finally:
         tracemalloc.stop()
     K = rbf(np.float64(rows), np.float64(rows), 200.0)
-    assert_allclose(scores, K @ np.linalg.solve(K + np.eye(10), rows[:, 0]), atol=1e-4)
+    assert_close(scores, K @ np.linalg.solve(K + np.eye(10), rows[:, 0]), atol=1e-4)
     assert peak < 256 * rows[0].nbytes
 
 
@@ -172,9 +172,9 @@ def test_a_users_metric_sees_no_padding():
     y, K = rows[:, 0], rbf(rows, rows)
     f = K @ np.linalg.solve(K + np.eye(20), y)
     criterion = kx.tuning.HoldOut(rows, y, rows, y, metric=lambda y, f: costs * (f - y) ** 2)
-    assert_allclose(criterion(kx.RBF(), 1.0), np.mean(costs * (f - y) ** 2), rtol=1e-4)
+    assert_close(criterion(kx.RBF(), 1.0), np.mean(costs * (f - y) ** 2), rtol=1e-4)
     search = kx.tuning.cross_validate(kx.RBF(), rows, y, reg=1, folds=2, metric=lambda y, f: costs)
-    assert_allclose(search.mean_errors, costs.mean())
+    assert_close(search.mean_errors, costs.mean())
 
 
 def test_a_costly_kernel_gets_no_rows_that_only_fill_a_tile():
@@ -191,7 +191,7 @@ def test_a_costly_kernel_gets_no_rows_that_only_fill_a_tile():
     sets = table(10 * 100, 2).reshape(10, 100, 2) / 2
     K, y = np.exp(np.einsum("aik,bjk->abij", sets, sets)).mean((2, 3)), np.arange(10.0)
     scores = kx.ridge(OnSets(), sets, y, reg=0.1)(sets[:3])
-    assert_allclose(scores, K[:3] @ ridge(K, y, 0.1)[0], rtol=1e-3)
+    assert_close(scores, K[:3] @ ridge(K, y, 0.1)[0], rtol=1e-3)
     assert max(map(max, shapes)) <= 16
 
 
@@ -208,13 +208,13 @@ def test_an_svm_on_wide_rows_computes_a_row_of_k_once_if_there_is_room(room, mon
     y, K = labels(table(300, 10)), rbf(np.float64(X), np.float64(X), 3.0)
     model = kx.svm(RBF, X, y, solver=kx.WorkingSet(block_size=32, tol=1e-5))
     coef, intercept = reference.svm(K, y, 1.0)
-    assert_allclose(model(X), K @ coef + intercept, atol=1e-4)
+    assert_close(model(X), K @ coef + intercept, atol=1e-4)
     assert min(len(model.support), room) <= sum(computed) <= room
 
 
 def test_a_large_stored_product_reads_one_triangle_only_of_a_valid_kernel(monkeypatch):
     monkeypatch.setattr(blas, "_UNCACHED", 0)
     v, K = X[:, 0], rbf(np.float64(X), np.float64(X), 3.0)
-    assert_allclose(kx.gram_operator(RBF, X, mode="dense") @ v, K @ v, atol=1e-3)
+    assert_close(kx.gram_operator(RBF, X, mode="dense") @ v, K @ v, atol=1e-3)
     lopsided = kx.gram_operator(lambda x, z: x[0] - z[1], X, mode="dense")
-    assert_allclose(lopsided @ v, (X[:, :1] - X[:, 1]) @ np.float64(v), atol=1e-3)
+    assert_close(lopsided @ v, (X[:, :1] - X[:, 1]) @ np.float64(v), atol=1e-3)

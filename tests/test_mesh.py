@@ -12,11 +12,18 @@ import numpy as np
 import pytest
 import scipy.sparse
 from jax.sharding import NamedSharding, PartitionSpec
-from numpy.testing import assert_allclose
 
 import kernax as kx
 from tests import reference
-from tests.reference import central_difference, labels, rbf, table, targets, uneven_weights
+from tests.reference import (
+    assert_close,
+    central_difference,
+    labels,
+    rbf,
+    table,
+    targets,
+    uneven_weights,
+)
 
 pytestmark = pytest.mark.mesh
 
@@ -41,7 +48,7 @@ def test_an_operator_gives_the_matrix(others, mesh):
         (G.dense(), K),
         *([(G.diagonal(), np.diag(K))] if others is None else []),
     ]:
-        assert_allclose(actual, expected, atol=1e-5)
+        assert_close(actual, expected, atol=1e-5)
 
 
 def test_a_device_holds_only_its_share_of_the_rows(mesh):
@@ -83,8 +90,8 @@ def test_a_fit_its_predictions_and_their_gradient(case, mesh, x64):
         return scores.sum(), scores
 
     slope, scores = jax.jit(jax.grad(total, has_aux=True))(2.0)
-    assert_allclose(scores, expected(2.0), atol=1e-6)
-    assert_allclose(slope, central_difference(expected, 2.0, 1e-4).sum(), atol=1e-5)
+    assert_close(scores, expected(2.0), atol=1e-6)
+    assert_close(slope, central_difference(expected, 2.0, 1e-4).sum(), atol=1e-5)
 
 
 @pytest.mark.parametrize("name", ["rbf", "linear", "nystrom"])
@@ -98,14 +105,14 @@ def test_defaults_on_rows_that_the_caller_has_sharded(name, fit, mesh):
     rows = jax.device_put(np.float32(X[:60]), NamedSharding(mesh, PartitionSpec("a")))
     K, across = (np.float64(kx.gram(kernel, A, X[:60])) for A in (X[:60], X[:60] + 1))
     coef, b = reference.svm(K, y, 1) if fit is kx.svm else reference.ridge(K, y, 1)
-    assert_allclose(fit(kernel, rows, y, mesh=mesh)(rows + 1), across @ coef + b, atol=5e-3)
+    assert_close(fit(kernel, rows, y, mesh=mesh)(rows + 1), across @ coef + b, atol=5e-3)
 
 
 def test_solve_shares_out_an_operator(mesh):
     G, y = kx.gram_operator(kx.RBF(2.0), X), targets(X)
     solution = kx.solve(G, y, kx.Squared(), reg=1.0, mesh=mesh)
     assert len(solution.coef.devices()) == 4
-    assert_allclose(solution.coef, reference.ridge(rbf(X, X, 2.0), y, 1)[0], atol=1e-4)
+    assert_close(solution.coef, reference.ridge(rbf(X, X, 2.0), y, 1)[0], atol=1e-4)
 
 
 def test_what_cannot_be_shared_out_is_refused(mesh):
@@ -130,7 +137,7 @@ for model, (coef, b) in [
     (kx.ridge(kx.RBF(2.0), rows, y, reg=1.0, mesh=mesh), reference.ridge(K, y, 1)),
     (kx.svm(kx.RBF(2.0), rows, y, mesh=mesh), reference.svm(K, y, 1)),
 ]:
-    np.testing.assert_allclose(model(rows), K @ coef + b, atol=5e-3)
+    assert_close(model(rows), K @ coef + b, atol=5e-3)
 print("devices", jax.local_device_count(), "of", len(model.coef.devices()))
 """
 
@@ -150,7 +157,9 @@ def test_two_processes_that_each_hold_half_of_the_rows():
 
 
 def test_a_nu_machine(mesh):
-    def scores(**options):
-        return kx.nu_svr(kx.RBF(2.0), X, targets(X), nu=0.4, tol=1e-5, **options)(QUERIES)
+    def fit(**options):
+        return kx.nu_svr(kx.RBF(2.0), X, targets(X), nu=0.4, tol=1e-5, **options)
 
-    assert_allclose(scores(mesh=mesh), scores(), atol=1e-4)
+    shared = fit(mesh=mesh)
+    assert len(shared.coef.sharding.device_set) == 4
+    assert_close(shared(QUERIES), fit()(QUERIES), atol=1e-4)

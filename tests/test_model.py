@@ -6,10 +6,17 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
-from numpy.testing import assert_allclose
 
 import kernax as kx
-from tests.reference import central_difference, compilations, labels, rbf, table, targets
+from tests.reference import (
+    assert_close,
+    central_difference,
+    compilations,
+    labels,
+    rbf,
+    table,
+    targets,
+)
 
 X, QUERIES = table(), table(9, seed=7)
 Y = labels(X)
@@ -22,8 +29,8 @@ def model():
 
 def test_centres_and_coef_are_what_predicts(model):
     expected = rbf(QUERIES, X, 2.0) @ model.coef + model.intercept
-    assert_allclose(model(QUERIES), expected, atol=2e-5)
-    assert_allclose(pickle.loads(pickle.dumps(model))(QUERIES), expected, atol=2e-5)
+    assert_close(model(QUERIES), expected, atol=2e-5)
+    assert_close(pickle.loads(pickle.dumps(model))(QUERIES), expected, atol=2e-5)
     assert np.array_equal(model.centres, X)
     assert repr(model).startswith("Model(RBF(lengthscale=2), coef=[60], Solution(status=CONVERGED")
 
@@ -34,11 +41,11 @@ def test_compact_keeps_the_function_and_the_certificate(model):
     assert np.array_equal(small.centres, X[model.support])
     assert np.array_equal(small.support, model.support)
     assert small.solution.coef.shape == (60,)
-    assert_allclose(small(QUERIES), model(QUERIES), atol=2e-5)
+    assert_close(small(QUERIES), model(QUERIES), atol=2e-5)
 
 
 def test_compact_under_jit_needs_a_size(model):
-    assert_allclose(jax.jit(lambda m: m.compact(40)(QUERIES))(model), model(QUERIES), atol=2e-5)
+    assert_close(jax.jit(lambda m: m.compact(40)(QUERIES))(model), model(QUERIES), atol=2e-5)
     assert np.all(np.isnan(jax.jit(lambda m: m.compact(3)(QUERIES))(model)))
     with pytest.raises(ValueError, match="size is 3"):
         model.compact(3)
@@ -49,14 +56,14 @@ def test_compact_under_jit_needs_a_size(model):
 def test_compact_with_no_support_vector():
     flat = kx.svr(kx.RBF(2.0), X, Y, epsilon=5).compact()
     assert len(flat.support) == 0
-    assert_allclose(flat(QUERIES), 0, atol=1e-6)
+    assert_close(flat(QUERIES), 0, atol=1e-6)
 
 
 def test_predictions_have_gradients_in_the_queries(model):
     slope = jax.grad(lambda shift: model(QUERIES + shift).sum())(0.0)
     coef = np.float64(model.coef)
     expected = central_difference(lambda shift: (rbf(QUERIES + shift, X, 2.0) @ coef).sum(), 0.0)
-    assert_allclose(slope, expected, rtol=1e-4)
+    assert_close(slope, expected, rtol=1e-4)
 
 
 def test_bad_queries(model):
@@ -80,18 +87,18 @@ def test_input_as_users_have_it(model):
     frame, column = pd.DataFrame(X), pd.Series(Y.astype(np.int8), index=range(60, 0, -1))
     assert np.array_equal(kx.svm(kx.RBF(2), frame, column, C=10).coef, model.coef)
     assert np.array_equal(kx.svm(kx.RBF(2), X.tolist(), Y.tolist(), C=10).coef, model.coef)
-    assert_allclose(model(scipy.sparse.csr_array(QUERIES)), model(QUERIES), atol=2e-5)
+    assert_close(model(scipy.sparse.csr_array(QUERIES)), model(QUERIES), atol=2e-5)
 
 
 def test_a_model_on_features_takes_sparse_queries():
     model = kx.ridge(kx.Linear().warp(jnp.sin) + 1, X, Y, reg=1.0)
     assert model.primal_weights.shape == (6,)
-    assert_allclose(model(scipy.sparse.csr_array(QUERIES)), model(QUERIES), atol=1e-6)
+    assert_close(model(scipy.sparse.csr_array(QUERIES)), model(QUERIES), atol=1e-6)
 
 
 def test_eager_and_jit_agree(model):
     jitted = jax.jit(lambda X, y: kx.svm(kx.RBF(2.0), X, y, C=10))(X, Y)
-    assert_allclose(jitted(QUERIES), model(QUERIES), atol=3e-3)
+    assert_close(jitted(QUERIES), model(QUERIES), atol=3e-3)
 
 
 def test_a_weight_deletes_or_repeats_a_row():
@@ -101,9 +108,7 @@ def test_a_weight_deletes_or_repeats_a_row():
         lambda X, y, **options: kx.svm(kx.RBF(2.0), X, y, C=10, **options),
         lambda X, y, **options: kx.ridge(kx.RBF(2.0), X, y, reg=1.0, **options),
     ):
-        assert_allclose(
-            fit(X, Y, weights=weights)(QUERIES), fit(X[rows], Y[rows])(QUERIES), atol=5e-3
-        )
+        assert_close(fit(X, Y, weights=weights)(QUERIES), fit(X[rows], Y[rows])(QUERIES), atol=5e-3)
 
 
 def test_new_values_do_not_recompile():
@@ -120,7 +125,7 @@ def test_new_values_do_not_recompile():
 
 
 def test_a_model_can_be_jitted(model):
-    assert_allclose(jax.jit(model)(QUERIES), model(QUERIES), atol=2e-5)
+    assert_close(jax.jit(model)(QUERIES), model(QUERIES), atol=2e-5)
 
 
 @pytest.mark.filterwarnings("error")
@@ -130,7 +135,7 @@ def test_a_variable_that_changes_after_the_fit_is_reported():
 
     gamma = 0.5
     model = kx.ridge(kernel, X, Y, reg=1.0)
-    assert_allclose(jax.jit(lambda model: model(X))(model), model(X), atol=1e-6)
+    assert_close(jax.jit(lambda model: model(X))(model), model(X), atol=1e-6)
     gamma = 0.1
     with pytest.warns(UserWarning, match="changed since the fit"):
         model(X)

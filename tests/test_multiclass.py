@@ -3,7 +3,6 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_allclose
 from sklearn.linear_model import LogisticRegression
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.svm import SVC
@@ -12,7 +11,7 @@ import kernax as kx
 from benchmarks import data as sets
 from kernax import multiclass
 from tests import reference
-from tests.reference import central_difference, rbf, table, targets, uneven_weights
+from tests.reference import assert_close, central_difference, rbf, table, targets, uneven_weights
 
 X, QUERIES, WEIGHTS = table(90, 3), table(200, 3, seed=3), uneven_weights(90)
 CODES = np.digitize(targets(X), [-0.2, 0.5, 1.2])
@@ -27,7 +26,7 @@ def test_one_against_one_is_libsvm(mode, lanes, tune):
     tune(lanes=lanes)
     ours = multiclass.one_vs_one(kx.RBF(), X, pd.Series(NAMES), C=3, mode=mode)
     peer = SVC(C=3, gamma=0.5, decision_function_shape="ovo").fit(X, NAMES)
-    assert_allclose(ours(QUERIES), peer.decision_function(QUERIES), atol=5e-3)
+    assert_close(ours(QUERIES), peer.decision_function(QUERIES), atol=5e-3)
     votes = np.sort(ours.class_scores(QUERIES))
     assert np.any(votes[:, -1] == votes[:, -2])
     assert ours.compact().predict(QUERIES).tolist() == peer.predict(QUERIES).tolist()
@@ -37,17 +36,17 @@ def test_classes_of_very_different_sizes():
     y = np.append(np.zeros(84, int), [1, 1, 2, 2, 2**32 + 2, 2**32 + 2])
     peer = SVC(kernel="linear", decision_function_shape="ovo").fit(X, y)
     ours = multiclass.one_vs_one(kx.Linear(), X, y)
-    assert_allclose(ours(QUERIES), peer.decision_function(QUERIES), atol=1e-2)
+    assert_close(ours(QUERIES), peer.decision_function(QUERIES), atol=1e-2)
     assert ours.classes.tolist() == [0, 1, 2, 2**32 + 2]
 
 
 def test_one_against_the_rest():
     peer = OneVsRestClassifier(SVC(C=3, gamma=0.5)).fit(X, NAMES)
     ours = multiclass.one_vs_rest(kx.RBF(), X, NAMES, C=3)
-    assert_allclose(ours(QUERIES), peer.decision_function(QUERIES), atol=5e-3)
+    assert_close(ours(QUERIES), peer.decision_function(QUERIES), atol=5e-3)
     ridge = multiclass.one_vs_rest(kx.RBF(), X, CODES, kx.Squared(), reg=0.5)
     coef, intercept = reference.ridge(rbf(X, X), 2 * np.eye(4)[CODES] - 1, 0.5, None, True)
-    assert_allclose(ridge(QUERIES), rbf(QUERIES, X) @ coef + intercept, atol=1e-4)
+    assert_close(ridge(QUERIES), rbf(QUERIES, X) @ coef + intercept, atol=1e-4)
 
 
 def peer_probabilities(lengthscale, reg, fit_intercept):
@@ -73,9 +72,9 @@ def test_multinomial_probabilities_and_their_derivatives(fit_intercept, is_doubl
     with jax.enable_x64(is_double):
         value, tangent = jax.jvp(probabilities, (0.0,), (1.0,))
         backward = jax.grad(lambda t: probabilities(t)[:, 0].mean())(0.0)
-    assert_allclose(value, expected(0), atol=tol)
-    assert_allclose(tangent, slope, atol=tol)
-    assert_allclose(backward, slope[:, 0].mean(), atol=tol / 10)
+    assert_close(value, expected(0), atol=tol)
+    assert_close(tangent, slope, atol=tol)
+    assert_close(backward, slope[:, 0].mean(), atol=tol / 10)
 
 
 @pytest.mark.parametrize("scheme", SCHEMES)
@@ -90,9 +89,7 @@ def test_scores_and_objectives_have_derivatives_under_jit(scheme, x64):
         return jnp.sum(jnp.sin(model(QUERIES))) + jnp.sum(model.solution.objective)
 
     at = jax.jit(jax.value_and_grad(total))
-    assert_allclose(
-        at(0.0, CODES)[1], central_difference(lambda t: at(t, CODES)[0], 0.0), rtol=1e-5
-    )
+    assert_close(at(0.0, CODES)[1], central_difference(lambda t: at(t, CODES)[0], 0.0), rtol=1e-5)
     assert np.isnan(at(0.0, np.where(CODES == 3, 4, CODES))[0])
 
 

@@ -5,7 +5,6 @@ import warnings
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 from sklearn import datasets
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.preprocessing import MinMaxScaler, scale
@@ -13,6 +12,7 @@ from sklearn.svm import SVC, SVR
 
 import kernax as kx
 from benchmarks import data as sets
+from tests.reference import assert_close
 
 both_solvers = pytest.mark.parametrize("solver", [None, kx.ProjectedGradient()], ids=repr)
 
@@ -26,7 +26,7 @@ def test_svm_agrees_with_svc(load, solver):
     for C in (0.1, 1, 100):
         model = kx.svm(kx.RBF.from_gamma(gamma), X[150:], y[150:], C=C, solver=solver)
         peer = SVC(C=C, gamma=gamma).fit(X[150:], y[150:])
-        assert_allclose(model(X), peer.decision_function(X), atol=2e-2)
+        assert_close(model(X), peer.decision_function(X), atol=2e-2)
 
 
 @both_solvers
@@ -34,7 +34,7 @@ def test_svm_agrees_with_svc(load, solver):
 def test_svr_agrees_with_scikit_learn(solver):
     X, y = map(scale, datasets.load_diabetes(return_X_y=True))
     model = kx.svr(kx.RBF.from_gamma(0.1), X[50:], y[50:], C=10, solver=solver)
-    assert_allclose(model(X), SVR(C=10, gamma=0.1).fit(X[50:], y[50:]).predict(X), atol=2e-2)
+    assert_close(model(X), SVR(C=10, gamma=0.1).fit(X[50:], y[50:]).predict(X), atol=2e-2)
 
 
 def assert_ridge_agrees(data, solver, regs):
@@ -42,7 +42,7 @@ def assert_ridge_agrees(data, solver, regs):
     for reg in regs:
         model = kx.ridge(kx.RBF.from_gamma(gamma), data.X, data.y, reg=reg, solver=solver)
         peer = KernelRidge(alpha=reg, kernel="rbf", gamma=gamma).fit(np.float64(data.X), data.y)
-        assert_allclose(model(data.X_test), peer.predict(np.float64(data.X_test)), atol=5e-3)
+        assert_close(model(data.X_test), peer.predict(np.float64(data.X_test)), atol=5e-3)
 
 
 @pytest.mark.parametrize("solver", [None, kx.ConjugateGradient()], ids=repr)
@@ -78,4 +78,4 @@ def test_the_published_results_of_libsvm(name, C, gamma, correct, objective, sol
     assert model.solution.status in (kx.Status.CONVERGED, kx.Status.STALLED)
     assert abs(np.sum((model(X_test) > 0) == (y_test > 0)) - correct) <= 1
     if objective:
-        assert_allclose(C * (model.solution.objective - model.solution.gap), objective, atol=1e-3)
+        assert_close(C * (model.solution.objective - model.solution.gap), objective, atol=1e-3)

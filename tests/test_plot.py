@@ -3,10 +3,9 @@
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
-from numpy.testing import assert_allclose
 
 import kernax as kx
-from tests.reference import labels, rbf, table
+from tests.reference import assert_close, labels, rbf, table
 
 X = table(30, 2)
 Y = labels(X)
@@ -22,8 +21,8 @@ def test_a_boundary_with_margins_and_support_vectors(ax):
     assert kx.plot.decision_boundary(model, X, Y, ax=ax) is ax
     _, boundary, margins, rings, *_ = ax.collections
     for level, path in zip([0, -1, 1], boundary.get_paths() + margins.get_paths(), strict=True):
-        assert_allclose(rbf(path.vertices, X) @ model.coef + model.intercept, level, atol=5e-3)
-    assert_allclose(rings.get_offsets(), X[model.support])
+        assert_close(rbf(path.vertices, X) @ model.coef + model.intercept, level, atol=5e-3)
+    assert_close(rings.get_offsets(), X[model.support])
 
 
 def test_the_regions_of_many_classes(ax):
@@ -37,26 +36,26 @@ def test_the_regions_of_many_classes(ax):
 def test_a_regression_with_its_tube(ax):
     model = kx.svr(kx.RBF(), X[:, :1], np.sin(X[:, 0]), epsilon=0.25)
     u, f = kx.plot.regression(model, X[:, :1], np.sin(X[:, 0]), ax=ax).lines[0].get_data()
-    assert_allclose(f, rbf(u[:, None], X[:, :1]) @ model.coef + model.intercept, atol=1e-5)
-    assert_allclose(ax.collections[0].get_paths()[0].vertices[:, 1].max(), f.max() + 0.25, 1e-5)
+    assert_close(f, rbf(u[:, None], X[:, :1]) @ model.coef + model.intercept, atol=1e-5)
+    assert_close(ax.collections[0].get_paths()[0].vertices[:, 1].max(), f.max() + 0.25, 1e-5)
 
 
 def test_a_gram_matrix_and_its_spectrum(ax):
     ordered = X[np.argsort(Y, kind="stable")]
     image = kx.plot.gram(kx.RBF(), X, Y, ax=ax).images[0].get_array()
-    assert_allclose(image, rbf(ordered, ordered), atol=1e-6)
+    assert_close(image, rbf(ordered, ordered), atol=1e-6)
     values = kx.plot.spectrum(kx.RBF(), X, ax=ax).lines[0].get_ydata()
-    assert_allclose(values, np.linalg.eigvalsh(rbf(X, X))[::-1][: len(values)] / 30, atol=1e-6)
+    assert_close(values, np.linalg.eigvalsh(rbf(X, X))[::-1][: len(values)] / 30, atol=1e-6)
 
 
 def test_histories_and_an_embedding(ax):
     model = kx.ridge(kx.Linear(), X, Y, reg=1, solver=kx.Newton(history=True))
     errors = kx.plot.convergence(model, ax=ax).lines[0].get_ydata()
-    assert_allclose(errors[model.solution.steps], model.solution.error)
+    assert_close(errors[model.solution.steps], model.solution.error)
     tuned = kx.tuning.tune(lambda kernel, reg: kernel.lengthscale, kx.RBF(2.0), reg=1, steps=3)
-    assert_allclose(kx.plot.tuning_history(tuned, ax=ax).lines[1].get_ydata()[0], 2)
+    assert_close(kx.plot.tuning_history(tuned, ax=ax).lines[1].get_ydata()[0], 2)
     assert repr(tuned).startswith("Tuned(RBF(lengthscale=1.6")
-    assert_allclose(kx.plot.embedding(X, Y, ax=ax).collections[1].get_offsets(), X[Y > 0])
+    assert_close(kx.plot.embedding(X, Y, ax=ax).collections[1].get_offsets(), X[Y > 0])
 
 
 def test_bad_arguments(ax):

@@ -11,13 +11,12 @@ import numpy as np
 import psutil
 import pytest
 import scipy.sparse
-from numpy.testing import assert_allclose
 
 import kernax as kx
 from kernax import sklearn as ks
 from kernax._runtime import device as _device
 from kernax._runtime import programs as _programs
-from tests.reference import compilations, labels, rbf, table, targets
+from tests.reference import assert_close, compilations, labels, rbf, table, targets
 
 X = table(900, 20)
 RBF = kx.RBF(4.0)
@@ -79,7 +78,7 @@ def test_a_loaded_model_predicts_with_the_programs_of_any_other(tmp_path):
         model = kx.load(tmp_path / "model.npz")
         scores = [model(X[:count]) for count in (1, 7, 900)]
     assert seen == []
-    assert_allclose(scores[2], rbf(X, X[:400], 4) @ model.coef + model.intercept, atol=1e-5)
+    assert_close(scores[2], rbf(X, X[:400], 4) @ model.coef + model.intercept, atol=1e-5)
 
 
 @on_a_cpu
@@ -90,7 +89,7 @@ def test_the_distance_fallback_is_compiled_when_first_needed(x32):
     with compilations() as seen:
         values = kx.gram(RBF, far)
     assert len(seen) == 1
-    assert_allclose(values, rbf(np.float64(far), np.float64(far), 4), atol=1e-6)
+    assert_close(values, rbf(np.float64(far), np.float64(far), 4), atol=1e-6)
 
 
 SPARSE = scipy.sparse.csr_array(table(64, 400) * (table(64, 400, seed=1) > 2))
@@ -114,7 +113,7 @@ def test_other_fits_share_the_programs_of_a_size_class(name, tune):
     K = rbf(dense[:58], dense[:57], 4)
     coef = np.linalg.solve(K[:57] + 0.1 * np.eye(57), targets(X[:57]))
     assert model.coef.shape == (57,)
-    assert_allclose(scores, K @ coef, atol=5e-3)
+    assert_close(scores, K @ coef, atol=5e-3)
 
 
 def exponentials(text):

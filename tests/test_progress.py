@@ -2,10 +2,9 @@
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 
 import kernax as kx
-from tests.reference import table
+from tests.reference import assert_close, table
 
 X, KINDS = table(30, 2), np.arange(30) % 3
 CALLS = {
@@ -25,7 +24,7 @@ def test_a_bar_is_shown_on_request(name, lanes, tune, capsys):
     tune(lanes=lanes)
     quiet = CALLS[name]()
     assert capsys.readouterr().err == ""
-    assert_allclose(CALLS[name](progress=True), quiet, atol=2e-3)
+    assert_close(CALLS[name](progress=True), quiet, atol=2e-3)
     shown = capsys.readouterr().err
     assert f"{name}: 100%" in shown
     assert "3/3" in shown

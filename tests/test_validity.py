@@ -7,7 +7,7 @@ import pytest
 from sklearn.preprocessing import PolynomialFeatures
 
 import kernax as kx
-from tests.reference import rbf
+from tests.reference import assert_close, rbf
 
 rng = np.random.default_rng(0)
 X, Z = 0.6 * rng.standard_normal((30, 3)), 0.6 * rng.standard_normal((7, 3))
@@ -65,10 +65,8 @@ def test_repair_and_its_derivative_at_repeated_eigenvalues(x64):
     K, step = np.diag([2.0, 2, -1, -1]), rng.standard_normal((4, 4))
     step += step.T
     value, slope = jax.jvp(kx.clip_eigenvalues, (K,), (step,))
-    np.testing.assert_allclose(value, np.diag([2, 2, 0, 0]), atol=1e-12)
-    np.testing.assert_allclose(
-        slope, (clipped(K + 1e-6 * step) - clipped(K - 1e-6 * step)) / 2e-6, atol=1e-7
-    )
+    assert_close(value, np.diag([2, 2, 0, 0]), atol=1e-12)
+    assert_close(slope, (clipped(K + 1e-6 * step) - clipped(K - 1e-6 * step)) / 2e-6, atol=1e-7)
 
 
 def test_the_mercer_map(x64):
@@ -77,11 +75,11 @@ def test_the_mercer_map(x64):
 
     ends = [clipped(np.tanh(X[:8] @ X[:8].T + offset)) for offset in (-0.5 + 1e-6, -0.5 - 1e-6)]
     value, slope = jax.jit(lambda t: jax.jvp(values, (t,), (1.0,)))(-0.5)
-    np.testing.assert_allclose(value, sum(ends) / 2, atol=1e-9)
-    np.testing.assert_allclose(slope, (ends[0] - ends[1]) / 2e-6, atol=1e-6)
+    assert_close(value, sum(ends) / 2, atol=1e-9)
+    assert_close(slope, (ends[0] - ends[1]) / 2e-6, atol=1e-6)
     features = jax.vmap(kx.features.Mercer(kx.RBF(), X).features)(X)
     spectrum = np.linalg.eigvalsh(rbf(X, X, 1.0))[::-1]
-    np.testing.assert_allclose(features.T @ features, np.diag(spectrum), atol=1e-10)
+    assert_close(features.T @ features, np.diag(spectrum), atol=1e-10)
 
 
 def series(order, scale):
@@ -98,7 +96,7 @@ def test_explicit_maps_give_their_kernels():
     ]:
         left, right = (np.asarray(jax.jit(jax.vmap(kernel.features))(side)) for side in (Z, X))
         assert left.shape[1] == count
-        np.testing.assert_allclose(left @ right.T, expected, atol=2e-5)
+        assert_close(left @ right.T, expected, atol=2e-5)
     plain = PolynomialFeatures(2).fit_transform(X[:1])[0] * [
         1,
         *[2**0.5] * 3,
@@ -109,9 +107,7 @@ def test_explicit_maps_give_their_kernels():
         2**0.5,
         1,
     ]
-    np.testing.assert_allclose(
-        kx.features.Monomials(kx.Polynomial(2)).features(X[0]), plain, rtol=1e-5
-    )
+    assert_close(kx.features.Monomials(kx.Polynomial(2)).features(X[0]), plain, rtol=1e-5)
 
 
 def test_a_huge_map_is_refused_with_its_size():
@@ -121,7 +117,7 @@ def test_a_huge_map_is_refused_with_its_size():
 
 def test_rbf_from_linear_by_the_closure_rules():
     kernel = (kx.Linear() * (1 / 1.5**2)).exp().normalize()
-    np.testing.assert_allclose(kx.gram(kernel, Z, X), rbf(Z, X, 1.5), rtol=1e-5)
+    assert_close(kx.gram(kernel, Z, X), rbf(Z, X, 1.5), rtol=1e-5)
 
 
 def test_ridge_on_features_is_kernel_ridge():
@@ -129,4 +125,4 @@ def test_ridge_on_features_is_kernel_ridge():
     model = kx.ridge(kx.features.Monomials(kx.Polynomial(3)), X, y, reg=0.1)
     expected = (Z @ X.T + 1) ** 3 @ np.linalg.solve((X @ X.T + 1) ** 3 + 0.1 * np.eye(30), y)
     assert model.primal_weights.shape == (20,)
-    np.testing.assert_allclose(model(Z), expected, atol=1e-4)
+    assert_close(model(Z), expected, atol=1e-4)

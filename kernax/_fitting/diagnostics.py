@@ -73,7 +73,7 @@ def gradient_diagnostics(
     model, task = constant((model, model._task))
     if model._low is not None and device.tuning().float64:
         return in_float64(_of_finished, model, cotangent, tol)
-    gram = build_operator(model._expansion().kernel, (model.centres,), task.mode, mesh=model._mesh)
+    gram = build_operator(model._predictor().kernel, (model.centres,), task.mode, mesh=model._mesh)
     problem = Problem(gram, task.y, task.loss.fn, task.reg, task.weights, task.fit_intercept)
     parts = _as_parts(cotangent, model, gram.has_features)
     return _diagnose(problem, task, model.solution, parts, hyperparameter(tol, "tol", "positive"))
@@ -97,7 +97,7 @@ def _as_parts(cotangent: Any, model: Model, has_features: bool) -> tuple[Array, 
         return coef, jnp.zeros_like(model.intercept), None
     coef, weights = cotangent.coef + cotangent.solution.coef, cotangent.primal_weights
     if weights is not None and not has_features:
-        features = Factored.build(model._expansion().kernel, (batches.densify(model.centres),))
+        features = Factored.build(model._predictor().kernel, (batches.densify(model.centres),))
         coef, weights = coef + features.scores(weights), None
     return coef, cotangent.intercept, weights
 

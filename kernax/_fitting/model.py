@@ -18,7 +18,7 @@ from kernax._data.arguments import require_finite, whole_number
 from kernax._data.batches import Batch
 from kernax._data.mesh import adopted
 from kernax._data.types import Examples, Numbers, Rows
-from kernax._fitting.prediction import Expansion, needed_rows, nonzero_rows, predict
+from kernax._fitting.prediction import Predictor, needed_rows, nonzero_rows, predict
 from kernax._kernels.base import Kernel
 from kernax._kernels.functions import Function, Unrepeatable, fingerprint
 from kernax._kernels.origin import for_shifted_rows, less_shift
@@ -132,12 +132,12 @@ class Model(eqx.Module):
         is_finished = self._low is not None and device.tuning().float64
         if is_finished and not isinstance(version, Unrepeatable):
             return in_float64(_precise_scores, self, X)
-        return predict(self._expansion(), X, self._mesh, version)
+        return predict(self._predictor(), X, self._mesh, version)
 
-    def _expansion(self) -> Expansion:
+    def _predictor(self) -> Predictor:
         """With the kernel that suits `centres`."""
         kernel = for_shifted_rows(self.kernel, self._shift)
-        return Expansion(kernel, self.centres, self.coef, self.primal_weights, self.intercept)
+        return Predictor(kernel, self.centres, self.coef, self.primal_weights, self.intercept)
 
     def margin(self) -> Array:
         """1 / |f|: the distance in feature space from the boundary f = 0 to where |f| = 1.
@@ -236,7 +236,7 @@ class Model(eqx.Module):
 def _precise_scores(model: Model, X: Batch) -> Array:
     model = model._widened()
     version = fingerprint(model.kernel, batches.example_type(model.centres))
-    return narrowed(predict(model._expansion(), widened(X), None, version))
+    return narrowed(predict(model._predictor(), widened(X), None, version))
 
 
 @check

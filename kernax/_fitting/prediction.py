@@ -23,7 +23,7 @@ from kernax._runtime.programs import program, run_on_host, to_device
 from kernax._runtime.tracing import concrete, is_traced, size_class
 
 
-class Expansion(NamedTuple):
+class Predictor(NamedTuple):
     """A fitted function. If it has primal `weights`, the centres give only the precision."""
 
     kernel: Kernel
@@ -33,7 +33,7 @@ class Expansion(NamedTuple):
     intercept: Array
 
 
-def predict(f: Expansion, X: Batch, mesh: Mesh | None, version: Hashable) -> Array:
+def predict(f: Predictor, X: Batch, mesh: Mesh | None, version: Hashable) -> Array:
     X, count = batches.in_type(X, batches.dtype_of((X, f.centres))), batches.size(X)
     sides = (X, f.centres) if f.weights is None else (X,)
     f = f if f.weights is None else f._replace(centres=None, coef=None)
@@ -49,7 +49,7 @@ def predict(f: Expansion, X: Batch, mesh: Mesh | None, version: Hashable) -> Arr
     return resized(_compiled(f, X, mesh, version), count)
 
 
-def _on_host(f: Expansion, X: Batch, version: Hashable) -> Array:
+def _on_host(f: Predictor, X: Batch, version: Hashable) -> Array:
     (kernel, centres, coef, weights, intercept), dtype = f, batches.dtype_of(X)
     if weights is None:
         if len(used := needed_rows(coef)) < len(coef):
@@ -65,7 +65,7 @@ def _on_host(f: Expansion, X: Batch, version: Hashable) -> Array:
 
 
 @program
-def _compiled(f: Expansion, X: Batch, mesh: Mesh | None, version: Hashable) -> Array:
+def _compiled(f: Predictor, X: Batch, mesh: Mesh | None, version: Hashable) -> Array:
     (kernel, centres, coef, weights, intercept), is_sparse = f, isinstance(X, SparseRows)
     mesh = None if is_sparse else mesh
     build = functools.partial(unstored, version=version, mesh=mesh, fuse=device.tuning().fused)

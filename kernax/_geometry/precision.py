@@ -39,7 +39,7 @@ def can_widen(inputs: Inputs) -> bool:
     return is_narrow and device.tuning().float64 and takes_float64(inputs)
 
 
-def with_enough_digits(
+def repeated_if_faint(
     attempt: Callable[..., tuple[T, Any, Any]],
     inputs: Inputs,
     *others: Any,

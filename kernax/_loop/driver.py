@@ -48,19 +48,21 @@ def begin(solver: Iteration, problem: Any, state: SolverState, valid: Array) -> 
     return Run(typed(state, dtype), limits, status, zero, valid, infinity, zero, infinity, zero)
 
 
-def drive(solver: Iteration, problem: Any, run: Run, *, progress: bool) -> Run:
-    """Runs to the end. An eager program runs in chunks, so that Ctrl-C is heard."""
+def drive(
+    solver: Iteration, problem: Any, run: Run, *, progress: bool, until: int | None = None
+) -> Run:
+    """Runs to the end, or to a step. An eager program runs in chunks, so that Ctrl-C is heard."""
     if (arrays.is_on_host() and not progress) or is_traced((solver, problem, run)):
-        return _advance(solver, problem, run, None)
-    steps, length = 0, 4
-    with tqdm(desc=solver._name, unit="step", disable=not progress) as bar:
+        return _advance(solver, problem, run, until)
+    steps, length, last = int(run.steps) if arrays.is_on_host() else 0, 4, until or 2**31 - 1
+    with tqdm(desc=solver._name, unit="step", initial=steps, disable=not progress) as bar:
         while True:
             started = time.perf_counter()
-            run = _advance_stage(solver, problem, run, np.int32(steps + length))
+            run = _advance_stage(solver, problem, run, np.int32(min(steps + length, last)))
             status, reached, error = jax.device_get((run.status, run.steps, run.state.error))
             bar.set_postfix(error=f"{error:.1e}", refresh=False)
             bar.update(int(reached) - steps)
-            if status != _RUNNING:
+            if status != _RUNNING or reached == last:
                 return run
             growth = min(_CHUNK_SECONDS / (time.perf_counter() - started), 64)
             # Hosts must pause alike, and their clocks differ.
@@ -69,10 +71,17 @@ def drive(solver: Iteration, problem: Any, run: Run, *, progress: bool) -> Run:
             steps, length = int(reached), min(max(int(length * growth), 1), 2**20)
 
 
+def is_running(run: Run) -> Array:
+    return run.status == _RUNNING
+
+
+def abandoned(run: Run) -> Run:
+    return run._replace(status=xp.int32(Status.STALLED.value))
+
+
 def _advance(solver: Iteration, problem: Any, run: Run, pause_at: Any) -> Run:
     def active(run: Run) -> Array:
-        is_running = run.status == _RUNNING
-        return is_running if pause_at is None else is_running & (run.steps < pause_at)
+        return is_running(run) if pause_at is None else is_running(run) & (run.steps < pause_at)
 
     def steps_then_audit(run: Run) -> Run:
         run = arrays.while_loop(

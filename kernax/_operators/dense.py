@@ -66,7 +66,8 @@ class Dense(Gram):
         return self.shape[0] == self.shape[1] if self.source is None else self.source._is_symmetric
 
     def _block(self, rows: Array, columns: Array) -> Array:
-        if not (is_on_host() and self.matrix.flags.c_contiguous):  # type: ignore[attr-defined]
+        is_sparse = 32 * len(columns) < self.shape[1]
+        if is_sparse or not (is_on_host() and self.matrix.flags.c_contiguous):  # type: ignore[attr-defined]
             return self.matrix[rows[:, None], columns[None]]
         # Whole rows come from memory several times quicker than scattered entries do.
         block, width = empty((len(rows), len(columns)), self.dtype), self.shape[1]

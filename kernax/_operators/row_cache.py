@@ -31,7 +31,7 @@ class RowCache:
 
     def product(self, vector: Any, *, is_precise: bool = False) -> Any:
         """K times a vector with many zeros."""
-        new = np.flatnonzero((vector != 0) & (self.slots < 0))[: len(self.kept) - self.used]
+        new: Any = np.flatnonzero((vector != 0) & (self.slots < 0))[: len(self.kept) - self.used]
         if len(new):
             places = slice(self.used, self.used + len(new))
             tiles.dense(self.gram.rows(new), self.kept[places])

@@ -126,7 +126,7 @@ def _bends_down(loss: Loss, y: Array) -> Array:
 
 
 def _describe(problem: Problem, fault: int, init_name: str) -> str:
-    y, weights = np.asarray(problem.y), np.asarray(problem.weights)
+    y, weights = np.asarray(concrete(problem.y)), np.asarray(concrete(problem.weights))
     return [
         f"reg must be finite and positive, got {show(problem.reg)}. Only kx.Hinge() takes reg=0, "
         "or C=inf, which is the hard margin.",

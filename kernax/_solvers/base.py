@@ -44,8 +44,7 @@ class Solver(Iteration):
     _first: "Solver | None" = eqx.field(default=None, repr=False, kw_only=True)
     """What is tried before. Its answer stands if it has steps to spare."""
     _restart: Any = eqx.field(default=None, repr=False, kw_only=True, static=True)
-    """On the host, it gives a new `coef` to a solve that has used up `_restart_after` steps."""
-    _restart_after: Any = eqx.field(default=None, repr=False, kw_only=True)
+    """On the host, it drives the first steps of a run, and may then begin a better one."""
 
     _keeps_dual_feasible: ClassVar[bool] = False
     """Whether `coef` is always a feasible dual point, which spares the certificate a product."""

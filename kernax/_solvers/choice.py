@@ -30,7 +30,7 @@ from kernax._runtime.tracing import concrete
 from kernax._solvers.base import Solver, as_solver
 from kernax._solvers.dual.projected_gradient import ProjectedGradient
 from kernax._solvers.dual.working_set import WorkingSet
-from kernax._solvers.low_rank_start import with_low_rank_start
+from kernax._solvers.low_rank_start import restart_if_slow
 from kernax._solvers.newton.interior_point import MOST_FEATURES, InteriorPoint
 from kernax._solvers.newton.newton import Newton
 from kernax._solvers.ridge.cholesky import Cholesky, bytes_to_factor
@@ -63,7 +63,7 @@ def choose_solver(
         return solver
     if _suits_interior_point(problem.gram):
         return _with_last_resort(solver, problem)
-    return with_low_rank_start(solver, problem) if isinstance(solver, WorkingSet) else solver
+    return solver._replace(_restart=restart_if_slow) if isinstance(solver, WorkingSet) else solver
 
 
 def _has_bounded_kinks(problem: Problem) -> bool:

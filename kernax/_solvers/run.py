@@ -14,7 +14,6 @@ from kernax._problem.problem import Problem
 from kernax._problem.solution import Solution
 from kernax._runtime.arrays import is_on_host, where_tree
 from kernax._runtime.programs import check, program, stage
-from kernax._runtime.status import Status
 from kernax._runtime.tracing import in_any_lane, is_traced
 from kernax._solvers.base import Solver
 from kernax._solvers.conclusion import conclude
@@ -52,16 +51,12 @@ def run_solver(
         if stands:
             return solved
         del solved  # frees its preconditioner
-    if solver._restart is not None and is_on_host():
-        brief = solver._replace(max_steps=solver._restart_after, _restart=None)
-        solved = run_solver(problem, brief, init, validity, progress=progress)
-        is_spent = solved.solution.status == Status.MAX_STEPS
-        if not is_spent or (coef := solver._restart(problem, solved.solution.coef)) is None:
-            return solved
-        init = coef, None
     prepared, norms, run = _begin(solver, problem, init, key, validity)
     problem = problem._replace(prepared=prepared, known_norms=norms)
-    run = driver.drive(solver, problem, run, progress=progress)
+    if restarts := solver._restart is not None and is_on_host():
+        run = solver._restart(solver, problem, run, progress)
+    if not restarts or driver.is_running(run):
+        run = driver.drive(solver, problem, run, progress=progress)
     lent: Any = solver._lend_inverse(prepared)
     if problem.nu is not None:
         lent = run.state._replace(memory=run.state.memory._replace(own=None))
@@ -78,13 +73,14 @@ def _or_else(stands: Array, first: Solved, *arguments: Any) -> Solved:
     """`first` where it stands. The other solver runs only if some lane needs it."""
     solve = functools.partial(run_solver, *arguments)
     blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(solve))
-    second = lax.cond(in_any_lane(~stands), solve, lambda: blank)
-    inverse = first.inverse and Partial(_one_of, stands, first.inverse, second.inverse)
-    return Solved(*where_tree(stands, first[:3], second[:3]), inverse)
+    second = lax.cond(is_needed := in_any_lane(~stands), solve, lambda: blank)
+    # A flag for each lane would make `vmap` copy both inverses for each.
+    inverse = first.inverse and Partial(_one_of, is_needed, first.inverse, second.inverse)
+    return Solved._make((*where_tree(stands, first[:3], second[:3]), inverse))
 
 
-def _one_of(is_first: Array, first: Any, second: Any, vector: Array) -> Array:
-    return lax.cond(is_first, lambda: first(vector), lambda: second(vector))
+def _one_of(is_second: Array, first: Any, second: Any, vector: Array) -> Array:
+    return lax.cond(is_second, lambda: second(vector), lambda: first(vector))
 
 
 @stage

@@ -15,7 +15,7 @@ from kernax._fitting.model import Model
 from kernax._fitting.setup import Inputs
 from kernax._geometry.metric import Metric
 from kernax._geometry.outcome import Result, refusal
-from kernax._geometry.precision import centred_inputs, with_enough_digits
+from kernax._geometry.precision import centred_inputs, repeated_if_faint
 from kernax._geometry.route import routed, routed_loop
 from kernax._geometry.seeds import as_seed, reseeded
 from kernax._geometry.space import Space, are_rows
@@ -129,7 +129,7 @@ def kmeans(
     """
     inputs, shift = centred_inputs(kernel, X)
     options = clusters, restarts, key, init, tol, max_steps, progress
-    found = with_enough_digits(lloyd, inputs, *options)
+    found = repeated_if_faint(lloyd, inputs, *options)
     return reported(with_model(found, _shift=shift))
 
 

@@ -14,7 +14,7 @@ from kernax._fitting.model import Model
 from kernax._fitting.setup import Inputs
 from kernax._geometry.eigen import Eigenpairs, top_eigenpairs
 from kernax._geometry.outcome import Result
-from kernax._geometry.precision import centred_inputs, is_faint, with_enough_digits
+from kernax._geometry.precision import centred_inputs, is_faint, repeated_if_faint
 from kernax._geometry.route import routed
 from kernax._geometry.space import Space, centre
 from kernax._operators.base import NoRoomError
@@ -117,7 +117,8 @@ def _principal(kernel: Any, X: Any, components: int, options: Any, *, has_model:
     def attempt(inputs: Inputs, options: Any) -> tuple[Embedding, Array, Array]:
         space = Space.of(inputs)
         pairs = top_eigenpairs(space, count, space.is_valid, *options)
-        if space.dtype != given_type and space.origin is not None:
+        is_widened = space.dtype != given_type
+        if is_widened and space.origin is not None:
             pairs = _without_rounding(space, pairs)
         if not has_model:
             return _embedding(pairs), pairs.values, space.diagonal
@@ -127,7 +128,7 @@ def _principal(kernel: Any, X: Any, components: int, options: Any, *, has_model:
 
     # Features are cheap in float64, and their units may differ widely.
     starts_wide = count > 1 and can_factor(inputs.kernel, inputs.X)
-    found = with_enough_digits(
+    found = repeated_if_faint(
         attempt, inputs, options, starts_wide=starts_wide, has_model=has_model
     )
     return with_model(found._reported("PCA"), _shift=shift)

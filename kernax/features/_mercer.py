@@ -1,6 +1,5 @@
 """The feature map of a finite sample."""
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -14,6 +13,7 @@ from kernax._operators.base import require_memory
 from kernax._operators.build import gram
 from kernax._operators.streamed import Streamed
 from kernax._runtime.derivatives import with_value
+from kernax._runtime.programs import program
 from kernax.features._expansion import OnCentres, as_centres
 
 
@@ -59,7 +59,7 @@ class Mercer(OnCentres):
         return f"Mercer({self.kernel!r}, {len(self.projection)} rows)"
 
 
-@jax.jit
+@program
 def _projection(matrix: Array) -> Array:
     def inverse_root(values: Array) -> Array:
         is_kept = values > 8 * jnp.finfo(values.dtype).eps * jnp.max(jnp.abs(values))

@@ -1,14 +1,12 @@
 """Histograms of the cells of an image."""
 
-import functools
-
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from kernax._data.arguments import as_floats, show, whole_number
 from kernax._data.types import Numbers
+from kernax._runtime.programs import program
 from kernax._runtime.tracing import known_false
 
 
@@ -72,7 +70,7 @@ def histograms(
     return _count(numbers, jnp.where(is_inside, weights, jnp.nan), bins, cells)
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3))
+@program
 def _count(numbers: Array, weights: Array, bins: int, cells: int) -> Array:
     count, height, width = numbers.shape
     places = (

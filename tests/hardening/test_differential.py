@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 
 from tests import reference
 from tests.hardening import differential, exact
+from tests.reference import assert_close
 
 
 @pytest.mark.parametrize("recipe", ["svm", "svr", "ridge"])
@@ -16,7 +16,7 @@ def test_the_reference_agrees_with_a_dual_solver(recipe):
         "ridge": lambda: reference.ridge(K, y, 0.1, fit_intercept=True),
     }[recipe]()
     scores = exact.scores(recipe, exact.features_of(K), y, 0.1, fit_intercept=True)
-    assert_allclose(scores, K @ coef + intercept, atol=1e-6)
+    assert_close(scores, K @ coef + intercept, atol=1e-6)
 
 
 def total(counts, outcome, kinds=(True, False)):

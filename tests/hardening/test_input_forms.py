@@ -4,10 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 
 import kernax as kx
 from tests.hardening.calls import CALLS, X, Y
+from tests.reference import assert_close
 
 KERNEL = kx.RBF(2.0)
 pytestmark = pytest.mark.usefixtures("x32")
@@ -45,7 +46,7 @@ def test_every_form_gives_the_clean_result(name, tmp_path):
         assert_array_equal(CALLS[name](KERNEL, rows, y), clean)
     if name not in ("fused", "SAG", "SGD", "CoordinateDescent"):  # sparse rows have no features
         for rows in sparse_forms():
-            assert_allclose(CALLS[name](KERNEL, rows, Y), clean, rtol=5e-3, atol=5e-3)
+            assert_close(CALLS[name](KERNEL, rows, Y), clean, rtol=5e-3, atol=5e-3)
 
 
 def with_entry(array, value):

@@ -7,11 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 
 import kernax as kx
 from kernax._runtime.tracing import fold_while
-from tests.reference import rbf, table, temporary_bytes
+from tests.reference import assert_close, rbf, table, temporary_bytes
 
 UNIT = kx.RBF.from_gamma(1.0)
 
@@ -21,13 +20,13 @@ UNIT = kx.RBF.from_gamma(1.0)
 def test_no_method_cancels_far_from_the_origin(zeros):
     X = np.pad([[6000.0], [6000.5], [-6000.0], [-6000.25]], ((0, 0), (0, zeros)))
     K, centring = rbf(X, X, 0.5**0.5), np.eye(4) - 1 / 4
-    assert_allclose(K[0, 1], 0.778801, atol=1e-6)
-    assert_allclose(kx.gram_operator(UNIT, X, mode="fused") @ np.eye(4), K, atol=1e-6)
-    assert_allclose(kx.gram(kx.features.Nystrom(UNIT, X), X), K, atol=1e-5)
-    assert_allclose(kx.neighbors.search(kx.Linear(), X, k=1).distances.T, [[0.5, 0.5, 0.25, 0.25]])
+    assert_close(K[0, 1], 0.778801, atol=1e-6)
+    assert_close(kx.gram_operator(UNIT, X, mode="fused") @ np.eye(4), K, atol=1e-6)
+    assert_close(kx.gram(kx.features.Nystrom(UNIT, X), X), K, atol=1e-5)
+    assert_close(kx.neighbors.search(kx.Linear(), X, k=1).distances.T, [[0.5, 0.5, 0.25, 0.25]])
     eigenvalues = np.linalg.eigvalsh(centring @ K @ centring)[:0:-1]
-    assert_allclose(kx.embed.pca(UNIT, X, 3).eigenvalues, eigenvalues, atol=1e-5)
-    assert_allclose(kx.cluster.kmeans(UNIT, X, 2).inertia, 2 - K[0, 1] - K[2, 3], atol=1e-5)
+    assert_close(kx.embed.pca(UNIT, X, 3).eigenvalues, eigenvalues, atol=1e-5)
+    assert_close(kx.cluster.kmeans(UNIT, X, 2).inertia, 2 - K[0, 1] - K[2, 3], atol=1e-5)
 
 
 class OwnLinear(kx.Kernel):
@@ -72,7 +71,7 @@ def test_a_column_that_float32_cannot_hold_is_moved_or_reported(dtype):
     with pytest.warns(UserWarning, match="Column 1 of X.*Subtract its mean.*x64") as caught:
         kx.gram(lambda x, z: UNIT(x, z), X)  # nothing tells that it depends on x - z alone
     assert caught[0].filename == __file__
-    assert_allclose(kx.gram(UNIT, X)[0, 1], 0.367879, atol=1e-6)
+    assert_close(kx.gram(UNIT, X)[0, 1], 0.367879, atol=1e-6)
 
 
 @pytest.mark.usefixtures("x32")
@@ -103,8 +102,8 @@ def test_the_square_of_a_count_does_not_overflow():
     X = np.tile([[1.0], [-1.0], [11.0], [9.0]], (25_000, 1))
     found = kx.cluster.kmeans(kx.Linear(), X, 2, restarts=1)
     assert found.sizes.tolist() == [50_000, 50_000]
-    assert_allclose(found.inertia, 1e5, rtol=1e-3)
-    assert_allclose(kx.stats.mmd(kx.Linear(), np.zeros((50_000, 1)), np.ones((3, 1))), 1, rtol=1e-4)
+    assert_close(found.inertia, 1e5, rtol=1e-3)
+    assert_close(kx.stats.mmd(kx.Linear(), np.zeros((50_000, 1)), np.ones((3, 1))), 1, rtol=1e-4)
 
 
 def test_offsets_do_not_wrap_past_32_bits():

@@ -4,13 +4,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 from sklearn import svm
 from sklearn.linear_model import Ridge
 
 import kernax as kx
 from kernax.sklearn import KernelRidge
 from tests import reference
+from tests.reference import assert_close
 
 pytestmark = pytest.mark.usefixtures("x32")
 
@@ -38,8 +39,8 @@ REGRESSIONS = {
 def test_an_offset_in_the_targets_goes_to_the_intercept(name, offset):
     plain, moved = (REGRESSIONS[name](unit_rbf(), y) for y in (Y, Y + offset))
     K = reference.rbf(Z, X, 2.0)
-    assert_allclose(K @ np.float64(moved.coef), K @ np.float64(plain.coef), atol=3e-3)
-    assert_allclose(moved.intercept, float(plain.intercept) + offset, rtol=2e-7, atol=3e-3)
+    assert_close(K @ np.float64(moved.coef), K @ np.float64(plain.coef), atol=3e-3)
+    assert_close(moved.intercept, float(plain.intercept) + offset, rtol=2e-7, atol=3e-3)
     assert moved.solution.gap < 1e-3 * moved.solution.objective
 
 
@@ -48,21 +49,21 @@ def test_an_offset_in_traced_targets():
     scores, status = jax.jit(lambda y: ((m := kx.svr(unit_rbf(), X, y))(Z), m.solution.status))(y)
     expected = svm.SVR(gamma=1 / 8, tol=1e-8).fit(X, y - 1e5).predict(Z)
     assert status == kx.Status.CONVERGED
-    assert_allclose(np.float64(scores) - 1e5, expected, atol=2**-7 + 2e-3)  # one unit at 1e5
+    assert_close(np.float64(scores) - 1e5, expected, atol=2**-7 + 2e-3)  # one unit at 1e5
 
 
 @pytest.mark.parametrize("wild", [1e4, 1e9, -1e20])
 def test_one_wild_target_does_not_loosen_the_fit_of_the_others(wild):
     y = np.append(Y[:-1], np.sign(wild) * 100)  # beyond the tube, only its side matters
     expected = svm.SVR(gamma=1 / 8, tol=1e-8).fit(X, y).predict(Z)
-    assert_allclose(kx.svr(unit_rbf(), X, np.append(Y[:-1], wild))(Z), expected, atol=2e-3)
+    assert_close(kx.svr(unit_rbf(), X, np.append(Y[:-1], wild))(Z), expected, atol=2e-3)
 
 
 @pytest.mark.parametrize("scale", POWERS)
 def test_the_unit_of_the_targets(scale):
     expected = svm.SVR(gamma=1 / 8, tol=1e-8).fit(X, Y).predict(Z)
     scores = kx.svr(unit_rbf(), X, scale * Y, C=scale, epsilon=0.1 * scale)(Z)
-    assert_allclose(scores / scale, expected, atol=2e-3)
+    assert_close(scores / scale, expected, atol=2e-3)
 
 
 ON_ROWS = {
@@ -87,7 +88,7 @@ ON_ROWS = {
 def test_float64_rows_far_from_the_origin(name, kernel):
     expected = ON_ROWS[name](kernel(), X, Z)
     for offset in (1e6, np.array([0, 1.7e9, -1e4, 0, 1e11])):
-        assert_allclose(ON_ROWS[name](kernel(), X + offset, Z + offset), expected, atol=5e-3)
+        assert_close(ON_ROWS[name](kernel(), X + offset, Z + offset), expected, atol=5e-3)
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.int64, np.int32])
@@ -99,10 +100,10 @@ def test_timestamps_over_a_year_with_a_length_scale_of_an_hour(dtype, tmp_path):
     model = kx.ridge(kx.RBF(3600.0), times, y, reg=0.1)
     kx.save(tmp_path / "model.npz", model)
     for own in (model, kx.load(tmp_path / "model.npz")):
-        assert_allclose(own(times), K @ np.linalg.solve(K + 0.1 * np.eye(200), y), atol=1e-3)
-    assert_allclose(kx.gram(model.kernel, times - model.shift, model.centres), K, atol=1e-3)
-    assert_allclose(kx.gram(model.kernel, times[:1], times), K[:1], atol=1e-3)
-    assert_allclose(kx.gram(model.kernel, times, times[:1]), K[:, :1], atol=1e-3)
+        assert_close(own(times), K @ np.linalg.solve(K + 0.1 * np.eye(200), y), atol=1e-3)
+    assert_close(kx.gram(model.kernel, times - model.shift, model.centres), K, atol=1e-3)
+    assert_close(kx.gram(model.kernel, times[:1], times), K[:1], atol=1e-3)
+    assert_close(kx.gram(model.kernel, times, times[:1]), K[:, :1], atol=1e-3)
 
 
 def test_rows_that_float32_holds_well_stay_where_they_are():
@@ -119,13 +120,13 @@ def test_the_unit_of_a_one_class_machine(scaled, scale):
     kernel = scale * unit_rbf() if scaled == "kernel" else unit_rbf()
     weights = np.full(len(X), scale if scaled == "weights" else 1)
     scores = kx.one_class_svm(kernel, X, nu=0.3, weights=weights)(Z)
-    assert_allclose(scores / scale, expected, atol=3e-3)
+    assert_close(scores / scale, expected, atol=3e-3)
 
 
 def test_a_tiny_nu_sets_the_unit():
     x = np.arange(8.0)[:, None] / 14
     scores = kx.one_class_svm(kx.RBF.from_gamma(1), x, nu=1e-6)(x) / 8e-6
-    assert_allclose(scores, [0, 0.0242, 0.0406, 0.0490, 0.0490, 0.0406, 0.0242, 0], atol=1e-4)
+    assert_close(scores, [0, 0.0242, 0.0406, 0.0490, 0.0490, 0.0406, 0.0242, 0], atol=1e-4)
 
 
 @pytest.mark.parametrize("kernel", [kx.RBF(0.3), kx.RBF(2.0), kx.Laplacian(9.0), kx.Polynomial(2)])
@@ -139,7 +140,7 @@ def test_only_rows_at_their_bound_are_outliers(kernel, nu):
 @pytest.mark.parametrize("is_linear", [False, True])
 def test_a_huge_number_for_no_bound(none, is_linear):
     Q, A = np.array([[3.0, 1], [1, 2]]) * (not is_linear), np.vstack([np.eye(2), -np.eye(2)])
-    assert_allclose(kx.qp.solve(Q, [-4, 1], A, [1, none, none, 0.5]).x, [1, -0.5], atol=1e-4)
+    assert_close(kx.qp.solve(Q, [-4, 1], A, [1, none, none, 0.5]).x, [1, -0.5], atol=1e-4)
 
 
 @pytest.mark.parametrize("rows", [1, 200])
@@ -148,17 +149,17 @@ def test_a_large_column_that_only_the_queries_vary(rows, offset):
     flat, far = X[:rows] * [0, 1, 1, 1, 1], np.array([offset, 0, 0, 0, 0])
     y, across = Y[:rows], reference.rbf(Z, flat, 2.0)
     coef = np.linalg.solve(reference.rbf(flat, flat, 2.0) + 0.1 * np.eye(rows), y)
-    assert_allclose(kx.ridge(unit_rbf(), flat + far, y, reg=0.1)(Z + far), across @ coef, atol=1e-4)
-    assert_allclose(kx.gram(unit_rbf(), Z + far, flat + far), across, atol=1e-5)
+    assert_close(kx.ridge(unit_rbf(), flat + far, y, reg=0.1)(Z + far), across @ coef, atol=1e-4)
+    assert_close(kx.gram(unit_rbf(), Z + far, flat + far), across, atol=1e-5)
     line = kx.ridge(kx.Linear(), flat + far, y, reg=0.1, fit_intercept=True)
-    assert_allclose(line(Z + far), Ridge(0.1).fit(flat, y).predict(Z), atol=1e-4)
+    assert_close(line(Z + far), Ridge(0.1).fit(flat, y).predict(Z), atol=1e-4)
 
 
 def test_whole_numbers_that_float32_holds_and_queries_between_them():
     steps, between = np.round(4 * X), 4 * Z
     coef = np.linalg.solve(reference.rbf(steps, steps, 8.0) + 0.1 * np.eye(200), Y)
     scores = kx.ridge(kx.RBF(8.0), steps + 1e7, Y, reg=0.1)(between + 1e7)
-    assert_allclose(scores, reference.rbf(between, steps, 8.0) @ coef, atol=1e-4)
+    assert_close(scores, reference.rbf(between, steps, 8.0) @ coef, atol=1e-4)
 
 
 def test_a_constant_column_moves_no_rows_that_it_need_not():
@@ -168,7 +169,7 @@ def test_a_constant_column_moves_no_rows_that_it_need_not():
     far = Z * [0, 1, 1, 1, 1] + [1e9, 0, 0, 0, 0]
     within = [reference.rbf(own, own, 2.0) - np.eye(len(own)) for own in (X, far - far[0])]
     expected = sum(K.sum() / len(K) / (len(K) - 1) for K in within)
-    assert_allclose(kx.stats.mmd(unit_rbf(), far, X), expected, atol=1e-4)
+    assert_close(kx.stats.mmd(unit_rbf(), far, X), expected, atol=1e-4)
 
 
 MAPS = {
@@ -200,19 +201,19 @@ def test_feature_maps_far_from_the_origin(name, tmp_path):
         model = kx.ridge(kernel, rows, Y, reg=1.0)
         kx.save(tmp_path / "both.npz", [kernel, model])
         for own, fitted in ([kernel, model], kx.load(tmp_path / "both.npz")):
-            assert_allclose(fitted(queries), expected, atol=2e-4)
-            assert_allclose(kx.gram(own, queries, rows), across, atol=5e-5)
+            assert_close(fitted(queries), expected, atol=2e-4)
+            assert_close(kx.gram(own, queries, rows), across, atol=5e-5)
         estimator = KernelRidge(kernel=kernel).fit(rows, Y)
-        assert_allclose(estimator.predict(queries), expected, atol=2e-4)
+        assert_close(estimator.predict(queries), expected, atol=2e-4)
 
 
 def test_far_centres_in_a_sum_and_beside_float32_rows():
     kernel, plain = MAPS["centres"](X + 1e6), MAPS["centres"](X)
     expected = 2 * values_of(plain, Z, Z) + reference.rbf(Z, Z, 2.0)
-    assert_allclose(kx.gram(2 * kernel + unit_rbf(), Z + 1e6), expected, atol=5e-5)
+    assert_close(kx.gram(2 * kernel + unit_rbf(), Z + 1e6), expected, atol=5e-5)
     narrow = np.float32(Z + 1e6)
     exact = np.float64(narrow) - 1e6
-    assert_allclose(kx.gram(kernel, narrow), values_of(plain, exact, exact), atol=5e-5)
+    assert_close(kx.gram(kernel, narrow), values_of(plain, exact, exact), atol=5e-5)
 
 
 def test_the_gradient_of_a_map_far_from_the_origin():
@@ -225,7 +226,7 @@ def test_the_gradient_of_a_map_far_from_the_origin():
         return np.sum(B @ np.linalg.solve(A.T @ A + own, A.T @ Y))
 
     slope = reference.central_difference(expected, 2.0, 1e-4)
-    assert_allclose(jax.jit(jax.grad(total))(2.0), slope, 1e-3)
+    assert_close(jax.jit(jax.grad(total))(2.0), slope, 1e-3)
 
 
 TIMES, WAVE = 1.7e9 + 10.0 * np.arange(200)[:, None], np.sin(np.arange(200) / 3)
@@ -238,9 +239,9 @@ def ridge_on(times):
 
 def test_one_missing_time_does_not_hide_the_offset():
     times = np.where(np.arange(200)[:, None] == 7, 0, TIMES)
-    assert_allclose(kx.ridge(kx.RBF(30.0), times, WAVE, reg=0.1)(times), ridge_on(times), atol=1e-4)
+    assert_close(kx.ridge(kx.RBF(30.0), times, WAVE, reg=0.1)(times), ridge_on(times), atol=1e-4)
     fitted = KernelRidge(kernel="rbf", gamma=1 / 1800, alpha=0.1).fit(times, WAVE)
-    assert_allclose(fitted.predict(times), ridge_on(times), atol=1e-4)
+    assert_close(fitted.predict(times), ridge_on(times), atol=1e-4)
 
 
 def test_groups_that_no_one_shift_serves():
@@ -248,12 +249,12 @@ def test_groups_that_no_one_shift_serves():
     with pytest.warns(UserWarning, match="spans so many length scales"):
         kx.ridge(kx.RBF(30.0), times, WAVE, reg=0.1)
     fitted = KernelRidge(kernel="rbf", gamma=1 / 1800, alpha=0.1).fit(times, WAVE)
-    assert_allclose(fitted.predict(times), ridge_on(times), atol=1e-4)
+    assert_close(fitted.predict(times), ridge_on(times), atol=1e-4)
 
 
 def test_a_kernel_on_two_far_examples():
     for kernel in (kx.RBF(30.0), kx.features.Nystrom(kx.RBF(30.0), TIMES[:4:3])):
-        assert_allclose(kernel(TIMES[0], TIMES[3]), np.exp(-0.5), atol=1e-5)
+        assert_close(kernel(TIMES[0], TIMES[3]), np.exp(-0.5), atol=1e-5)
 
 
 @pytest.mark.parametrize("offset", [0, 2e4])
@@ -265,5 +266,5 @@ def test_a_models_own_map_serves_another_fit(offset):
         kx.ridge(kernel, rows, Y, reg=1.0),
         KernelRidge(kernel=kernel).fit(rows, Y).model_,
     ):
-        assert_allclose(model(queries), expected, atol=2e-4)
-        assert_allclose(kx.ridge(model.kernel, rows, Y, reg=1.0)(queries), expected, atol=2e-4)
+        assert_close(model(queries), expected, atol=2e-4)
+        assert_close(kx.ridge(model.kernel, rows, Y, reg=1.0)(queries), expected, atol=2e-4)

@@ -7,11 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 
 import kernax as kx
 from tests.losses.catalogue import LOSSES, SMOOTH, objective, optimum
-from tests.reference import labels, rbf, table, targets, uneven_weights
+from tests.reference import assert_close, labels, rbf, table, targets, uneven_weights
 
 ROWS, SEEDS = 40, range(4)
 KERNELS = {
@@ -31,7 +30,7 @@ TAKEN = {
     "SAG": (kx.SAG(tol=1e-6), ["squared", "logistic"]),
     "SAGA": (kx.SAGA(tol=1e-6), ["squared hinge", "logistic"]),
 }
-assert_same = functools.partial(assert_allclose, atol=5e-3)
+assert_same = functools.partial(assert_close, atol=5e-3)
 
 
 def takes(solver, loss, **_):
@@ -75,7 +74,7 @@ def test_predictions_are_invariant(kernel, mode, case):
         assert_same(fit(make(2.0), X + shift, y)(Z + shift), scores)
         assert_same(fit(make(2 * unit), X * unit, y)(Z * unit), scores)
         crowded = np.vstack([Z[:5], 1e5 * Z[5:]])
-        assert_allclose(model(crowded)[:5], scores[:5], atol=1e-5)
+        assert_close(model(crowded)[:5], scores[:5], atol=1e-5)
 
         # The same shape: five rows go, and their places take copies of five others.
         weights = np.repeat([0.0, 2.0, 1.0], [5, 5, ROWS - 10])

@@ -4,10 +4,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 
 import kernax as kx
 from tests import reference
+from tests.reference import assert_close
 
 X = reference.table()
 Y, SIGNS = reference.targets(X), reference.labels(X)
@@ -70,7 +70,7 @@ def test_what_is_no_kernel_gives_nan_under_jit():
 
 def test_a_negative_distance_and_a_graph_without_loops_are_no_slips():
     energy = kx.stats.mmd(lambda x, z: -squared_distance(x, z) / 2, X, X + 1)
-    assert_allclose(energy, kx.stats.mmd(kx.Linear(), X, X + 1), rtol=1e-4)
+    assert_close(energy, kx.stats.mmd(kx.Linear(), X, X + 1), rtol=1e-4)
 
     def edge(x, z):
         return jnp.where(x[0] == z[0], 0.0, jnp.exp(-squared_distance(x, z)))

@@ -4,10 +4,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 
 import kernax as kx
 from tests import reference
+from tests.reference import assert_close
 
 pytestmark = pytest.mark.usefixtures("x32")
 
@@ -38,7 +38,7 @@ FITS = {
 def test_a_lane_that_is_far_off_is_nan_and_harms_no_other(name):
     stopped, finished = jax.vmap(lambda steps: FITS[name](max_steps=steps))(jnp.array([0, 100]))
     assert np.isnan(stopped).all()
-    assert_allclose(finished, FITS[name](max_steps=100), atol=5e-3)
+    assert_close(finished, FITS[name](max_steps=100), atol=5e-3)
 
 
 @pytest.mark.quick(2)
@@ -48,14 +48,14 @@ def test_the_last_iterate_can_be_kept(name):
         eager = FITS[name](max_steps=0)
     kept = jax.jit(lambda steps: FITS[name](max_steps=steps, keep_unconverged=True))(0)
     assert np.isfinite(kept).all()
-    assert_allclose(kept, eager, atol=1e-4)
+    assert_close(kept, eager, atol=1e-4)
 
 
 def test_a_fit_that_is_right_to_rounding_is_kept():
     model = jax.jit(lambda X: kx.svm(kx.RBF(2.0), X, SIGNS, tol=0))(X)
     assert not model.solution.converged
     coef, intercept = reference.svm(K, SIGNS, 1)
-    assert_allclose(model(X), K @ coef + intercept, atol=1e-4)
+    assert_close(model(X), K @ coef + intercept, atol=1e-4)
 
 
 def test_the_gradient_of_a_fit_that_rounding_has_spoilt_is_nan():
@@ -100,4 +100,4 @@ def test_a_gradient_that_float32_cannot_give_is_nan():
     known = jax.jit(jax.grad(lambda scale, _: kx.ridge(kx.RBF(scale), X, y, reg=2e-3)(Q).mean()))
     for fn, scale, reg in ((slope, 10.0, 1e-2), (slope, 1.0, 1e-4), (known, 10.0, 2e-3)):
         right = (expected(scale + 1e-4, reg) - expected(scale - 1e-4, reg)) / 2e-4
-        assert_allclose(fn(scale, reg), right, rtol=1e-2)
+        assert_close(fn(scale, reg), right, rtol=1e-2)

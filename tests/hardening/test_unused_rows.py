@@ -4,10 +4,9 @@ import jax
 import numpy as np
 import pytest
 import scipy.sparse
-from numpy.testing import assert_allclose
 
 import kernax as kx
-from tests.reference import labels, table, targets
+from tests.reference import assert_close, labels, table, targets
 
 X = table(60)
 WEIGHTS = np.float32(np.arange(60) % 20 != 0)
@@ -40,7 +39,7 @@ def spoilt(values, by):
 def test_wild_rows_and_targets_change_nothing(name, kernel, value):
     y, fit = FITS[name][0](X), FITS[name][1]
     model = fit(kernel, spoilt(X, value), spoilt(y, value), weights=WEIGHTS)
-    assert_allclose(model(X), fit(kernel, X[USED], y[USED])(X), atol=2e-3)
+    assert_close(model(X), fit(kernel, X[USED], y[USED])(X), atol=2e-3)
 
 
 def test_nor_do_they_change_a_gradient_under_jit():
@@ -51,14 +50,14 @@ def test_nor_do_they_change_a_gradient_under_jit():
 
     y, slope = targets(X), jax.jit(jax.grad(total))
     found = slope(0.1, spoilt(X, 1e20), spoilt(y, np.nan), WEIGHTS)
-    assert_allclose(found, slope(0.1, np.float32(X), np.float32(y), WEIGHTS), rtol=1e-3)
+    assert_close(found, slope(0.1, np.float32(X), np.float32(y), WEIGHTS), rtol=1e-3)
 
 
 def test_nor_does_a_sparse_one():
     kernel, y = kx.Polynomial(3, scale=0.1), targets(X)
     model = kx.ridge(kernel, scipy.sparse.csr_array(spoilt(X, 1e20)), y, reg=1.0, weights=WEIGHTS)
     expected = kx.ridge(kernel, X[USED], y[USED], reg=1.0)(X)
-    assert_allclose(model(scipy.sparse.csr_array(np.float32(X))), expected, atol=2e-3)
+    assert_close(model(scipy.sparse.csr_array(np.float32(X))), expected, atol=2e-3)
 
 
 def test_a_row_that_is_used_must_be_finite():
@@ -71,4 +70,4 @@ def test_nor_do_they_cost_far_rows_and_targets_their_digits(x32):
     expected = kx.ridge(kx.RBF(2.0), X[USED], y[USED], reg=1.0, fit_intercept=True)
     rows[~USED], far = np.nan, np.where(USED, y + 1e9, np.nan)
     model = kx.ridge(kx.RBF(2.0), rows, far, reg=1.0, fit_intercept=True, weights=WEIGHTS)
-    assert_allclose(model.coef[USED], expected.coef, atol=1e-4)
+    assert_close(model.coef[USED], expected.coef, atol=1e-4)

@@ -6,11 +6,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 
 import kernax as kx
 from tests.losses.catalogue import LOSSES, SMOOTH, targets_for
-from tests.reference import table, uneven_weights
+from tests.reference import assert_close, table, uneven_weights
 
 ROWS = 24
 BASE, QUERIES, WEIGHTS = table(ROWS - 3, 3), table(4, 3, seed=5), uneven_weights(ROWS) * 0.9
@@ -97,7 +96,7 @@ def test_both_modes_match_differences(solver, loss, mode, fit_intercept, x64):
     # SGD reaches no tight tolerance, and its rough coefficients enter its predictions directly.
     rows = slice(len(QUERIES) if solver == "SGD" else 0, None)
     for jacobian in jacobians(jnp.zeros(8)):
-        assert_allclose(jacobian[rows], differences(**options)[rows], atol=1e-5, rtol=1e-5)
+        assert_close(jacobian[rows], differences(**options)[rows], atol=1e-5, rtol=1e-5)
 
 
 @pytest.mark.cross(
@@ -116,4 +115,4 @@ def test_a_hessian_matches_differences_of_the_gradient(loss, mode, fit_intercept
 
     gradient = jax.jit(jax.grad(total))
     expected = np.stack([slope(gradient, k) for k in range(8)])
-    assert_allclose(jax.jit(jax.hessian(total))(jnp.zeros(8)), expected, atol=1e-5, rtol=1e-5)
+    assert_close(jax.jit(jax.hessian(total))(jnp.zeros(8)), expected, atol=1e-5, rtol=1e-5)

@@ -7,11 +7,10 @@ import numpy as np
 import pytest
 import scipy.sparse
 from jax.experimental.sparse import BCOO
-from numpy.testing import assert_allclose
 
 import kernax as kx
 from tests import reference
-from tests.reference import central_difference, labels, rbf, table, targets
+from tests.reference import assert_close, central_difference, labels, rbf, table, targets
 
 X, QUERIES = table(40, 3), table(5, 3, seed=4)
 LABELS, TARGETS = labels(X), targets(X)
@@ -47,14 +46,14 @@ WRAPPERS = {"plain": lambda fn: fn, "jit": jax.jit, "vmap": in_a_vmap, "scan": i
 def test_any_order_of_transformations(derivative, inner, outer):
     fn = WRAPPERS[inner](lambda scale: svm_score(scale, solver=kx.WorkingSet(tol=1e-5)))
     expected = central_difference(numpy_svm_score, 1.5)
-    assert_allclose(WRAPPERS[outer](derivative(fn))(1.5), expected, rtol=2e-4)
+    assert_close(WRAPPERS[outer](derivative(fn))(1.5), expected, rtol=2e-4)
 
 
 @pytest.mark.full
 def test_a_second_derivative_of_an_svm_in_reverse_twice(x64):
     fn = jax.jit(jax.grad(jax.grad(lambda s: svm_score(s, solver=kx.WorkingSet(tol=1e-10)))))
     expected = central_difference(lambda s: central_difference(numpy_svm_score, s, 1e-4), 1.5, 1e-4)
-    assert_allclose(fn(1.5), expected, rtol=1e-4)
+    assert_close(fn(1.5), expected, rtol=1e-4)
 
 
 @pytest.mark.cross(
@@ -66,7 +65,7 @@ def test_a_loose_fit_that_is_differentiated_gives_the_optimum_and_its_slope(solv
     solver = getattr(kx, solver)(tol=0.1)
     fn = WRAPPERS[inner](lambda scale: svm_score(scale, solver=solver, keep_unconverged=True))
     expected = numpy_svm_score(1.5), central_difference(numpy_svm_score, 1.5)
-    assert_allclose(jax.value_and_grad(fn)(1.5), expected, atol=1e-3)
+    assert_close(jax.value_and_grad(fn)(1.5), expected, atol=1e-3)
 
 
 @pytest.mark.parametrize("name", ["one_class_svm", "nu_svr", "nu_svm"])
@@ -84,17 +83,18 @@ def test_two_derivatives_of_a_nu_machine(name, x64):
     both = jax.jit(lambda t: jax.jvp(jax.value_and_grad(total), (t,), (1.0,)))
     (_, slope), (_, curvature) = both(0.0)
     expected = central_difference(lambda t: np.array(both(t)[0]), 0.0)
-    assert_allclose([slope, curvature], expected, rtol=1e-4)
+    assert_close([slope, curvature], expected, rtol=1e-4)
 
 
 def test_a_small_cotangent():
     small = jax.grad(lambda scale: 1e-20 * svm_score(scale))(1.5)
-    assert_allclose(small * 1e20, jax.grad(svm_score)(1.5), rtol=1e-5)
+    assert_close(small * 1e20, jax.grad(svm_score)(1.5), rtol=1e-5)
 
 
 def test_a_warm_start_at_the_solution():
     model = kx.svm(kx.RBF(1.5), X, LABELS, C=2.0)
-    assert_allclose(jax.grad(svm_score)(1.5, init=model), jax.grad(svm_score)(1.5), rtol=1e-5)
+    assert kx.svm(kx.RBF(1.5), X, LABELS, C=2.0, init=model).solution.steps == 0
+    assert_close(jax.grad(svm_score)(1.5, init=model), jax.grad(svm_score)(1.5), rtol=1e-5)
 
 
 def test_new_values_compile_nothing():
@@ -116,7 +116,7 @@ def test_plain_grad_raises_and_warns_as_an_eager_call_does():
 def test_a_failed_lane_has_a_nan_derivative_and_harms_no_other():
     slopes = jax.vmap(jax.grad(svm_score), (None, 0))(1.5, jnp.array([2.0, -1.0]))
     assert np.isnan(slopes[1])
-    assert_allclose(slopes[0], jax.grad(svm_score)(1.5), rtol=1e-3)
+    assert_close(slopes[0], jax.grad(svm_score)(1.5), rtol=1e-3)
 
 
 @pytest.mark.parametrize("solver", [kx.Cholesky(), kx.ConjugateGradient()], ids=repr)
@@ -130,7 +130,7 @@ def test_an_ill_conditioned_ridge_in_float32(solver):
     def predicted(reg):
         return kx.ridge(kx.RBF.from_gamma(1.0), x, y, reg=reg, solver=solver)(x[:1]).sum()
 
-    assert_allclose(jax.grad(predicted)(0.01), central_difference(expected, 0.01, 1e-7), rtol=2e-3)
+    assert_close(jax.grad(predicted)(0.01), central_difference(expected, 0.01, 1e-7), rtol=2e-3)
 
 
 def test_a_precomputed_matrix(x64):
@@ -140,12 +140,12 @@ def test_a_precomputed_matrix(x64):
         return kx.solve(K, LABELS, kx.Hinge(), reg=0.5, solver=kx.WorkingSet(tol=1e-10)).objective
 
     coef, _ = reference.svm(K, LABELS, 2, fit_intercept=False)
-    assert_allclose(jax.grad(objective)(K), -0.25 * np.outer(coef, coef), atol=1e-7)
+    assert_close(jax.grad(objective)(K), -0.25 * np.outer(coef, coef), atol=1e-7)
     slope = jax.grad(lambda K: kx.solve(K, TARGETS, kx.Squared(), reg=0.1).coef[0])(K)
     expected = central_difference(
         lambda t: reference.ridge(K + t * direction, TARGETS, 0.1)[0][0], 0
     )
-    assert_allclose(np.sum(slope * direction), expected, rtol=1e-6)
+    assert_close(np.sum(slope * direction), expected, rtol=1e-6)
 
 
 def test_a_hard_margin(x64):
@@ -153,7 +153,7 @@ def test_a_hard_margin(x64):
         model = kx.svm(kx.RBF(lengthscale), X, LABELS, C=np.inf, solver=kx.WorkingSet(tol=1e-11))
         return jnp.append(model(QUERIES), model.solution.objective)
 
-    assert_allclose(jax.jacrev(outputs)(1.0), central_difference(outputs, 1.0), rtol=1e-5)
+    assert_close(jax.jacrev(outputs)(1.0), central_difference(outputs, 1.0), rtol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -170,7 +170,7 @@ def test_no_free_row_holds_the_intercept(loss, solver):
 
     # The slope is 6 C, or half of it for the quantile, and the midpoint puts f = 0 at x = 2.
     slope = -6 if isinstance(loss, kx.Quantile) else -12
-    assert_allclose(jax.value_and_grad(intercept)(0.01), [0.01 * slope, slope], rtol=1e-4)
+    assert_close(jax.value_and_grad(intercept)(0.01), [0.01 * slope, slope], rtol=1e-4)
 
 
 class Scaled(eqx.Module):
@@ -205,7 +205,7 @@ def test_parameters_wherever_users_keep_them(kernel, inner):
         return model(QUERIES).sum()
 
     expected = central_difference(numpy_svm_score, 1.5)
-    assert_allclose(jax.grad(WRAPPERS[inner](score))(1.5), expected, rtol=2e-4)
+    assert_close(jax.grad(WRAPPERS[inner](score))(1.5), expected, rtol=2e-4)
 
 
 def test_a_loss_that_closes_over_its_parameter_is_refused():
@@ -234,7 +234,7 @@ def test_sparse_rows_have_the_derivatives_of_dense_ones(kernel):
         jax.jit(jax.grad(loss), static_argnums=1)(entries.data, form)
         for form in (lambda table: table, BCOO.todense)
     )
-    assert_allclose(sparse, dense, atol=2e-3 * np.abs(dense).max())
+    assert_close(sparse, dense, atol=2e-3 * np.abs(dense).max())
 
 
 @pytest.mark.parametrize("floats", [2**25, 3 * 8**2], ids=["whole factor", "partial factor"])
@@ -244,7 +244,7 @@ def test_more_free_rows_than_one_tile(floats, tune):
     options = {"solver": kx.WorkingSet(tol=1e-5), "mode": "streamed"}
     expected = central_difference(numpy_svm_score, 1.5)
     for derivative in (jax.grad, jax.jacfwd):
-        assert_allclose(derivative(svm_score)(1.5, **options), expected, rtol=2e-4)
+        assert_close(derivative(svm_score)(1.5, **options), expected, rtol=2e-4)
 
 
 @pytest.mark.full
@@ -316,3 +316,11 @@ def test_float32_at_the_default_tolerance_on_real_tables(name, is_smooth, data_f
         exact = gradient(loss, np.float64, None if is_smooth else kx.WorkingSet(tol=1e-7))
     error = np.linalg.norm(gradient(loss, np.float32, None) - exact) / np.linalg.norm(exact)
     assert error < 0.01
+
+
+def test_a_wrong_weight_is_named_under_grad():
+    def total(weights):
+        return kx.ridge(kx.RBF(), X, LABELS, reg=1.0, weights=weights).coef.sum()
+
+    with pytest.raises(ValueError, match="weights must be"):
+        jax.grad(total)(-np.ones(len(X)))

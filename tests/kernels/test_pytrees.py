@@ -5,10 +5,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 
 import kernax as kx
-from tests.reference import central_difference, compilations, rbf, table
+from tests.reference import assert_close, central_difference, compilations, rbf, table
 
 X = table(8, 3)
 
@@ -23,13 +22,13 @@ def test_a_gradient_is_a_kernel_with_any_sign():
     slope = jax.grad(lambda kernel: -kx.gram(kernel, X).sum())(kx.RBF(1.5))
     expected = central_difference(lambda t: -rbf(X, X, t).sum(), 1.5)
     assert expected < 0
-    assert_allclose(slope.lengthscale, expected, rtol=1e-5)
+    assert_close(slope.lengthscale, expected, rtol=1e-5)
 
 
 def test_vmap_over_hyperparameters():
     wide, scales = table(8, 20), np.array([0.3, 3.0, 30.0])
     stacked = jax.vmap(lambda kernel: kx.gram(kernel, wide))(jax.vmap(kx.RBF)(scales))
-    assert_allclose(stacked, [rbf(wide, wide, t) for t in scales], atol=2e-6)
+    assert_close(stacked, [rbf(wide, wide, t) for t in scales], atol=2e-6)
 
 
 def test_a_new_value_does_not_recompile():
@@ -54,7 +53,7 @@ def test_a_network_inside_warp_has_leaves():
         H = np.tanh(X @ (W + t).T + b) @ V.T + c
         return rbf(H, H).sum()
 
-    assert_allclose(jax.tree.leaves(slope)[1].sum(), central_difference(total, 0.0), rtol=1e-4)
+    assert_close(jax.tree.leaves(slope)[1].sum(), central_difference(total, 0.0), rtol=1e-4)
 
 
 def test_a_function_may_close_over_a_tracer():
@@ -65,7 +64,7 @@ def test_a_function_may_close_over_a_tracer():
         return jnp.sum(kx.gram_operator(kernel, X, mode="streamed") @ jnp.ones(8))
 
     expected = central_difference(lambda t: rbf(X, X, t).sum(), 1.5)
-    assert_allclose(jax.jit(jax.grad(total))(1.5), expected, rtol=1e-5)
+    assert_close(jax.jit(jax.grad(total))(1.5), expected, rtol=1e-5)
 
 
 @pytest.mark.parametrize("wrap", [float, lambda value: np.full(3, value)])
@@ -78,7 +77,7 @@ def test_a_function_sees_a_changed_variable(wrap):
     for scale in (1.0, 2.0):
         settings["scale"] = wrap(scale)
         product = kx.gram_operator(kernel, X, mode="streamed") @ np.ones(8)
-        assert_allclose(product, scale * X @ X.sum(0), rtol=1e-5)
+        assert_close(product, scale * X @ X.sum(0), rtol=1e-5)
 
 
 def test_an_unhashable_callable_is_a_kernel():
@@ -89,7 +88,7 @@ def test_an_unhashable_callable_is_a_kernel():
         def __call__(self, x, z):
             return self.scale * jnp.sum(x * z)
 
-    assert_allclose(kx.gram(Scaled(2.0), X), 2 * X @ X.T, atol=1e-5)
+    assert_close(kx.gram(Scaled(2.0), X), 2 * X @ X.T, atol=1e-5)
 
 
 class Marked(kx.Kernel):
@@ -104,8 +103,8 @@ class Marked(kx.Kernel):
 
 def test_composites_use_their_parts_pairwise():
     inner = ((3 * Marked() * Marked() + Marked() + 1) ** 2).warp(jnp.sin)
-    assert_allclose(kx.gram(inner.conformal(lambda x: 0.1).exp(), X), np.exp(2.25), rtol=1e-6)
-    assert_allclose(kx.gram(Marked().normalize(), X), 2)
+    assert_close(kx.gram(inner.conformal(lambda x: 0.1).exp(), X), np.exp(2.25), rtol=1e-6)
+    assert_close(kx.gram(Marked().normalize(), X), 2)
 
 
 @pytest.mark.parametrize("built_in", [kx.Linear, kx.RBF, kx.Hinge])
@@ -118,26 +117,26 @@ def test_built_in_classes_are_final(built_in):
 
 def test_a_kernel_can_be_jitted():
     for scale in (1.0, 2.0):
-        assert_allclose(jax.jit(kx.RBF(scale))(X[0], X[1]), rbf(X, X, scale)[0, 1], rtol=1e-5)
+        assert_close(jax.jit(kx.RBF(scale))(X[0], X[1]), rbf(X, X, scale)[0, 1], rtol=1e-5)
 
 
 def test_features_reproduce_a_composite():
     kernel = (2 * kx.Linear().warp(jnp.sin) + kx.Linear().conformal(jnp.sum) + 3).normalize()
     K = 2 * np.sin(X) @ np.sin(X).T + np.outer(X.sum(1), X.sum(1)) * (X @ X.T) + 3
     features = np.float64(jax.vmap(kernel.features)(X))
-    assert_allclose(features @ features.T, K / np.sqrt(np.outer(*[np.diag(K)] * 2)), atol=1e-6)
+    assert_close(features @ features.T, K / np.sqrt(np.outer(*[np.diag(K)] * 2)), atol=1e-6)
     assert kernel.has_features
     for without in (kernel + kx.RBF(), kernel * kernel, kernel**2, 2 * kx.RBF().warp(jnp.sin)):
         assert not without.has_features
 
 
 def test_normalize_gives_zero_for_a_zero_row():
-    assert_allclose(kx.gram(kx.Linear().normalize(), [[0, 0], [3, 4]]), [[0, 0], [0, 1]], atol=1e-6)
+    assert_close(kx.gram(kx.Linear().normalize(), [[0, 0], [3, 4]]), [[0, 0], [0, 1]], atol=1e-6)
 
 
 def test_numpy_scalars_and_functions_join_the_algebra():
     kernel = np.float64(2) * kx.RBF() + (lambda x, z: jnp.sum(x * z))
-    assert_allclose(kx.gram(sum([kernel]), X), 2 * rbf(X, X) + X @ X.T, atol=1e-5)
+    assert_close(kx.gram(sum([kernel]), X), 2 * rbf(X, X) + X @ X.T, atol=1e-5)
 
 
 def test_repr_shows_values_and_algebra():

@@ -3,15 +3,14 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.sparse
-from numpy.testing import assert_allclose
 
 import kernax as kx
 from tests.kernels.catalogue import CATALOGUE
-from tests.reference import central_difference, table
+from tests.reference import assert_close, central_difference, table
 
 
 def close(actual, expected, tolerance=3e-6):
-    assert_allclose(actual, expected, atol=tolerance * np.abs(expected).max(), rtol=0)
+    assert_close(actual, expected, atol=tolerance * np.abs(expected).max(), rtol=0)
 
 
 def two_tables(features):
@@ -53,8 +52,8 @@ def test_gradients_match_central_differences(name, x64):
         return np.sum(mix * formula(t, X + (t - 2.5) * direction, Z))
 
     value, slope = jax.jit(jax.value_and_grad(ours))(2.5)
-    assert_allclose(value, theirs(2.5), rtol=1e-7)
-    assert_allclose(slope, central_difference(theirs, 2.5), rtol=1e-6)
+    assert_close(value, theirs(2.5), rtol=1e-7)
+    assert_close(slope, central_difference(theirs, 2.5), rtol=1e-6)
 
 
 @pytest.mark.parametrize("name", CATALOGUE)
@@ -69,7 +68,7 @@ def test_wide_sparse_rows_match_the_formula(name):
 
 def test_gradient_at_repeated_points():
     slope = jax.grad(lambda t: kx.gram(kx.Matern(t), [[0], [0], [1]]).sum())(1.0)
-    assert_allclose(slope, 2.123054, rtol=1e-6)
+    assert_close(slope, 2.123054, rtol=1e-6)
 
 
 @pytest.mark.parametrize("features", [1, 20])
@@ -85,18 +84,18 @@ def test_second_derivative_at_zero_distance(kernel, expected, features):
     def along_first_feature(t):
         return kx.gram(kernel, Z[:1].at[0, 0].add(t), Z)[0, 0]
 
-    assert_allclose(jax.jit(jax.grad(jax.grad(along_first_feature)))(0.0), expected, rtol=2e-3)
+    assert_close(jax.jit(jax.grad(jax.grad(along_first_feature)))(0.0), expected, rtol=2e-3)
 
 
 def test_periodic_is_valid_in_two_dimensions():
     K = kx.gram(kx.Periodic(period=1.0), [[0, 0], [1, 0], [0, 1]])
-    assert_allclose(K, 1, rtol=1e-6)
+    assert_close(K, 1, rtol=1e-6)
     assert np.linalg.eigvalsh(np.asarray(K, float)).min() > -1e-6
 
 
 def test_periodic_keeps_its_phase_far_from_zero():
     K = kx.gram(kx.Periodic(period=2.0), [[1e6 + 0.5]], [[0.0]])
-    assert_allclose(K, np.exp(-1), rtol=1e-6)
+    assert_close(K, np.exp(-1), rtol=1e-6)
 
 
 def test_narrow_integers_do_not_overflow():

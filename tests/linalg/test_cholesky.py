@@ -2,11 +2,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 
 from kernax._linalg.panel_cholesky import cholesky_inverse
 from kernax._linalg.tiled_cholesky import Factor, Layout, Tiles
-from tests.reference import rbf, table
+from tests.reference import assert_close, rbf, table
 
 pytestmark = pytest.mark.usefixtures("x64")
 
@@ -19,7 +18,7 @@ def test_a_factor_in_panels_solves(panel, tune):
         return cholesky_inverse(lambda rows, columns: matrix[rows, columns], 40)(vector)
 
     tune(panel=panel)
-    assert_allclose(jax.jit(solve)(MATRIX, VECTOR), np.linalg.solve(MATRIX, VECTOR), atol=1e-10)
+    assert_close(jax.jit(solve)(MATRIX, VECTOR), np.linalg.solve(MATRIX, VECTOR), atol=1e-10)
 
 
 def test_a_factor_in_tiles_solves():
@@ -29,4 +28,4 @@ def test_a_factor_in_tiles_solves():
         return Factor.of(tiles, jnp.ones_like(vector), lift).solve(vector)
 
     solved = solve(MATRIX.reshape(4, 10, 4, 10), VECTOR.reshape(4, 10), np.full((4, 10), 0.5))
-    assert_allclose(solved.ravel(), np.linalg.solve(MATRIX + 0.25, VECTOR), atol=1e-9)
+    assert_close(solved.ravel(), np.linalg.solve(MATRIX + 0.25, VECTOR), atol=1e-9)

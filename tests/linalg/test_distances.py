@@ -2,12 +2,11 @@ import jax
 import numpy as np
 import pytest
 import scipy.sparse
-from numpy.testing import assert_allclose
 from scipy.spatial.distance import cdist
 
 import kernax as kx
 from kernax._runtime import device as _device
-from tests.reference import central_difference, rbf, table
+from tests.reference import assert_close, central_difference, rbf, table
 
 GAMMA_ONE = kx.RBF.from_gamma(1.0)
 
@@ -26,12 +25,12 @@ def widened(column, features):
 @pytest.mark.parametrize("features", [1, 7, 101])
 def test_no_cancellation_far_from_the_origin(features, products):
     for column in ([6000, 6000.5, -6000, -6000.5], [20.1, 20.6, 0, 0], [1e6, 1e6 + 0.5, -1e6, 0]):
-        assert_allclose(kx.gram(GAMMA_ONE, widened(column, features))[0, 1], 0.778801, atol=2e-6)
+        assert_close(kx.gram(GAMMA_ONE, widened(column, features))[0, 1], 0.778801, atol=2e-6)
 
 
 def test_no_cancellation_in_wide_sparse_rows():
     X = scipy.sparse.csr_array(widened([6000, 6000.5, -6000], 1000))
-    assert_allclose(kx.gram(GAMMA_ONE, X)[0, :2], [1, 0.778801], atol=1e-6)
+    assert_close(kx.gram(GAMMA_ONE, X)[0, :2], [1, 0.778801], atol=1e-6)
 
 
 @pytest.mark.parametrize("features", [1, 101])
@@ -39,8 +38,8 @@ def test_one_row_does_not_change_another(features, products):
     gram = jax.jit(lambda X, Z: kx.gram(GAMMA_ONE, X, Z))
     for intruder in (1e5, 1e30, np.nan):
         crowd, plain = widened([0.5, intruder], features), widened([0.0, 0.0], features)
-        assert_allclose(gram(crowd, plain)[0, 0], 0.778801, atol=1e-6)
-        assert_allclose(gram(plain, crowd)[0, 0], 0.778801, atol=1e-6)
+        assert_close(gram(crowd, plain)[0, 0], 0.778801, atol=1e-6)
+        assert_close(gram(plain, crowd)[0, 0], 0.778801, atol=1e-6)
 
 
 def clusters(spread, copies):
@@ -53,15 +52,15 @@ def test_accuracy_at_every_spread(products):
     for spread in (0.01, 1, 1.5, 3, 10, 1e3):
         for copies in (1, 2, 6):
             X = clusters(spread, copies)
-            assert_allclose(kx.gram(kx.RBF(), X), rbf(X, X), atol=2e-5)
-            assert_allclose(kx.gram(kx.Matern(nu=0.5), X), np.exp(-cdist(X, X)), atol=2e-5)
+            assert_close(kx.gram(kx.RBF(), X), rbf(X, X), atol=2e-5)
+            assert_close(kx.gram(kx.Matern(nu=0.5), X), np.exp(-cdist(X, X)), atol=2e-5)
 
 
 def test_gradient_on_every_route(products):
     slope = jax.jit(jax.grad(lambda t, X: kx.gram(kx.RBF(t), X).sum()))
     for X in (clusters(0.3, 2), clusters(100, 2), clusters(100, 6), table(48, 3)):
         expected = central_difference(lambda t, X=X: rbf(X, X, t).sum(), 1.0)
-        assert_allclose(slope(1.0, X), expected, rtol=1e-5)
+        assert_close(slope(1.0, X), expected, rtol=1e-5)
 
 
 @pytest.mark.parametrize("scale", [1e-12, 1, 1e12])

@@ -2,9 +2,9 @@ import jax
 import numpy as np
 import pytest
 import scipy.optimize
-from numpy.testing import assert_allclose
 
 from kernax._linalg.projection import project
+from tests.reference import assert_close
 
 
 def test_projection_matches_a_root_finder(x64):
@@ -20,7 +20,7 @@ def test_projection_matches_a_root_finder(x64):
 
         root = scipy.optimize.brentq(lambda s, t=total: clipped(s).sum() - t, -1e7, 1e7, xtol=1e-15)
         actual, _ = jitted(point, lower, upper, total, rate=rate)
-        assert_allclose(actual, clipped(root), atol=1e-9)
+        assert_close(actual, clipped(root), atol=1e-9)
 
 
 @pytest.mark.usefixtures("x32")

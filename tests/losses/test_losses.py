@@ -5,11 +5,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.special
-from numpy.testing import assert_allclose
 
 import kernax as kx
 from tests.losses.catalogue import LOSSES, OwnAbsolute, OwnCosh, OwnLogistic
-from tests.reference import central_difference
+from tests.reference import assert_close, central_difference
 
 pytestmark = pytest.mark.usefixtures("x64")
 each_loss = pytest.mark.parametrize("name", LOSSES)
@@ -34,22 +33,22 @@ def least(fn, low, high):
 def test_the_conjugate(name):
     (loss, y, f, u), value = sample(name), LOSSES[name].value
     conjugate = jax.jit(lambda u: loss.conjugate(y, u))
-    assert_allclose(loss(y, f), value(y, f), atol=1e-12)
+    assert_close(loss(y, f), value(y, f), atol=1e-12)
 
     at_u, (lower, upper) = np.asarray(conjugate(u)), np.array(jax.jit(loss.domain)(y))
     best = least(lambda f: value(y, f) - u * f, -500 + 0 * u, 500 + 0 * u)
     inside = (lower <= u) & (u <= upper)
-    assert_allclose(at_u[inside], (u * best - value(y, best))[inside], atol=1e-9)
+    assert_close(at_u[inside], (u * best - value(y, best))[inside], atol=1e-9)
     assert np.all(np.isposinf(at_u[~inside]) & (np.abs(best[~inside]) > 499))
 
     # The Fenchel-Young inequality, with equality at the derivative.
     assert np.all(value(y, f) + at_u >= u * f - 1e-12)
     slope = loss.derivative(y, f)
-    assert_allclose(slope, central_difference(lambda f: value(y, f), f, 1e-6), atol=1e-6)
-    assert_allclose(value(y, f) + conjugate(slope), slope * f, atol=1e-9)
+    assert_close(slope, central_difference(lambda f: value(y, f), f, 1e-6), atol=1e-6)
+    assert_close(value(y, f) + conjugate(slope), slope * f, atol=1e-9)
 
     best = least(lambda u: conjugate(u) - u * f, np.maximum(lower, -1e3), np.minimum(upper, 1e3))
-    assert_allclose(best * f - conjugate(best), value(y, f), atol=1e-8, err_msg="biconjugate")
+    assert_close(best * f - conjugate(best), value(y, f), atol=1e-8, err_msg="biconjugate")
 
 
 @each_loss
@@ -57,28 +56,28 @@ def test_the_proximal_map_and_the_dual_step(name):
     (loss, y, v, _), value = sample(name), LOSSES[name].value
     step, prox = np.logspace(-4, 4, 100), jax.jit(lambda y, v, step: loss.prox(y, v, step))
     expected = least(lambda f: step * value(y, f) + (f - v) ** 2 / 2, v - 30, v + 30)
-    assert_allclose(prox(y, v, step), expected, atol=1e-5)
-    assert_allclose(prox(y, v, 0 * step), v)
+    assert_close(prox(y, v, step), expected, atol=1e-5)
+    assert_close(prox(y, v, 0 * step), v)
 
     # By Moreau's identity, the step from u is the slope that the proximal map implies.
     u = loss.derivative(y, v[::-1] / 4)
     new = jax.jit(jax.vmap(loss._dual_step))(y, u, v - step * u, step)
-    assert_allclose(step * new, v - prox(y, v, step), atol=1e-7)
+    assert_close(step * new, v - prox(y, v, step), atol=1e-7)
 
     def along(t):
         return loss.prox(y + (not loss.takes_labels) * t, v + 2 * t, step * (1 + t))
 
     expected = central_difference(jax.jit(along), 0.0, 1e-6)
-    assert_allclose(jax.jit(jax.jacrev(along))(0.0), expected, atol=1e-4)
+    assert_close(jax.jit(jax.jacrev(along))(0.0), expected, atol=1e-4)
 
 
 def test_the_smooth_hinge_is_the_hinge_with_an_l2_term_in_its_dual():
     _, y, f, u = sample("hinge")
     for width in (0.1, 1.0, 3.0):
         smooth, hinge = kx.SmoothHinge(width), kx.Hinge()
-        assert_allclose(smooth.conjugate(y, u), hinge.conjugate(y, u) + width * u**2 / 2)
+        assert_close(smooth.conjugate(y, u), hinge.conjugate(y, u) + width * u**2 / 2)
         p = least(lambda p: width * p**2 / 2 - p * (1 - y * f), 0 * f, 1 + 0 * f)  # noqa: B023
-        assert_allclose(smooth(y, f), p * (1 - y * f) - width * p**2 / 2, atol=1e-12)
+        assert_close(smooth(y, f), p * (1 - y * f) - width * p**2 / 2, atol=1e-12)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -91,14 +90,14 @@ def test_the_logistic_step_at_extremes(dtype):
         middle = (low + high) / 2
         above = middle > scipy.special.expit(-f - stiffness * (middle - p))
         low, high = np.where(above, low, middle), np.where(above, middle, high)
-    assert_allclose(new, low, atol=4 * np.finfo(dtype).eps)
+    assert_close(new, low, atol=4 * np.finfo(dtype).eps)
 
 
 def test_the_domain_of_a_loss_that_gives_only_its_value():
     y = jnp.float32([1, -1])
-    assert_allclose(OwnLogistic().domain(y), [[-1, 0], [0, 1]], atol=1e-6)
-    assert_allclose(OwnAbsolute().domain(y), [[-1, -1], [1, 1]])
-    assert_allclose(OwnCosh().domain(y), [[-np.inf] * 2, [np.inf] * 2])
+    assert_close(OwnLogistic().domain(y), [[-1, 0], [0, 1]], atol=1e-6)
+    assert_close(OwnAbsolute().domain(y), [[-1, -1], [1, 1]])
+    assert_close(OwnCosh().domain(y), [[-np.inf] * 2, [np.inf] * 2])
 
 
 def test_lists_integers_and_broadcasting():

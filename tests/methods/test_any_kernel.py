@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import kernax as kx
+from tests.reference import assert_close
 
 rng = np.random.default_rng(0)
 TEXTS = [
@@ -75,4 +76,4 @@ def test_one_result(name, route, request):
             1
         ]
     assert np.isfinite(found).all()
-    np.testing.assert_allclose(found, method(kx.Linear(), UNIT), atol=5e-4)
+    assert_close(found, method(kx.Linear(), UNIT), atol=5e-4)

@@ -8,7 +8,7 @@ from sklearn.metrics import adjusted_rand_score
 import kernax as kx
 from kernax.sklearn import KernelKMeans
 from tests.methods.tables import QUERIES, X
-from tests.reference import rbf
+from tests.reference import assert_close, rbf
 
 
 def test_kmeans_equals_scikit_learn_from_the_same_start():
@@ -65,7 +65,7 @@ def test_dbscan_equals_scikit_learn(tune):
 @pytest.mark.parametrize("method", ["single", "complete", "average", "ward"])
 def test_linkage_equals_scipy(method):
     expected = scipy.cluster.hierarchy.linkage(X, method)
-    np.testing.assert_allclose(kx.cluster.linkage(kx.Linear(), X, method), expected, rtol=2e-5)
+    assert_close(kx.cluster.linkage(kx.Linear(), X, method), expected, rtol=2e-5)
 
 
 def test_linkage_refuses_what_would_not_fit():

@@ -12,7 +12,7 @@ import kernax as kx
 import kernax.sklearn
 from kernax.embed import _cca
 from tests.methods.tables import OTHER_VIEW, QUERIES, X, slope_of
-from tests.reference import rbf
+from tests.reference import assert_close, rbf
 
 
 def signed(columns):
@@ -35,18 +35,16 @@ def test_pca_equals_scikit_learn(route, tune):
     kernel, shift = (kx.Linear(), 256) if route == "features" else (kx.RBF(3.0), 0)
     peer = KernelPCA(4, kernel="linear" if shift else "rbf", gamma=1 / 18).fit(X)
     found = kx.embed.pca(kernel, X + shift, 4)
-    np.testing.assert_allclose(found.eigenvalues, peer.eigenvalues_, rtol=1e-4)
-    np.testing.assert_allclose(found.coordinates, peer.transform(X), atol=3e-4)
-    np.testing.assert_allclose(found.transform(QUERIES + shift), peer.transform(QUERIES), atol=3e-4)
+    assert_close(found.eigenvalues, peer.eigenvalues_, rtol=1e-4)
+    assert_close(found.coordinates, peer.transform(X), atol=3e-4)
+    assert_close(found.transform(QUERIES + shift), peer.transform(QUERIES), atol=3e-4)
 
 
 def test_null_components_are_zero_and_signs_ignore_the_order():
     rows = np.array([[0, 0], [1, 2], [2, 4], [7, 14]])
     for order in ([0, 1, 2, 3], [3, 1, 0, 2]):
         found = kx.embed.pca(kx.Linear(), rows[order], 4)
-        np.testing.assert_allclose(
-            found.coordinates[:, 0], (rows[order, 0] - 2.5) * 5**0.5, rtol=1e-5
-        )
+        assert_close(found.coordinates[:, 0], (rows[order, 0] - 2.5) * 5**0.5, rtol=1e-5)
         assert not found.coordinates[:, 1:].any()
         assert not found.transform([[5, -3]])[:, 1:].any()
 
@@ -55,7 +53,7 @@ def test_an_iteration_past_the_rank_gives_zeros():
     rows = np.random.default_rng(0).standard_normal((400, 2))
     found = kx.embed.pca(kx.Polynomial(1), rows, 4)
     expected = np.linalg.svd(rows - rows.mean(0), compute_uv=False) ** 2
-    np.testing.assert_allclose(found.eigenvalues, [*expected, 0, 0], rtol=1e-4)
+    assert_close(found.eigenvalues, [*expected, 0, 0], rtol=1e-4)
 
 
 @pytest.mark.parametrize("case", ["isolated", "repeated", "table"])
@@ -80,9 +78,7 @@ def test_pca_gradient(case):
 def test_a_failed_lane_leaves_the_others_alone():
     found = jax.vmap(lambda scale: kx.embed.mds(kx.RBF(scale), X[:20]))(np.array([3.0, -1.0]))
     assert found.status.tolist() == [0, kx.Status.INVALID_INPUT]
-    np.testing.assert_allclose(
-        found.coordinates[0], principal(rbf(X[:20], X[:20], 3.0), 2), atol=1e-4
-    )
+    assert_close(found.coordinates[0], principal(rbf(X[:20], X[:20], 3.0), 2), atol=1e-4)
     assert np.isnan(found.coordinates[1]).all()
 
 
@@ -91,12 +87,12 @@ def test_lanes_that_only_a_closure_holds():
         return kx.embed.pca(kx.RBF().warp(lambda x: x / scale), X[:20]).coordinates
 
     found = jax.vmap(ours)(np.array([2.0, 3.0]))
-    np.testing.assert_allclose(found[1], principal(rbf(X[:20], X[:20], 3.0), 2), atol=1e-4)
+    assert_close(found[1], principal(rbf(X[:20], X[:20], 3.0), 2), atol=1e-4)
 
 
 def test_scaling_of_distances_that_are_not_euclidean():
     D = cdist(X, X, "cityblock")
-    np.testing.assert_allclose(
+    assert_close(
         kx.embed.mds_from_distances(D, 3).coordinates, principal(-(D**2) / 2, 3), atol=2e-3
     )
 
@@ -107,19 +103,17 @@ def test_spectral_embedding_equals_scikit_learn(neighbors):
     weights = rbf(X, X, 1.5) if neighbors is None else (joined + joined.T) / 2
     expected = spectral_embedding(weights, n_components=3, random_state=0)
     found = kx.embed.spectral(kx.RBF(1.5), X, 3, neighbors=neighbors)
-    np.testing.assert_allclose(found.coordinates, expected, atol=1e-3 * np.abs(expected).max())
+    assert_close(found.coordinates, expected, atol=1e-3 * np.abs(expected).max())
 
 
 def test_linear_cca_is_classical_cca():
     (left, _), (right, _) = (np.linalg.qr(view - view.mean(0)) for view in (X[:, 4:], OTHER_VIEW))
     axes, correlations, other_axes = np.linalg.svd(left.T @ right)
     found = kx.embed.cca(kx.Linear(), kx.Linear(), X[:, 4:], OTHER_VIEW, 3, reg=1e-6)
-    np.testing.assert_allclose(found.correlations, correlations[:3], rtol=1e-4)
+    assert_close(found.correlations, correlations[:3], rtol=1e-4)
     signs = np.sign(np.sum(left @ axes[:, :3] * np.asarray(found.x_scores), 0)) * 220**0.5
-    np.testing.assert_allclose(found.transform_x(X[:, 4:]), left @ axes[:, :3] * signs, atol=5e-3)
-    np.testing.assert_allclose(
-        found.transform_y(OTHER_VIEW), right @ other_axes[:3].T * signs, atol=5e-3
-    )
+    assert_close(found.transform_x(X[:, 4:]), left @ axes[:, :3] * signs, atol=5e-3)
+    assert_close(found.transform_y(OTHER_VIEW), right @ other_axes[:3].T * signs, atol=5e-3)
 
 
 @pytest.mark.parametrize("route", ["factor", "iteration"])
@@ -140,8 +134,8 @@ def test_kernel_cca_and_its_gradient(route, monkeypatch):
         return jax.numpy.hstack([found.correlations, found.transform_x(A[:1])[0]])
 
     values, slopes = jax.jit(lambda s: jax.jvp(ours, (s,), (1.0,)))(3.0)
-    np.testing.assert_allclose(values, exact(3.0), atol=1e-3)
-    np.testing.assert_allclose(slopes, slope_of(exact, 3.0), atol=2e-3)
+    assert_close(values, exact(3.0), atol=1e-3)
+    assert_close(slopes, slope_of(exact, 3.0), atol=2e-3)
 
 
 def test_compiled_cca_computes_its_kernel_once():
@@ -163,7 +157,7 @@ def plain_pca(rows, count):
 
 def assert_columns_close(found, expected):
     sizes = np.abs(expected).max(0)
-    np.testing.assert_allclose(found / sizes, expected / sizes, atol=1e-3)
+    assert_close(found / sizes, expected / sizes, atol=1e-3)
 
 
 @pytest.mark.parametrize("route", ["values", "eager", "jit", "distances"])

@@ -8,6 +8,7 @@ from sklearn.metrics.pairwise import cosine_similarity
 
 import kernax as kx
 from tests.methods.tables import QUERIES, TARGET, X, slope_of, y
+from tests.reference import assert_close
 
 LINEAR = kx.Linear()
 
@@ -23,13 +24,13 @@ def test_distances_keep_their_digits(wide):
         (kx.Matern(), 2 * (1 - (1 + s) * np.exp(-s))),
         (kx.Laplacian().warp(lambda x: 2 * x), -2 * np.expm1(-2 * r)),
     ][: 2 if wide else 4]:
-        np.testing.assert_allclose(kx.distance(kernel, rows), np.sqrt(squared), rtol=2e-5)
+        assert_close(kx.distance(kernel, rows), np.sqrt(squared), rtol=2e-5)
 
 
 def test_distance_from_a_kernels_values():
     K = (np.vstack([X, QUERIES]) @ np.vstack([X, QUERIES]).T + 1) ** 2
     expected = np.sqrt(np.diag(K)[:220, None] - 2 * K[:220, 220:] + np.diag(K)[None, 220:])
-    np.testing.assert_allclose(kx.distance(kx.Polynomial(2), X, QUERIES), expected, rtol=1e-4)
+    assert_close(kx.distance(kx.Polynomial(2), X, QUERIES), expected, rtol=1e-4)
 
 
 @pytest.mark.cross(
@@ -47,9 +48,7 @@ def test_search_in_many_tiles_equals_scikit_learn(kernel, asks, form, tune):
         neighbors.NearestNeighbors(n_neighbors=7).fit(X).kneighbors(QUERIES if asks else None)
     )
     np.testing.assert_array_equal(found.indices, indices)
-    np.testing.assert_allclose(
-        found.distances, distances if kernel == "linear" else 2**0.5, rtol=2e-5
-    )
+    assert_close(found.distances, distances if kernel == "linear" else 2**0.5, rtol=2e-5)
 
 
 def test_ties_and_a_bad_query():
@@ -67,12 +66,10 @@ def test_votes_and_means(weights):
     options = {"k": 6, "by_distance": weights == "distance"}
     peer = neighbors.KNeighborsClassifier(6, weights=weights).fit(X, labels)
     votes = kx.neighbors.classify(LINEAR, X, labels, queries, **options)
-    np.testing.assert_allclose(votes.probabilities, peer.predict_proba(queries), atol=1e-5)
+    assert_close(votes.probabilities, peer.predict_proba(queries), atol=1e-5)
     np.testing.assert_array_equal(votes.labels, peer.predict(queries))
     expected = neighbors.KNeighborsRegressor(6, weights=weights).fit(X, TARGET).predict(queries)
-    np.testing.assert_allclose(
-        kx.neighbors.regress(LINEAR, X, TARGET, queries, **options), expected, atol=1e-5
-    )
+    assert_close(kx.neighbors.regress(LINEAR, X, TARGET, queries, **options), expected, atol=1e-5)
 
 
 def test_outliers():
@@ -81,12 +78,12 @@ def test_outliers():
         (None, peer.negative_outlier_factor_),
         (QUERIES, peer.score_samples(QUERIES)),
     ]:
-        np.testing.assert_allclose(
+        assert_close(
             kx.neighbors.local_outlier_factor(LINEAR, X, queries, k=6), -expected, rtol=1e-4
         )
     distances, indices = peer.kneighbors()
     expected = distances.mean(1) / distances.mean(1)[indices].mean(1)
-    np.testing.assert_allclose(kx.neighbors.outlier_ratio(LINEAR, X, k=6), expected, rtol=1e-4)
+    assert_close(kx.neighbors.outlier_ratio(LINEAR, X, k=6), expected, rtol=1e-4)
     assert kx.neighbors.outlier_ratio(LINEAR, [[0], [0], [0], [1]], k=2).tolist() == [
         1,
         1,
@@ -143,5 +140,5 @@ def test_recommendation():
     scores = np.where(ratings > 0, 0, ratings @ kept)
     order = np.argsort(-scores, 1, stable=True)[:, :5]
     found = kx.neighbors.recommend(ratings, similar, count=5)
-    np.testing.assert_allclose(found.scores, np.take_along_axis(scores, order, 1), rtol=1e-5)
+    assert_close(found.scores, np.take_along_axis(scores, order, 1), rtol=1e-5)
     np.testing.assert_array_equal(found.items, np.where(found.scores > 0, order, -1))

@@ -5,6 +5,7 @@ from sklearn.svm import NuSVC, NuSVR, OneClassSVM
 
 import kernax as kx
 from tests.methods.tables import QUERIES, TARGET, X, slope_of, y
+from tests.reference import assert_close
 
 WEIGHTS = np.arange(220) % 3 * 1.0
 CASES = {
@@ -35,7 +36,7 @@ def test_scores_equal_scikit_learns(name, solver):
         0.1,
         kx.WorkingSet(block_size=32) if solver == "blocks" else kx.ProjectedGradient(),
     )
-    np.testing.assert_allclose(model(QUERIES), by_scikit_learn(name, 0.3, 0.1), atol=5e-3)
+    assert_close(model(QUERIES), by_scikit_learn(name, 0.3, 0.1), atol=5e-3)
     assert 0 <= model.solution.gap <= 1e-2 * abs(model.solution.objective)
 
 
@@ -46,7 +47,7 @@ def test_gradients(name):
     found = jax.jit(jax.grad(lambda *both: ours(name, *both)(QUERIES).sum(), (0, 1)))(0.31, 0.1)
     by_nu = slope_of(lambda nu: by_scikit_learn(name, nu, 0.1).sum(), 0.31, 1e-4)
     by_gamma = slope_of(lambda gamma: by_scikit_learn(name, 0.31, gamma).sum(), 0.1, 1e-4)
-    np.testing.assert_allclose(found, [by_nu, by_gamma], rtol=1e-2)
+    assert_close(found, [by_nu, by_gamma], rtol=1e-2)
 
 
 def test_a_nu_that_cannot_work():
@@ -65,7 +66,7 @@ def test_a_warm_start_saves_steps_and_changes_nothing(name):
         return getattr(kx, name)(kx.RBF.from_gamma(0.1), X, *targets, nu=nu, **options, **start)
 
     cold, warm = fit(0.3), fit(0.3, init=fit(0.299), key=jax.random.key(1), fit_intercept=True)
-    np.testing.assert_allclose(warm(QUERIES), by_scikit_learn(name, 0.3, 0.1), atol=5e-3)
+    assert_close(warm(QUERIES), by_scikit_learn(name, 0.3, 0.1), atol=5e-3)
     assert warm.solution.steps < cold.solution.steps
     with pytest.raises(ValueError, match="fit_intercept must be True"):
         fit(0.3, fit_intercept=False)

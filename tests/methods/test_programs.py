@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 from scipy.sparse.linalg import eigsh
 from scipy.spatial.distance import cdist
 from sklearn.cluster import DBSCAN
@@ -15,7 +15,7 @@ from kernax._operators import triangular
 from kernax._runtime import device as _device
 from tests.methods.test_embed import centred, signed
 from tests.methods.test_stats import exact_hsic, exact_mmd
-from tests.reference import compilations, rbf, table
+from tests.reference import assert_close, compilations, rbf, table
 
 pytestmark = pytest.mark.skipif(not _device.tuning().shares_host_memory, reason="needs the host")
 
@@ -93,7 +93,7 @@ def test_the_host_gives_the_arrays_of_a_compiled_call(name):
     for ours, theirs in zip(found, expected, strict=True):
         assert isinstance(ours, jax.Array)
         assert ours.dtype == theirs.dtype
-        assert_allclose(ours, theirs, rtol=1e-3, atol=2e-4)
+        assert_close(ours, theirs, rtol=1e-3, atol=2e-4)
 
 
 @pytest.mark.parametrize("name", ["smoother", "axes", "mmd", "search", "propagation", "hsic"])
@@ -107,14 +107,14 @@ def test_plain_grad_keeps_the_value_and_has_the_compiled_slope(name):
     slope, value = jax.grad(loss, has_aux=True)(rows)
     expected = jax.jit(jax.grad(loss, has_aux=True))(rows)[0]
     assert_array_equal(value, loss(rows)[1])
-    assert_allclose(slope, expected, atol=2e-3 * np.abs(expected).max())
+    assert_close(slope, expected, atol=2e-3 * np.abs(expected).max())
 
 
 def test_folds_over_many_tiles():
     distances = cdist(X, X) + np.diag(np.full(len(X), np.inf))
     found = neighbors.search(LINEAR, X)
     assert_array_equal(found.indices, np.argsort(distances, 1)[:, :5])
-    assert_allclose(found.distances, np.sort(distances, 1)[:, :5], rtol=2e-5)
+    assert_close(found.distances, np.sort(distances, 1)[:, :5], rtol=2e-5)
     labels = kx.cluster.dbscan(RBF, X, radius=np.sqrt(2 - 2 * np.exp(-4 / 18))).labels
     assert_array_equal(labels, DBSCAN(2.0).fit(X).labels_)
 
@@ -124,7 +124,7 @@ def test_a_wild_row_outside_the_sample_does_not_overflow():
     rows = X[:600].copy()
     rows[1] = 2.0**60
     expected = cdist(rows[:3], rows)
-    assert_allclose(kx.distance(LINEAR, rows[:3], rows), expected, rtol=2e-5)
+    assert_close(kx.distance(LINEAR, rows[:3], rows), expected, rtol=2e-5)
 
 
 @pytest.mark.parametrize("few_rows", [4096, 0])
@@ -132,11 +132,11 @@ def test_products_over_many_tiles(few_rows, monkeypatch):
     monkeypatch.setattr(triangular, "_FEW_ROWS", few_rows)
     values, vectors = eigsh(centred(rbf(X, X, 3.0)), 2)
     expected = signed(vectors * np.sqrt(values))[:, ::-1]
-    assert_allclose(embed.pca(RBF, X).coordinates, expected, atol=1e-3)
+    assert_close(embed.pca(RBF, X).coordinates, expected, atol=1e-3)
     W = rbf(X, X, 3.0) - np.eye(len(X))
     roots = np.sqrt(W.sum(0))
     values = eigsh(W / roots / roots[:, None], 3, which="LA")[0]
-    assert_allclose(embed.spectral(RBF, X).eigenvalues, 1 - values[1::-1], atol=1e-5)
+    assert_close(embed.spectral(RBF, X).eigenvalues, 1 - values[1::-1], atol=1e-5)
 
 
 @pytest.mark.parametrize("room", [0, 2**30])
@@ -167,4 +167,4 @@ def test_tuning_compiles_once_for_a_size_class(name, request):
         for ours, theirs in zip(
             *map(jax.tree.leaves, (found, jax.jit(TUNING[name])(X[:70]))), strict=True
         ):
-            assert_allclose(ours, theirs, rtol=2e-3, atol=1e-4)
+            assert_close(ours, theirs, rtol=2e-3, atol=1e-4)

@@ -3,11 +3,11 @@
 import jax
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 
 import kernax as kx
 from kernax import cluster, embed, neighbors, semisupervised, stats
 from tests.methods.tables import TARGET, X, y
+from tests.reference import assert_close
 
 KNOWN = np.arange(12), y[:12]
 LONELY = np.vstack([X[:-1], np.full(10, 60.0)])
@@ -55,4 +55,4 @@ def test_units_and_origins(name, is_linear):
     assert np.any(expected)
     ends = [(1e-8, 1e-8, 0), (1e8, 1e8, 0), (1e-8, 1e8, -1e8), (1e8, 1e-8, 1e8)]
     for case in [*ends, *(10 ** rng.uniform(-8, 8, (4, 3))).tolist()]:
-        assert_allclose(result(*case), expected, rtol=1e-3, atol=1e-3, err_msg=str(case))
+        assert_close(result(*case), expected, rtol=1e-3, atol=1e-3, err_msg=str(case))

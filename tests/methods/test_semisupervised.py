@@ -5,7 +5,7 @@ from sklearn.semi_supervised import LabelPropagation, LabelSpreading
 
 import kernax as kx
 from tests.methods.tables import X, slope_of, y
-from tests.reference import rbf
+from tests.reference import assert_close, rbf
 
 ROWS = np.arange(12)
 
@@ -33,7 +33,7 @@ def test_values_and_gradient_equal_scikit_learns(name):
         return by_scikit_learn(name, X[:80], ROWS, y[:12], gamma)
 
     slope, shares = jax.jit(jax.grad(ours, has_aux=True))(0.3)
-    np.testing.assert_allclose(shares, exact(0.3), atol=1e-4)
+    assert_close(shares, exact(0.3), atol=1e-4)
     assert slope == pytest.approx(slope_of(lambda g: (exact(g)[:, 0] ** 2).sum(), 0.3), rel=2e-3)
 
 
@@ -44,7 +44,7 @@ def test_faint_scores_are_right_and_absent_ones_are_reported():
     W = rbf(line[:41], line[:41], 0.5) - np.eye(41)
     scores = np.linalg.inv(np.eye(41) - 0.2 * W / np.sqrt(np.outer(W.sum(0), W.sum(0))))[:, [0, 40]]
     assert scores[20].max() < 1e-15
-    np.testing.assert_allclose(found.probabilities[:41], scores / scores.sum(1)[:, None], atol=1e-3)
+    assert_close(found.probabilities[:41], scores / scores.sum(1)[:, None], atol=1e-3)
     assert found.labels[[19, 21]].tolist() == ["left", "right"]
 
 
@@ -57,7 +57,7 @@ def test_propagation_on_the_neighbour_graph():
     found = kx.semisupervised.label_propagation(
         kx.Linear(), X, np.arange(220) < 12, y[:12], neighbors=8
     )
-    np.testing.assert_allclose(found.probabilities[12:], expected, atol=1e-4)
+    assert_close(found.probabilities[12:], expected, atol=1e-4)
 
 
 @pytest.mark.usefixtures("x32")
@@ -68,5 +68,5 @@ def test_a_stalled_lane_is_nan():
 
     found = jax.vmap(ours)(np.array([1.0, 8.0]))
     assert found.status.tolist() == [kx.Status.CONVERGED, kx.Status.STALLED]
-    np.testing.assert_allclose(found.probabilities[0], ours(1.0).probabilities, atol=1e-5)
+    assert_close(found.probabilities[0], ours(1.0).probabilities, atol=1e-5)
     assert np.isnan(found.probabilities[1]).all()

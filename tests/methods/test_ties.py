@@ -6,12 +6,13 @@ import jax
 import numpy as np
 import pytest
 import scipy.cluster.hierarchy
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 from scipy.spatial.distance import cdist
 from sklearn.cluster import DBSCAN
 
 import kernax as kx
 from kernax import neighbors
+from tests.reference import assert_close
 
 _rng = np.random.default_rng(0)
 PLANE = np.array(np.divmod(_rng.permutation(400)[:220], 20), float).T
@@ -64,13 +65,15 @@ def test_a_tied_neighbour_has_its_own_slope():
     def nearest(rows):
         return neighbors.search(kx.Linear(), rows, np.full((1, 6), 0.7), k=1).distances.sum()
 
-    assert_allclose(jax.jit(jax.grad(nearest))(rows), np.eye(1, 72).reshape(12, 6), atol=1e-5)
+    assert_close(jax.jit(jax.grad(nearest))(rows), np.eye(1, 72).reshape(12, 6), atol=1e-5)
 
 
 @pytest.mark.parametrize("y", [[0, 1, 1], [1, 0, 0]])
 def test_weighted_votes_that_tie(y):
     def ours(rows, _):
-        return neighbors.classify(kx.Linear(), rows[1:], y, rows[:1], k=3, by_distance=True).labels
+        votes = neighbors.classify(kx.Linear(), rows[1:], y, rows[:1], k=3, by_distance=True)
+        assert_close(votes.probabilities, 0.5, atol=1e-2)
+        return votes.labels
 
     assert not np.any(list(results(ours, np.array([[0.0], [2], [-3], [6]]), "eager")))
 
@@ -90,7 +93,7 @@ def test_linkage_merges_as_on_whole_numbers(grid, method):
     assert_array_equal(kx.cluster.linkage(kx.Linear(), GRIDS[grid] + 1e6, method), expected)
     if method in ("single", "complete"):  # the others add distances up, in SciPy's own rounding
         found = kx.cluster.linkage(kx.Linear(), 0.1 * GRIDS[grid] + 30, method)
-        assert_allclose(found, expected * [1, 1, 0.1, 1], rtol=1e-8)
+        assert_close(found, expected * [1, 1, 0.1, 1], rtol=1e-8)
 
 
 @both_ways
@@ -140,7 +143,7 @@ def test_a_permutation_that_ties_with_the_data_counts(way):
     x, y = BITS[:, 0].astype(int), BITS[:, 1].astype(int)
     counts = np.abs([2 * (orders < 110) @ x - x.sum(), 220 * y[orders] @ x - x.sum() * y.sum()])
     for found in results(ours, BITS, way):
-        assert_allclose(found, np.tile(np.mean(counts >= counts[:, :1], 1), 2), rtol=1e-6)
+        assert_close(found, np.tile(np.mean(counts >= counts[:, :1], 1), 2), rtol=1e-6)
 
 
 def test_of_equally_scored_items_the_first_wins():

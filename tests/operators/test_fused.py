@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.sparse
-from numpy.testing import assert_allclose
 
 import kernax as kx
 from benchmarks.gpu_cards import tracing_for, unguarded
@@ -19,7 +18,7 @@ from kernax._operators.streamed import Streamed
 from kernax._runtime import device as _device
 from tests.cards import lowered, running
 from tests.kernels.catalogue import CATALOGUE
-from tests.reference import central_difference, labels, rbf, table
+from tests.reference import assert_close, central_difference, labels, rbf, table
 
 pytestmark = pytest.mark.usefixtures("x32")
 
@@ -52,7 +51,7 @@ def test_the_formula_gives_the_kernel_from_float16_products(name):
     assert all(term.is_accurate for term in terms)
     values = formula([jnp.float32(np.float64(t.left) @ np.float64(t.right).T) for t in terms])
     K = expected(2.0, X, Z)
-    assert_allclose(values, K, atol=3e-6 * np.abs(K).max())
+    assert_close(values, K, atol=3e-6 * np.abs(K).max())
 
 
 @pytest.mark.parametrize("name", FUSED)
@@ -63,7 +62,7 @@ def test_the_formula_gives_the_kernel_from_exact_sums(name):
     (make, expected), X, Z = CATALOGUE[name], table(30, 6), table(20, 6, seed=1)
     formula, terms = decomposed(make(2.3, X), X, Z, split=False)
     K = expected(2.3, X, Z)
-    assert_allclose(formula(list(map(total, terms))), K, atol=1e-6 * np.abs(K).max())
+    assert_close(formula(list(map(total, terms))), K, atol=1e-6 * np.abs(K).max())
 
 
 def test_what_cannot_be_fused_is_refused():
@@ -118,7 +117,7 @@ def test_rough_kernels_keep_their_digits_at_near_pairs_far_from_the_origin(name)
     X = np.float64(np.float32(Z + 1e-4 * np.arange(16)[:, None] * table(16, 10, seed=1)))
     with running("h100"):
         values = kx.gram_operator(make(2.3, X), X, Z, mode="fused") @ np.eye(16)
-    assert_allclose(values, expected(2.3, X, Z), atol=3e-7, rtol=0)
+    assert_close(values, expected(2.3, X, Z), atol=3e-7, rtol=0)
 
 
 @pytest.mark.mosaic
@@ -157,7 +156,7 @@ def test_under_vmap_and_grad(card, monkeypatch):
 
     with running(card):
         slope = jax.grad(lambda t: jnp.sum(product(t, V) ** 2))(2.0)
-    assert_allclose(slope, central_difference(lambda t: np.sum((rbf(X, X, t) @ V) ** 2), 2.0), 1e-4)
+    assert_close(slope, central_difference(lambda t: np.sum((rbf(X, X, t) @ V) ** 2), 2.0), 1e-4)
     if jax.default_backend() != "gpu":  # the interpreter cannot be inside a batched `cond`
         monkeypatch.setattr(operator, "lax", Mock(cond=lambda _, _safe, fused: fused()))
     with running(card):

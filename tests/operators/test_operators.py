@@ -3,11 +3,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.sparse
-from numpy.testing import assert_allclose
 
 import kernax as kx
 from kernax._runtime import device as _device
-from tests.reference import central_difference, rbf, table, temporary_bytes
+from tests.reference import assert_close, central_difference, rbf, table, temporary_bytes
 
 
 @pytest.fixture
@@ -36,7 +35,7 @@ def test_all_operators_give_one_matrix(mode, form, square, small_tiles):
         (G.block(rows, columns), K[np.ix_(rows, columns)]),
         *([(G.diagonal(), np.diag(K))] if square else []),
     ]:
-        assert_allclose(actual, expected, atol=3e-5)
+        assert_close(actual, expected, atol=3e-5)
 
 
 @pytest.mark.parametrize("mode", ["dense", "streamed"])
@@ -50,8 +49,8 @@ def test_the_solvers_partial_products_under_jit(mode, small_tiles):
         return G._sparse_product(jnp.array(wanted), v), G._sum_rows(jnp.array(rows), v[rows])
 
     in_wanted_rows, of_rows = products(G, v.astype(G.dtype))
-    assert_allclose(in_wanted_rows, wanted * (K @ v), atol=1e-5)
-    assert_allclose(of_rows, v[rows] @ K[rows], atol=1e-5)
+    assert_close(in_wanted_rows, wanted * (K @ v), atol=1e-5)
+    assert_close(of_rows, v[rows] @ K[rows], atol=1e-5)
 
 
 def test_streamed_derivatives_include_the_skipped_columns(small_tiles):
@@ -65,16 +64,16 @@ def test_streamed_derivatives_include_the_skipped_columns(small_tiles):
         return central_difference(lambda t: mix @ rbf(X, X, t), t)
 
     in_t, in_v = jax.grad(jax.jit(total), (0, 1))(2.0, v)
-    assert_allclose(in_t, slope_in_t(2.0)[7], rtol=1e-5)
-    assert_allclose(in_v, mix @ rbf(X, X, 2.0), atol=1e-5)
-    assert_allclose(jax.jacfwd(total, 1)(2.0, v), mix @ rbf(X, X, 2.0), atol=1e-5)
-    assert_allclose(jax.grad(jax.jit(jax.grad(total)), 1)(2.0, v), slope_in_t(2.0), atol=1e-5)
+    assert_close(in_t, slope_in_t(2.0)[7], rtol=1e-5)
+    assert_close(in_v, mix @ rbf(X, X, 2.0), atol=1e-5)
+    assert_close(jax.jacfwd(total, 1)(2.0, v), mix @ rbf(X, X, 2.0), atol=1e-5)
+    assert_close(jax.grad(jax.jit(jax.grad(total)), 1)(2.0, v), slope_in_t(2.0), atol=1e-5)
 
 
 def test_streamed_lanes_may_have_different_zeros(small_tiles):
     X, V = table(50, 6), np.eye(50)[[3, 20, 49]]
     G = kx.gram_operator(kx.RBF(2.0), X, mode="streamed")
-    assert_allclose(jax.vmap(lambda v: G @ v)(V), V @ rbf(X, X, 2.0), atol=1e-6)
+    assert_close(jax.vmap(lambda v: G @ v)(V), V @ rbf(X, X, 2.0), atol=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import scipy.sparse
 
 import kernax as kx
 from benchmarks.qp import planted
-from tests.reference import rbf
+from tests.reference import assert_close, rbf
 
 SOLVERS = ["InteriorPoint", "PrimalDual", "ConjugateGradient", "Ellipsoid"]
 Q, A = np.array([[4.0, 1], [1, 2]]), np.array([[1, 0], [-0.5, -1], [0, 1]])
@@ -42,10 +42,8 @@ def test_each_lane_gets_its_own_outcome(solver, wide):
         if x is None:
             assert np.isnan(found.x[lane]).all(), name
         else:
-            np.testing.assert_allclose(found.x[lane], x, atol=1e-3, err_msg=name)
-            np.testing.assert_allclose(
-                found.multipliers[lane], multipliers, atol=5e-3, err_msg=name
-            )
+            assert_close(found.x[lane], x, atol=1e-3, err_msg=name)
+            assert_close(found.multipliers[lane], multipliers, atol=5e-3, err_msg=name)
     assert abs(found.objective[0] + 2 / 7) < 1e-6
 
 
@@ -67,7 +65,7 @@ def test_redundant_rows_at_any_scale(solver, form, x64):
         (np.full(6, 1e-6), 1e-9),
         (np.geomspace(1e-3, 1e5, 6), 1e6),
     ]:
-        np.testing.assert_allclose(solve(unit, cost, e).x / unit, x, atol=1e-5)
+        assert_close(solve(unit, cost, e).x / unit, x, atol=1e-5)
     with pytest.raises(kx.SolveError, match="infeasible") as caught:
         solve(np.ones(6), 1, e + np.array([0, 0, 1]))
     assert caught.value.status == kx.Status.INFEASIBLE
@@ -81,7 +79,7 @@ def test_an_operator_without_constraints(solver, rows, x64):
     A, b = (None, None) if rows is None else (np.zeros((0, 40)), np.zeros(0))
     gram = kx.gram_operator(kx.RBF(0.8), X, mode="streamed")
     found = kx.qp.solve(gram, c, A, b, solver=getattr(kx.qp, solver)())
-    np.testing.assert_allclose(found.x, -np.linalg.solve(rbf(X, X, 0.8), c), atol=1e-7)
+    assert_close(found.x, -np.linalg.solve(rbf(X, X, 0.8), c), atol=1e-7)
 
 
 def test_the_ellipsoid_bounds_its_own_error(x64):
@@ -180,7 +178,7 @@ def test_a_failed_lane_has_a_nan_derivative_even_if_it_is_kept():
         return kx.qp.solve(Q, [-3, 2], A, b, keep_unconverged=True).x[0]
 
     slopes = jax.jit(jax.vmap(jax.grad(first)))(np.array([[0.25, 0.5, 0.75], [0, -1, 0]]))
-    np.testing.assert_allclose(slopes[0], [1, 0, 0], atol=1e-4)
+    assert_close(slopes[0], [1, 0, 0], atol=1e-4)
     assert np.isnan(slopes[1]).all()
 
 
@@ -216,10 +214,10 @@ def test_an_optimum_far_from_zero(shift, rows, wrap, x32):
         c = -Q @ x - A.T @ (is_active * rng.uniform(0.2, 2, len(A)))
         solution = wrap(kx.qp.solve)(Q, c, A, b)
         assert solution.converged
-        np.testing.assert_allclose(solution.x, x, atol=2e-3 + 2e-6 * shift, rtol=0)
+        assert_close(solution.x, x, atol=2e-3 + 2e-6 * shift, rtol=0)
 
 
 def test_bounds_that_are_rounding_beside_ordinary_ones(x64):
     A = np.vstack([np.eye(2), -np.eye(2)])
     solution = kx.qp.solve(1e-3 * np.eye(2), [-1, -1], A, [10, 20, 1e-15, 1e-15])
-    np.testing.assert_allclose(solution.x, [10, 20], atol=1e-6)
+    assert_close(solution.x, [10, 20], atol=1e-6)

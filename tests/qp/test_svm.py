@@ -4,7 +4,7 @@ import pytest
 from sklearn.svm import SVC, SVR
 
 import kernax as kx
-from tests.reference import rbf
+from tests.reference import assert_close, rbf
 
 rng = np.random.default_rng(0)
 X = rng.standard_normal((24, 2))
@@ -18,8 +18,8 @@ def test_primal_dual_and_fit_give_one_classifier(x64):
     dual = kx.qp.solve(**kx.qp.dual_svm(kx.RBF(), X, y, C=2))
     model = kx.svm(kx.RBF(), X, y, C=2, solver=kx.WorkingSet(tol=1e-9))
     for scores in (K @ primal.x[:24] + primal.x[24], K @ dual.x + dual.eq_multipliers[0], model(X)):
-        np.testing.assert_allclose(scores, peer, atol=1e-5)
-    np.testing.assert_allclose(model.slacks(X, y), primal.x[25:], atol=1e-5)
+        assert_close(scores, peer, atol=1e-5)
+    assert_close(model.slacks(X, y), primal.x[25:], atol=1e-5)
     assert model.margin() == pytest.approx(float(dual.x @ K @ dual.x) ** -0.5, rel=1e-6)
     assert primal.objective == pytest.approx(-float(dual.objective), rel=1e-7)
 
@@ -28,7 +28,7 @@ def test_hard_margin():
     rows, labels = [[0, 0], [-1, 5], [3, 4], [9, 9]], [-1, -1, 1, 1]
     found = kx.qp.solve(**kx.qp.hard_margin_svm(kx.Linear(), rows, labels))
     peer = SVC(kernel="linear", C=1e6, tol=1e-9).fit(rows, labels)
-    np.testing.assert_allclose(found.x, [*peer.coef_[0], *peer.intercept_], atol=1e-4)
+    assert_close(found.x, [*peer.coef_[0], *peer.intercept_], atol=1e-4)
     with pytest.raises(kx.SolveError, match="infeasible"):
         kx.qp.solve(**kx.qp.hard_margin_svm(kx.Linear(), [[0, 0], [1, 1], [0, 1], [1, 0]], labels))
 
@@ -42,7 +42,7 @@ def test_a_fit_takes_a_solver_of_programs(solver, task):
     peer = (SVC if task == "svm" else SVR)(C=2, gamma=0.5, tol=1e-9).fit(X, y)
     model = getattr(kx, task)(kx.RBF(), X, y, C=2, solver=getattr(kx.qp, solver)())
     expected = peer.decision_function(X) if task == "svm" else peer.predict(X)
-    np.testing.assert_allclose(model(X), expected, atol=3e-3)
+    assert_close(model(X), expected, atol=3e-3)
     assert model.support.tolist() == sorted(peer.support_)
 
 
@@ -70,7 +70,7 @@ def soft_margin(C):
 @pytest.mark.parametrize("C", [0.1, 100])
 def test_slacks_that_cost_much_and_have_no_curvature(C, x32):
     program, expected = soft_margin(C)
-    np.testing.assert_allclose(kx.qp.solve(**program).x[:3], expected, atol=2e-3)
+    assert_close(kx.qp.solve(**program).x[:3], expected, atol=2e-3)
 
 
 @pytest.mark.parametrize("C", [0.1, 100, 1e4])
@@ -81,8 +81,8 @@ def test_slacks_in_disguise_are_right_or_flagged(C, x32):
     found = jax.jit(kx.qp.solve)(Q, mix.T @ c, A @ mix, b)
     assert found.converged or C > 0.1
     if found.converged or not np.isnan(found.x).all():
-        np.testing.assert_allclose(found.x[:3], expected, atol=2e-2)
+        assert_close(found.x[:3], expected, atol=2e-2)
     with jax.enable_x64():  # here nothing excuses a flag
         found = jax.jit(kx.qp.solve)(*map(np.float64, (Q, mix.T @ c, A @ mix, b)))
         assert found.converged
-        np.testing.assert_allclose(found.x[:3], expected, atol=2e-2)
+        assert_close(found.x[:3], expected, atol=2e-2)

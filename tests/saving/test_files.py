@@ -8,11 +8,12 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 
 import kernax as kx
 from kernax._kernels.base import Kernel
 from kernax._saving.classes import CLASSES, FORMAT
+from tests.reference import assert_close
 from tests.saving import examples
 from tests.saving.examples import EXAMPLES, Cosine, X, Z, bump, cauchy, code, network
 
@@ -30,7 +31,7 @@ def header_of(path):
 def test_every_format_keeps_predicting(path):
     folder, name = path.parent, path.stem
     expected = np.load(folder / "predictions.npz")[name]
-    assert_allclose(examples.predictions(folder, [name])[name], expected, rtol=1e-4, atol=1e-5)
+    assert_close(examples.predictions(folder, [name])[name], expected, rtol=1e-4, atol=1e-5)
 
 
 def test_every_built_in_kernel_can_be_saved_and_every_class_has_a_file():

@@ -5,14 +5,14 @@ import warnings
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 from sklearn import cluster, decomposition, kernel_ridge, linear_model, svm
 from sklearn.datasets import load_breast_cancer, make_blobs
 from sklearn.metrics import adjusted_rand_score
 from sklearn.metrics.pairwise import chi2_kernel, rbf_kernel
 
 import kernax.sklearn as ks
-from tests.reference import labels, table, targets
+from tests.reference import assert_close, labels, table, targets
 
 X = table(30, 3)
 x, WAVE = np.arange(8.0)[:, None], np.array([0.0, 1, 0, -1] * 2)
@@ -71,7 +71,7 @@ def test_every_listed_value_gives_the_same_attributes(peer, name, value):
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 def test_targets_keep_their_digits(dtype):
     fitted = ks.SVR(gamma=1, C=10, epsilon=0).fit(x.astype(dtype), 1e8 + WAVE)
-    assert_allclose(fitted.predict(x.astype(dtype)) - 1e8, WAVE, atol=2e-3)
+    assert_close(fitted.predict(x.astype(dtype)) - 1e8, WAVE, atol=2e-3)
 
 
 @pytest.mark.parametrize("cls", [ks.SVR, ks.NuSVR, ks.SVC, ks.KernelRidgeCV, ks.KernelPCA])
@@ -79,7 +79,7 @@ def test_a_linear_model_on_rows_far_from_the_origin(cls):
     y = labels(X) if cls is ks.SVC else targets(X)
     near, far = (cls(kernel="linear").fit(rows, y) for rows in (X, X + 1e7))
     method = next(m for m in ("decision_function", "transform", "predict") if hasattr(near, m))
-    assert_allclose(getattr(far, method)(X + 1e7), getattr(near, method)(X), atol=5e-3)
+    assert_close(getattr(far, method)(X + 1e7), getattr(near, method)(X), atol=5e-3)
     assert np.ptp(getattr(near, method)(X)) > 1
 
 
@@ -91,17 +91,17 @@ def test_rows_on_the_boundary_are_no_outliers():
 
 def test_small_components_are_kept():
     columns = np.column_stack([1000 * x / 7, WAVE / 2 + 0.5])
-    assert_allclose(ks.KernelPCA(2).fit(columns).eigenvalues_, [857143.0, 0.9048], rtol=1e-4)
+    assert_close(ks.KernelPCA(2).fit(columns).eigenvalues_, [857143.0, 0.9048], rtol=1e-4)
     raw = load_breast_cancer().data
     own, theirs = ks.KernelPCA(10).fit(raw), decomposition.PCA(10, svd_solver="full").fit(raw)
-    assert_allclose(own.eigenvalues_[5:], [1706.6, 1031.1, 211.0, 88.33, 47.75], rtol=2e-4)
-    assert_allclose(np.abs(own.transform(raw)), np.abs(theirs.transform(raw)), atol=1e-3)
+    assert_close(own.eigenvalues_[5:], [1706.6, 1031.1, 211.0, 88.33, 47.75], rtol=2e-4)
+    assert_close(np.abs(own.transform(raw)), np.abs(theirs.transform(raw)), atol=1e-3)
 
 
 def test_balanced_classes_count_a_row_by_its_weight():
     estimator = ks.KernelLogisticRegression(gamma=1, class_weight="balanced")
     fitted = estimator.fit(x, HALVES, np.repeat([3, 1], 4))
-    assert_allclose(fitted.predict_proba([[3.5]]), 0.5, atol=1e-4)
+    assert_close(fitted.predict_proba([[3.5]]), 0.5, atol=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -112,7 +112,7 @@ def test_probabilities_with_small_classes(y, weights):
     fitted = ks.SVC(probability=True).fit(x, y, weights)
     shares = fitted.predict_proba([[0], [5]])
     assert shares.shape == (2, len(fitted.classes_))
-    assert_allclose(shares.sum(1), 1)
+    assert_close(shares.sum(1), 1)
     assert shares.argmax(1).tolist() == [0, 1]
 
 
@@ -130,7 +130,7 @@ def shared_letters(these, those):
 )
 def test_a_function_gets_any_objects(kernel, rows):
     own, theirs = (cls(kernel=kernel).fit(rows, [0, 0, 1, 1]) for cls in (ks.SVC, svm.SVC))
-    assert_allclose(own.decision_function(rows[1:]), theirs.decision_function(rows[1:]), atol=2e-3)
+    assert_close(own.decision_function(rows[1:]), theirs.decision_function(rows[1:]), atol=2e-3)
 
 
 def test_a_nearly_symmetric_matrix():
@@ -150,9 +150,9 @@ def test_the_ways_to_assign_labels(way):
 
 
 def test_ridge_with_no_penalty_interpolates():
-    assert_allclose(ks.KernelRidge(0, kernel="rbf").fit(x, WAVE).predict(x), WAVE, atol=1e-6)
+    assert_close(ks.KernelRidge(0, kernel="rbf").fit(x, WAVE).predict(x), WAVE, atol=1e-6)
     with pytest.warns(Warning, match="[Ss]ingular|ll-conditioned"):
-        assert_allclose(ks.KernelRidge(0).fit(x, 2 * x[:, 0]).predict([[10]]), 20)
+        assert_close(ks.KernelRidge(0).fit(x, 2 * x[:, 0]).predict([[10]]), 20)
 
 
 @pytest.mark.parametrize("cv", [None, 4])
@@ -160,8 +160,8 @@ def test_the_cross_validated_ridge_has_an_intercept(cv):
     y = x[:, 0] + 100
     own, theirs = ks.KernelRidgeCV(cv=cv).fit(x, y), linear_model.RidgeCV(cv=cv).fit(x, y)
     assert own.alpha_ == theirs.alpha_
-    assert_allclose(own.predict(x), theirs.predict(x), atol=1e-4)
-    assert_allclose(own.intercept_, theirs.intercept_, atol=1e-4)
+    assert_close(own.predict(x), theirs.predict(x), atol=1e-4)
+    assert_close(own.intercept_, theirs.intercept_, atol=1e-4)
 
 
 def test_a_warning_names_the_estimators_own_parameters():
@@ -176,4 +176,4 @@ def test_a_chi_squared_pca_reports_the_gamma_that_it_used():
     theirs = decomposition.KernelPCA(2, kernel="precomputed").fit(
         chi2_kernel(rows, gamma=ours.gamma_)
     )
-    assert_allclose(ours.eigenvalues_, theirs.eigenvalues_, rtol=1e-4)
+    assert_close(ours.eigenvalues_, theirs.eigenvalues_, rtol=1e-4)

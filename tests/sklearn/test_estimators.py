@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 from sklearn import cluster, decomposition, kernel_ridge, linear_model, svm
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
@@ -19,7 +19,7 @@ from sklearn.preprocessing import StandardScaler
 
 import kernax as kx
 import kernax.sklearn as ks
-from tests.reference import compilations, labels, table, targets, uneven_weights
+from tests.reference import assert_close, compilations, labels, table, targets, uneven_weights
 
 X, Z = table() + 1, table(20, seed=3) + 1
 Y, SIGNS = targets(X - 1), labels(X - 1)
@@ -39,7 +39,7 @@ def assert_alike(ours, theirs, atol=5e-3):
         own, expected = dense(getattr(ours, name)), dense(getattr(theirs, name))
         assert np.shape(own) == np.shape(expected), name
         if np.asarray(expected).dtype.kind == "f":
-            assert_allclose(own, expected, atol=4 * atol, err_msg=name)
+            assert_close(own, expected, atol=4 * atol, err_msg=name)
         else:
             assert_array_equal(own, expected, name)
 
@@ -50,7 +50,7 @@ def assert_same_scores(ours, theirs, queries, atol=5e-3):
             own, expected = getattr(ours, name)(queries), getattr(theirs, name)(queries)
             assert (type(own), own.dtype, own.shape) == (np.ndarray, expected.dtype, expected.shape)
             if expected.dtype.kind == "f":
-                assert_allclose(own, expected, atol=atol, err_msg=name)
+                assert_close(own, expected, atol=atol, err_msg=name)
             else:
                 assert_array_equal(own, expected)
 
@@ -122,7 +122,7 @@ def test_precomputed_matrices(peer):
     if not options:
         assert_array_equal(ours.model_.predict(rbf_kernel(Z, X)), theirs.predict(rbf_kernel(Z, X)))
         by_function = clone(ours).set_params(kernel=rbf_kernel).fit(X, KINDS)
-        assert_allclose(by_function.decision_function(Z), ours.decision_function(rbf_kernel(Z, X)))
+        assert_close(by_function.decision_function(Z), ours.decision_function(rbf_kernel(Z, X)))
 
 
 @pytest.mark.quick(1)
@@ -133,7 +133,7 @@ def test_sparse_rows(kernel, width):
     ours, theirs = (cls(kernel=kernel, tol=1e-5).fit(rows, SIGNS) for cls in (ks.SVC, svm.SVC))
     assert_alike(ours, theirs)
     assert_same_scores(ours, theirs, queries)
-    assert_allclose(ours.model_(queries), theirs.decision_function(queries), atol=5e-3)
+    assert_close(ours.model_(queries), theirs.decision_function(queries), atol=5e-3)
 
 
 @pytest.mark.quick(1)
@@ -145,9 +145,9 @@ def test_kernel_pca(options):
     theirs = decomposition.KernelPCA(**{"n_components": 5} | options).fit(X)
     assert_alike(ours, theirs, atol=1e-4)
     assert_same_scores(ours, theirs, Z, atol=1e-4)
-    assert_allclose(ours.model_.transform(Z), theirs.transform(Z), atol=1e-4)
+    assert_close(ours.model_.transform(Z), theirs.transform(Z), atol=1e-4)
     if options:
-        assert_allclose(*(e.inverse_transform(Z[:, :3]) for e in (ours, theirs)), atol=1e-4)
+        assert_close(*(e.inverse_transform(Z[:, :3]) for e in (ours, theirs)), atol=1e-4)
 
 
 @pytest.mark.quick(1)
@@ -156,7 +156,7 @@ def test_linear_logistic_regression(y):
     ours = ks.KernelLogisticRegression(kernel="linear", C=2).fit(X, y, WEIGHTS)
     theirs = linear_model.LogisticRegression(C=2, tol=1e-10, max_iter=999).fit(X, y, WEIGHTS)
     assert_same_scores(ours, theirs, Z)
-    assert_allclose(ours.predict_proba(Z), theirs.predict_proba(Z), atol=1e-3)
+    assert_close(ours.predict_proba(Z), theirs.predict_proba(Z), atol=1e-3)
 
 
 @pytest.mark.quick(1)
@@ -167,7 +167,7 @@ def test_ridge_chooses_its_alpha(cv, intercept):
     scoring = cv and "neg_mean_squared_error"
     theirs = linear_model.RidgeCV(scoring=scoring, **options).fit(X, Y)
     ours = ks.KernelRidgeCV(**options).fit(X, Y)
-    assert_allclose([ours.alpha_, ours.best_score_], [theirs.alpha_, theirs.best_score_], rtol=1e-3)
+    assert_close([ours.alpha_, ours.best_score_], [theirs.alpha_, theirs.best_score_], rtol=1e-3)
     assert_same_scores(ours, theirs, Z)
 
 
@@ -181,12 +181,12 @@ def test_clusters(affinity):
         for cls in (ks.SpectralClustering, cluster.SpectralClustering)
     )
     assert adjusted_rand_score(ours.labels_, theirs.labels_) == 1
-    assert_allclose(dense(ours.affinity_matrix_), dense(theirs.affinity_matrix_), atol=1e-6)
+    assert_close(dense(ours.affinity_matrix_), dense(theirs.affinity_matrix_), atol=1e-6)
     means, peer = (
         ks.KernelKMeans(3, kernel="linear").fit(rows),
         cluster.KMeans(3, n_init=10).fit(rows),
     )
-    assert_allclose(means.inertia_, peer.inertia_, rtol=1e-5)
+    assert_close(means.inertia_, peer.inertia_, rtol=1e-5)
     assert_array_equal(means.predict(rows), means.labels_)
 
 
@@ -197,7 +197,7 @@ def test_clusters_from_distances():
         cls(3, **options).fit(euclidean_distances(rows))
         for cls in (ks.SpectralClustering, cluster.SpectralClustering)
     )
-    assert_allclose(ours.affinity_matrix_, dense(theirs.affinity_matrix_))
+    assert_close(ours.affinity_matrix_, dense(theirs.affinity_matrix_))
     assert adjusted_rand_score(ours.labels_, theirs.labels_) == 1
 
 
@@ -206,25 +206,25 @@ def test_linear_cca():
     found = ks.KernelCCA(kernel="linear", alpha=1e-4).fit(X, y)
     bases = [np.linalg.qr(A - A.mean(0))[0] for A in (X, y)]
     expected = np.linalg.svd(bases[0].T @ bases[1])[1]
-    assert_allclose(found.correlations_, expected, atol=1e-3)
-    assert_allclose(np.diag(np.corrcoef(*found.transform(X, y), False), 2), expected, atol=1e-3)
+    assert_close(found.correlations_, expected, atol=1e-3)
+    assert_close(np.diag(np.corrcoef(*found.transform(X, y), False), 2), expected, atol=1e-3)
 
 
 def test_time_stamps_and_wide_labels_survive():
     times, y = 1.7e9 + np.array([[0.0], [1.0]]), np.array([5, 2**32 + 5])
     fitted = ks.SVC(gamma=1, C=100).fit(times, y)
-    assert_allclose(fitted.dual_coef_, np.array([[-1, 1]]) / (1 - 0.367879), rtol=1e-5)
+    assert_close(fitted.dual_coef_, np.array([[-1, 1]]) / (1 - 0.367879), rtol=1e-5)
     assert_array_equal(fitted.support_vectors_, times)
     assert_array_equal(fitted.predict(times), y)
-    assert_allclose(fitted.model_(times), [-1, 1], atol=1e-5)
-    assert_allclose(fitted.model_.shift, [1.7e9 + 0.5], rtol=0)
+    assert_close(fitted.model_(times), [-1, 1], atol=1e-5)
+    assert_close(fitted.model_.shift, [1.7e9 + 0.5], rtol=0)
 
 
 def test_the_model_has_derivatives_and_only_a_stationary_kernel_shifts():
     fitted, step = ks.SVC().fit(X, SIGNS), 1e-4 * np.eye(5)[0]
     slopes = jax.grad(lambda Z: fitted.model_(Z).sum())(Z)[:, 0]
     expected = (fitted.decision_function(Z + step) - fitted.decision_function(Z - step)) / 2e-4
-    assert_allclose(slopes, expected, atol=1e-4)
+    assert_close(slopes, expected, atol=1e-4)
     assert ks.KernelRidge(kernel="poly").fit(X, Y).model_.shift is None
 
 
@@ -253,8 +253,8 @@ def test_a_class_of_no_weight():
 @pytest.mark.usefixtures("x32")
 def test_float64_input_gets_float64_where_float32_fails():
     x, y, ridge = np.array([[0.0], [0.0], [1.0]]), [1, 3, 5], ks.KernelRidge(1e-8, kernel="rbf")
-    assert_allclose(pickle.loads(pickle.dumps(ridge.fit(x, y))).predict(x), [2, 2, 5], atol=1e-5)
-    assert_allclose(ridge.fit(np.float32(x), y).predict(x), [2, 2, 5], atol=1e-5)
+    assert_close(pickle.loads(pickle.dumps(ridge.fit(x, y))).predict(x), [2, 2, 5], atol=1e-5)
+    assert_close(ridge.fit(np.float32(x), y).predict(x), [2, 2, 5], atol=1e-5)
 
 
 @pytest.mark.full
@@ -274,10 +274,10 @@ def test_searches_pipelines_and_probabilities():
         return GridSearchCV(steps, {"svc__C": [0.1, 10]}, cv=3, **options).fit(frame, SIGNS)
 
     ours, theirs = search(ks.SVC(), n_jobs=2), search(svm.SVC())
-    assert_allclose(ours.cv_results_["mean_test_score"], theirs.cv_results_["mean_test_score"])
+    assert_close(ours.cv_results_["mean_test_score"], theirs.cv_results_["mean_test_score"])
     assert ours.best_estimator_[-1].feature_names_in_.tolist() == list("abcde")
     expected = CalibratedClassifierCV(svm.SVC(), ensemble=False).fit(X, SIGNS).predict_proba(Z)
-    assert_allclose(ks.SVC(probability=True).fit(X, SIGNS).predict_proba(Z), expected, atol=5e-3)
+    assert_close(ks.SVC(probability=True).fit(X, SIGNS).predict_proba(Z), expected, atol=5e-3)
 
 
 @pytest.mark.parametrize(

@@ -4,12 +4,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 
 import kernax as kx
 from kernax._loop import driver
 from tests import reference
-from tests.reference import labels, rbf, table
+from tests.reference import assert_close, labels, rbf, table
 
 X = table()
 K, Y = rbf(X, X, 2.0), labels(X)
@@ -70,7 +69,7 @@ def test_the_gap_is_honest_for_an_infeasible_iterate(fit_intercept):
         coef = best + table(60, 1, seed)[:, 0] / 2**seed
         solution = solve(Halving(), init=coef, fit_intercept=fit_intercept)
         value = np.maximum(1 - Y * (K @ coef + 0.25), 0).sum() + coef @ K @ coef / 2
-        assert_allclose(solution.objective, value, rtol=1e-5)
+        assert_close(solution.objective, value, rtol=1e-5)
         assert value - optimum <= solution.gap + 1e-4 < np.inf
 
 

@@ -6,12 +6,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.sparse
-from numpy.testing import assert_allclose
 from sklearn.svm import SVC
 
 import kernax as kx
 from tests import reference
-from tests.reference import labels, rbf, table, targets, uneven_weights
+from tests.reference import assert_close, labels, rbf, table, targets, uneven_weights
 
 SOLVERS = {
     "gradient": kx.ProjectedGradient,
@@ -50,9 +49,9 @@ def test_matches_an_independent_solution(solver, loss, mode, fit_intercept, weig
     }[loss]()
     options = {"fit_intercept": fit_intercept, "mode": mode, "solver": SOLVERS[solver](tol=1e-9)}
     model = kx.fit(kernel, X, y, loss, reg=0.5, weights=weights, **options)
-    assert_allclose(model(QUERIES), across @ coef + intercept, atol=1e-6)
+    assert_close(model(QUERIES), across @ coef + intercept, atol=1e-6)
     objective = weights @ loss(y, K @ coef + intercept) + 0.25 * coef @ K @ coef
-    assert_allclose(model.solution.objective, objective, rtol=1e-7)
+    assert_close(model.solution.objective, objective, rtol=1e-7)
     assert model.solution.gap < 1e-6
     assert np.all(model.coef[weights == 0] == 0)
 
@@ -76,8 +75,8 @@ def test_two_groups_with_prescribed_sums(solver, x64):
     coef = kx.solve(K, y, kx.Hinge(), reg=1.0, solver=nu).coef
     rows = np.stack([y > 0, y < 0]).astype(float)
     expected, _ = reference.box_qp(K, 0 * y, np.minimum(y, 0), np.maximum(y, 0), rows, totals)
-    assert_allclose(rows @ coef, totals, atol=1e-9)
-    assert_allclose(K @ coef, K @ expected, atol=1e-6)
+    assert_close(rows @ coef, totals, atol=1e-9)
+    assert_close(K @ coef, K @ expected, atol=1e-6)
 
 
 @pytest.mark.full
@@ -87,7 +86,7 @@ def test_many_blocks_on_wide_sparse_rows():
     sparse, solver = scipy.sparse.csr_array(dense), kx.WorkingSet(block_size=32)
     model = kx.svm(kx.RBF(3.0), sparse, y, solver=solver).compact()
     coef, intercept = reference.svm(K, y, 1)
-    assert_allclose(model(sparse), K @ coef + intercept, atol=3e-3)
+    assert_close(model(sparse), K @ coef + intercept, atol=3e-3)
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
@@ -101,8 +100,8 @@ def test_the_gap_bounds_the_error_after_an_early_stop(solver):
     coef = np.float64(early.coef)
     value = np.maximum(1 - y * (K @ coef + early.intercept), 0).sum() + 0.05 * coef @ K @ coef
     assert early.status == kx.Status.MAX_STEPS
-    assert_allclose(early.objective, value, rtol=1e-5)
-    assert_allclose(early.objective - early.gap, 0.1 * (y @ coef - coef @ K @ coef / 2), atol=1e-4)
+    assert_close(early.objective, value, rtol=1e-5)
+    assert_close(early.objective - early.gap, 0.1 * (y @ coef - coef @ K @ coef / 2), atol=1e-4)
     assert 1e-3 < value - best <= early.gap
 
 
@@ -116,7 +115,7 @@ def test_warm_starts(solver):
     coef, intercept = reference.svm(K, y, 1)
     for infeasible in (cold.coef, 100 * table(60, 1)[:, 0], np.ones(60)):
         warm = fit(C=1, init=infeasible)
-        assert_allclose(warm(X), K @ coef + intercept, atol=3e-3)
+        assert_close(warm(X), K @ coef + intercept, atol=3e-3)
         assert abs(warm.coef.sum()) < 1e-4
 
 
@@ -128,8 +127,8 @@ def test_hard_margin(solver, fit_intercept):
     y = np.sign(X[:, 0] + X[:, 1])
     model = fit(kx.Linear(), X, y)
     coef, intercept = reference.svm(X @ X.T, y, 1e4, fit_intercept=fit_intercept)
-    assert_allclose(model(X), X @ X.T @ coef + intercept, rtol=3e-3, atol=2e-2)
-    assert_allclose(model.solution.objective, coef @ X @ X.T @ coef / 2, rtol=3e-3)
+    assert_close(model(X), X @ X.T @ coef + intercept, rtol=3e-3, atol=2e-2)
+    assert_close(model.solution.objective, coef @ X @ X.T @ coef / 2, rtol=3e-3)
 
     for inseparable in (labels(X, seed=3), np.append(-y[0], y[1:])):
         with pytest.raises(kx.SolveError, match="finite C") as caught:
@@ -149,7 +148,7 @@ def test_twins_of_opposite_classes_have_no_hard_margin(solver, x64):
 @both_solvers
 def test_no_free_support_vector(solver):
     model = kx.svm(kx.Linear(), [[0], [1], [3], [4]], [-1, -1, 1, 1], C=0.01, solver=solver)
-    assert_allclose(model.intercept, -0.12, atol=1e-6)
+    assert_close(model.intercept, -0.12, atol=1e-6)
 
 
 @pytest.mark.usefixtures("x32")
@@ -160,7 +159,7 @@ def test_large_coefficients_that_cancel_do_not_stall_a_streamed_fit():
     y = np.where(rows[:, :8].sum(1) + rng.standard_normal(3000) > 1.6, 1, -1)
     model = kx.svm(kx.RBF.from_gamma(0.003), rows, y, C=100, mode="streamed")
     expected = SVC(C=100, gamma=0.003, tol=1e-5).fit(rows, y).decision_function(rows[:200])
-    assert_allclose(model(rows[:200]), expected, atol=1e-2)
+    assert_close(model(rows[:200]), expected, atol=1e-2)
 
 
 @both_solvers
@@ -168,7 +167,7 @@ def test_a_badly_scaled_diagonal(solver):
     model = kx.svm(
         kx.Linear(), np.diag([1000, 1]), [1, 1], C=10, fit_intercept=False, solver=solver
     )
-    assert_allclose(model.coef, [1e-6, 1], rtol=2e-3)
+    assert_close(model.coef, [1e-6, 1], rtol=2e-3)
 
 
 @both_solvers
@@ -187,7 +186,7 @@ def test_a_huge_c_warns_in_float32_and_is_right_in_float64(solver):
         kx.svm(kx.RBF.from_gamma(1e-4), rows, y, C=1e7, solver=solver)
     with jax.enable_x64():
         model = kx.svm(kx.RBF.from_gamma(1e-4), rows, y, C=1e7, solver=solver)
-        assert_allclose(model(rows), y, atol=2e-3)
+        assert_close(model(rows), y, atol=2e-3)
 
 
 @both_solvers
@@ -222,7 +221,7 @@ def test_targets_of_any_size(unit):
     K = rbf(X, X, 2.0)
     coef, intercept = reference.svr(K, targets(X), 1, 0.1)
     model = kx.svr(kx.RBF(2.0), X, unit * targets(X), C=unit, epsilon=0.1 * unit)
-    assert_allclose(model(X) / unit, K @ coef + intercept, atol=1e-2)
+    assert_close(model(X) / unit, K @ coef + intercept, atol=1e-2)
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
@@ -242,7 +241,7 @@ def test_one_failed_lane_harms_no_other(solver):
     assert np.all(np.isnan(scores[1:4]))
     for lane, C in [(0, 0.5), (4, 5)]:
         coef, intercept = reference.svm(K, y, C)
-        assert_allclose(scores[lane], K @ coef + intercept, atol=3e-3)
+        assert_close(scores[lane], K @ coef + intercept, atol=3e-3)
 
 
 def test_a_large_fit_stores_no_matrix():
@@ -257,7 +256,7 @@ def test_one_large_row_hides_no_hard_margin(solver):
     rows, y = X.copy(), np.sign(X[:, 0] + X[:, 1])
     rows[5] = y[5] * np.array([1e3, 1e3, 0, 0, 0])
     model = kx.svm(kx.Linear(), rows, y, C=np.inf, fit_intercept=False, solver=solver)
-    assert_allclose(np.min(y * model(rows)), 1, atol=2e-3)
+    assert_close(np.min(y * model(rows)), 1, atol=2e-3)
     rows[5] = 0
     with pytest.raises(kx.SolveError, match="cannot be separated"):
         kx.svm(kx.Linear(), rows, y, C=np.inf, fit_intercept=False, solver=solver)
@@ -268,4 +267,4 @@ def test_an_intercept_absorbs_a_column_of_years(solver):
     y, dated = labels(X), X + np.array([2000, 0, 0, 0, 0])
     coef, intercept = reference.svm(X @ X.T, y, 1)
     model = kx.svm(kx.Linear(), dated, y, solver=solver)
-    assert_allclose(model(dated), X @ X.T @ coef + intercept, atol=1e-2)
+    assert_close(model(dated), X @ X.T @ coef + intercept, atol=1e-2)

@@ -6,11 +6,10 @@ import warnings
 import numpy as np
 import pytest
 import scipy.sparse
-from numpy.testing import assert_allclose
 
 import kernax as kx
 from tests.losses.catalogue import LOSSES, SMOOTH, objective, optimum, targets_for
-from tests.reference import rbf, table, uneven_weights
+from tests.reference import assert_close, rbf, table, uneven_weights
 
 X, WEIGHTS, REG = table(), uneven_weights(60), 0.5
 X[1], X[2] = X[0], 0
@@ -52,7 +51,7 @@ def test_the_optimum_and_an_honest_early_stop(solver, loss, data, fit_intercept,
         if data != "kernel":
             coef = np.linalg.lstsq(X.T, solution.primal_weights)[0]
         value = objective(loss, K, y, coef, float(solution.intercept), REG, WEIGHTS)
-        assert_allclose(solution.objective, value, rtol=1e-9)
+        assert_close(solution.objective, value, rtol=1e-9)
         assert np.all(np.asarray(solution.coef)[WEIGHTS == 0] == 0)
         return value - best
 

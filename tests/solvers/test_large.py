@@ -4,13 +4,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 
 import kernax as kx
 from kernax._runtime import device as _device
 from kernax._solvers.dual import shrinking
 from tests import reference
-from tests.reference import labels, rbf, table, targets, temporary_bytes, uneven_weights
+from tests.reference import (
+    assert_close,
+    labels,
+    rbf,
+    table,
+    targets,
+    temporary_bytes,
+    uneven_weights,
+)
 
 
 @pytest.mark.parametrize("device", ["CPU", "GPU"])
@@ -20,7 +27,7 @@ def test_a_factor_in_panels(device, tune):
     X, weights = table(101), uneven_weights(101)
     model = kx.ridge(kx.RBF(2.0), X, targets(X), reg=0.1, weights=weights, fit_intercept=True)
     coef, _ = reference.ridge(rbf(X, X, 2.0), targets(X), 0.1, weights, True)
-    assert_allclose(model.coef, coef, atol=5e-4)
+    assert_close(model.coef, coef, atol=5e-4)
     assert model.solution.steps <= 2
     with pytest.raises(kx.SolveError, match="broke down"):
         kx.solve(np.diag(np.linspace(1, -1, 101)), targets(X), kx.Squared(), reg=0.1)
@@ -35,7 +42,7 @@ def test_the_preconditioner_saves_most_steps(copies):
     for rank in (0, 200):
         solver = kx.ConjugateGradient(rank=rank)
         model = kx.ridge(kx.RBF(1.5), X, y, reg=0.05, weights=weights, solver=solver)
-        assert_allclose(model(X), expected, atol=2e-3)
+        assert_close(model(X), expected, atol=2e-3)
         steps.append(model.solution.steps)
     assert steps[1] < steps[0] / 5
 
@@ -51,10 +58,20 @@ def test_the_default_factorises_only_if_iterating_is_slow(reg, is_factored, tune
         return solution.coef @ y / 2, solution
 
     slope, traced = jax.jit(jax.grad(fit, has_aux=True))(y)
-    assert_allclose(slope, expected, atol=1e-3 * np.abs(expected).max())
+    assert_close(slope, expected, atol=1e-3 * np.abs(expected).max())
     for solution in (fit(y)[1], traced):
         assert (solution.steps <= 2) == is_factored
-        assert_allclose(solution.coef, expected, atol=1e-4 * np.abs(expected).max())
+        assert_close(solution.coef, expected, atol=1e-4 * np.abs(expected).max())
+
+
+def test_lanes_that_share_a_kernel_share_its_factor():
+    def slopes(X, targets):
+        def total(y):
+            return jnp.sum(kx.ridge(kx.RBF(), X, y, reg=1.0).coef ** 2)
+
+        return jax.vmap(jax.grad(total))(targets)
+
+    assert temporary_bytes(slopes, (5200, 2), (16, 5200)) < 8 * 4 * 5200**2
 
 
 def test_memory_grows_no_faster_than_the_rows():
@@ -82,16 +99,24 @@ def test_shrinking_changes_neither_the_answer_nor_its_gradient(name, tune, x64):
         return jnp.sum(getattr(kx, name)(kx.RBF(t), X, y, C=2.0, solver=solver, **options)(queries))
 
     value, slope = jax.jit(jax.value_and_grad(total))(2.0)
-    assert_allclose(value, expected(2.0), atol=1e-5)
-    assert_allclose(slope, reference.central_difference(expected, 2.0, 1e-4), atol=1e-5)
+    assert_close(value, expected(2.0), atol=1e-5)
+    assert_close(slope, reference.central_difference(expected, 2.0, 1e-4), atol=1e-5)
 
 
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="only a CPU shrinks")
 @pytest.mark.parametrize("far", [1e-3, 1.5])
 def test_rows_that_are_dropped_too_early_come_back(far, monkeypatch):
     monkeypatch.setattr(shrinking, "_FAR", far)
-    X = table(400, 3)
+    X, dropped, after = table(400, 3), [], shrinking.Shrinking.after
+
+    def watched(masks, *arguments):
+        dropped.append(np.sum(~masks.active & ~masks.inactive))
+        return after(masks, *arguments)
+
+    monkeypatch.setattr(shrinking.Shrinking, "after", watched)
     solver = kx.WorkingSet(block_size=16)
     model = kx.svm(kx.RBF(1.5), X, labels(X), C=10.0, solver=solver, mode="streamed")
     coef, intercept = reference.svm(rbf(X, X, 1.5), labels(X), 10.0)
     assert model.solution.converged
-    assert_allclose(model(X), rbf(X, X, 1.5) @ coef + intercept, atol=5e-3)
+    assert max(dropped) > 100
+    assert_close(model(X), rbf(X, X, 1.5) @ coef + intercept, atol=5e-3)

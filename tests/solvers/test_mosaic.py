@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 
 import kernax as kx
 from benchmarks import gpu_accuracy
@@ -18,7 +17,7 @@ from kernax._solvers.stochastic.sweep_blocks import walk_in_xla
 from tests import reference
 from tests.cards import lowered, running
 from tests.losses.catalogue import LOSSES, SMOOTH
-from tests.reference import labels, rbf, table
+from tests.reference import assert_close, labels, rbf, table
 
 pytestmark = [pytest.mark.mosaic, pytest.mark.usefixtures("x32")]
 
@@ -39,7 +38,7 @@ def test_the_kernel_solves_a_block(card, groups):
     with running(card):
         change = solve_in_mosaic(jnp.asarray(distances), block, jnp.float32(1e-3), groups)
     expected, _ = reference.box_qp(K, y, lower, upper, np.eye(groups)[group].T)
-    assert_allclose(K @ change, K @ expected, atol=5e-3)
+    assert_close(K @ change, K @ expected, atol=5e-3)
 
 
 @pytest.mark.cross(card=CARDS, rows=[50, 3000], fit_intercept=[True, False], batched=[False, True])
@@ -63,7 +62,7 @@ def test_fits_on_a_gpu_are_right_and_repeatable(block_size):
     y, solver = labels(X), kx.WorkingSet(block_size=block_size)
     fit = functools.partial(kx.svm, kx.RBF.from_gamma(0.05), X, y, C=10, solver=solver)
     model = fit()
-    assert_allclose(model(X), SVC(C=10, gamma=0.05).fit(X, y).decision_function(X), atol=5e-3)
+    assert_close(model(X), SVC(C=10, gamma=0.05).fit(X, y).decision_function(X), atol=5e-3)
     for _ in range(20):  # a race would show as a change
         assert np.array_equal(fit().coef, model.coef)
 
@@ -89,7 +88,7 @@ def test_the_kernel_walks_a_block_as_the_scan_does(card, name):
     arguments = jax.tree.map(jnp.asarray, (loss, -np.triu(K, 1), walk))
     with running(card):
         walked = walk_in_mosaic(respond, *arguments)
-    assert_allclose(walked, walk_in_xla(respond, 1, *arguments), atol=1e-5)
+    assert_close(walked, walk_in_xla(respond, 1, *arguments), atol=1e-5)
 
 
 @pytest.mark.cross(
@@ -136,4 +135,4 @@ def test_passes_on_a_gpu_are_the_scans_and_repeatable(solver, tune):
     for _ in range(20):
         assert np.array_equal(fit(), weights)
     tune(mosaic=False)
-    assert_allclose(fit(), weights, atol=1e-3)
+    assert_close(fit(), weights, atol=1e-3)

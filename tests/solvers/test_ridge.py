@@ -2,12 +2,11 @@ import jax
 import numpy as np
 import pytest
 import scipy.sparse
-from numpy.testing import assert_allclose
 
 import kernax as kx
 from kernax._runtime import device as _device
 from tests import reference
-from tests.reference import rbf, table, targets, uneven_weights
+from tests.reference import assert_close, rbf, table, targets, uneven_weights
 
 SOLVERS = {"cholesky": kx.Cholesky, "cg": kx.ConjugateGradient}
 
@@ -35,12 +34,12 @@ def test_matches_the_optimality_conditions(solver, route, fit_intercept, weighte
 
     coef, intercept = reference.ridge(K, y, 0.1, weights, fit_intercept)
     unit = np.abs(y).max(0)
-    assert_allclose(model.coef / unit, coef / unit, atol=1e-8)
-    assert_allclose(model(convert(queries)) / unit, (across @ coef + intercept) / unit, atol=1e-8)
+    assert_close(model.coef / unit, coef / unit, atol=1e-8)
+    assert_close(model(convert(queries)) / unit, (across @ coef + intercept) / unit, atol=1e-8)
     objective = np.sum(weights @ (K @ coef + intercept - y) ** 2) / 2 + 0.05 * np.sum(
         coef * (K @ coef)
     )
-    assert_allclose(model.solution.objective, objective, rtol=1e-9)
+    assert_close(model.solution.objective, objective, rtol=1e-9)
     assert model.solution.gap < 1e-9 * objective
     assert (model.primal_weights is not None) == (mode == "factored")
 
@@ -51,9 +50,9 @@ def test_primal_and_dual_predict_alike():
         kx.ridge(kx.Linear(), X, y, reg=1.0, fit_intercept=True, mode=mode)
         for mode in ("factored", "dense")
     )
-    assert_allclose(primal(X), dual(X), atol=1e-4)
-    assert_allclose(primal(X), X @ primal.primal_weights + primal.intercept, atol=1e-5)
-    assert_allclose(primal.primal_weights, dual.primal_weights, atol=1e-4)
+    assert_close(primal(X), dual(X), atol=1e-4)
+    assert_close(primal(X), X @ primal.primal_weights + primal.intercept, atol=1e-5)
+    assert_close(primal.primal_weights, dual.primal_weights, atol=1e-4)
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
@@ -62,7 +61,7 @@ def test_primal_weights_survive_a_tiny_reg_and_unscaled_features(solver):
     y = X @ [1e3, 1, 1e-3] - 1e3 + table(200_000, 1, seed=1)[:, 0]
     model = kx.ridge(kx.Linear(), X, y, reg=1e-8, fit_intercept=True, solver=SOLVERS[solver]())
     expected = np.linalg.lstsq(X - X.mean(0), y - y.mean())[0]
-    assert_allclose(model.primal_weights, expected, rtol=1e-4)
+    assert_close(model.primal_weights, expected, rtol=1e-4)
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
@@ -72,7 +71,7 @@ def test_targets_of_any_size(solver):
     model = kx.ridge(kx.RBF(2.0), X, y, reg=0.1, fit_intercept=True, solver=SOLVERS[solver]())
     coef, intercept = reference.ridge(rbf(X, X, 2.0), y, 0.1, fit_intercept=True)
     unit = np.abs(y).max(0)
-    assert_allclose(model(X) / unit, (rbf(X, X, 2.0) @ coef + intercept) / unit, atol=1e-4)
+    assert_close(model(X) / unit, (rbf(X, X, 2.0) @ coef + intercept) / unit, atol=1e-4)
 
 
 @pytest.mark.parametrize("reg", [1e-8, 1e-7])
@@ -85,7 +84,7 @@ def test_near_breakdown_is_reported(reg):
 @pytest.mark.parametrize("reg", [1e-8, 1e-7])
 def test_near_breakdown_is_right_in_float64(reg, x64):
     X = [[0.0], [0.0], [1.0]]
-    assert_allclose(kx.ridge(kx.RBF.from_gamma(1), X, [1, 3, 5], reg=reg)(X), [2, 2, 5], atol=1e-5)
+    assert_close(kx.ridge(kx.RBF.from_gamma(1), X, [1, 3, 5], reg=reg)(X), [2, 2, 5], atol=1e-5)
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
@@ -110,7 +109,7 @@ def test_the_default_turns_to_cg_when_a_factor_would_not_fit(monkeypatch):
     monkeypatch.setattr(_device, "free_bytes", lambda: 20_000)
     iterative = kx.ridge(kx.RBF(2.0), X, y, reg=0.1)
     assert direct.solution.steps <= 2 < iterative.solution.steps
-    assert_allclose(iterative(X), direct(X), atol=1e-4)
+    assert_close(iterative(X), direct(X), atol=1e-4)
     with pytest.raises(ValueError, match=r"Cholesky needs.*ConjugateGradient"):
         kx.ridge(kx.RBF(2.0), X, y, reg=0.1, solver=kx.Cholesky())
 
@@ -130,7 +129,7 @@ def test_vmap_over_one_hyperparameter(varied):
     for actual, value in zip(jax.vmap(scores)(values), values, strict=True):
         reg, lengthscale = settings(value)
         K = rbf(X, X, lengthscale)
-        assert_allclose(actual, K @ reference.ridge(K, y, reg)[0], atol=1e-4)
+        assert_close(actual, K @ reference.ridge(K, y, reg)[0], atol=1e-4)
 
 
 def test_a_fit_is_accurate_or_says_that_it_is_not():
@@ -140,6 +139,4 @@ def test_a_fit_is_accurate_or_says_that_it_is_not():
         model = fit(reg)
         assert model.solution.converged or reg < 1e-3
         if model.solution.converged:
-            assert_allclose(
-                model(X), K @ reference.ridge(K, y, reg)[0], atol=5e-3 * np.abs(y).max()
-            )
+            assert_close(model(X), K @ reference.ridge(K, y, reg)[0], atol=5e-3 * np.abs(y).max())

@@ -7,14 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.sparse
-from numpy.testing import assert_allclose
 
 import kernax as kx
 from kernax._problem.arguments import make_problem
 from kernax._solvers.choice import choose_solver
 from tests import reference
 from tests.losses.catalogue import optimum
-from tests.reference import labels, rbf, table, targets
+from tests.reference import assert_close, labels, rbf, table, targets
 
 X = table() / 2
 Y, ONES = labels(table()), np.ones(60)
@@ -37,7 +36,7 @@ def history(solver, loss, passes):
 @pytest.mark.quick(1)
 def test_the_rate_is_linear_on_a_smooth_loss(solver, x64):
     objectives, gaps = history(solver, kx.Logistic(), 300)
-    assert_allclose(objectives[0], 60 * np.log(2))
+    assert_close(objectives[0], 60 * np.log(2))
     assert np.all(objectives - optimum("logistic", X @ X.T, Y, 0.1, ONES, False)[0] <= gaps + 1e-9)
     # Under a power law, the last three digits would take a thousand times as long as these.
     a, b, c, d = (np.argmax(gaps < 10.0**-digits) for digits in (1, 4, 7, 10))
@@ -65,7 +64,7 @@ def test_keys_warm_starts_jit_and_vmap(solver):
 
     lanes = jax.jit(jax.vmap(lambda reg, key: fit(reg, key=key)))(jnp.array([2.0, 0.1, -1]), keys)
     assert lanes.status.tolist() == [0, 0, kx.Status.INVALID_INPUT]
-    assert_allclose(lanes.primal_weights[0], first.primal_weights, atol=1e-4)
+    assert_close(lanes.primal_weights[0], first.primal_weights, atol=1e-4)
     best = optimum("logistic", X @ X.T, Y, 0.1, ONES, True)[0]
     for solution in (jax.tree.map(lambda a: a[1], lanes), fit(0.1, init=first, key=keys[0])):
         assert -1e-5 <= solution.objective - best <= solution.gap + 1e-5
@@ -78,7 +77,7 @@ def test_mini_batches(solver, batch_size):
     solver = solver(tol=1e-6, batch_size=batch_size)
     model = kx.logistic(kx.Linear(), X, Y, reg=0.5, weights=weights, solver=solver)
     _, coef, intercept = optimum("logistic", X @ X.T, Y, 0.5, weights, True)
-    assert_allclose(model(X), X @ X.T @ coef + intercept, atol=1e-2)
+    assert_close(model(X), X @ X.T @ coef + intercept, atol=1e-2)
 
 
 @pytest.mark.parametrize("solver", VARIANCE_REDUCED)
@@ -89,9 +88,7 @@ def test_rows_that_are_rare_or_heavy(solver):
         key = jax.random.key(seed)
         rare = fit([[0], [0], [0], [2]], [0, 0, 0, 4], key=key)
         heavy = fit([[1], [2], [3], [0]], [1, 3, 2, 0], weights=[1, 1, 5, 1], key=key)
-        assert_allclose(
-            [rare.primal_weights[0], heavy.primal_weights[0]], [1.6, 0.72549], atol=2e-3
-        )
+        assert_close([rare.primal_weights[0], heavy.primal_weights[0]], [1.6, 0.72549], atol=2e-3)
 
 
 @pytest.mark.full
@@ -100,9 +97,9 @@ def test_the_intercept_of_sdca_is_exact():
         return kx.svm(kx.Linear(), rows, y, C=C, solver=kx.SDCA(tol=1e-6))
 
     rows = np.array([[0], [1], [3], [4]])
-    assert_allclose(fit(rows, [-1, -1, 1, 1], 0.01).intercept, -0.12, atol=1e-4)
-    assert_allclose(fit(rows + 2000, [-1, -1, 1, 1], 10)(rows + 2000), [-2, -1, 1, 2], atol=1e-3)
-    assert_allclose(fit(rows, [-1, 1, 1, 1], 1e-6).intercept, 1, atol=1e-4)
+    assert_close(fit(rows, [-1, -1, 1, 1], 0.01).intercept, -0.12, atol=1e-4)
+    assert_close(fit(rows + 2000, [-1, -1, 1, 1], 10)(rows + 2000), [-2, -1, 1, 2], atol=1e-3)
+    assert_close(fit(rows, [-1, 1, 1, 1], 1e-6).intercept, 1, atol=1e-4)
     with pytest.warns(kx.ConvergenceWarning, match="scaling"):
         fit(np.arange(4)[:, None] * 1e4, [-1, 1, -1, 1], 1)
 
@@ -117,7 +114,7 @@ def test_targets_of_any_size_and_an_unreachable_tolerance(solver):
     for unit, shift in [(1e-6, 0), (1e6, 0), (1, 1e3)]:
         solution = solve(K, unit * y + shift, solver=solver(tol=1e-6))
         f = K @ solution.coef + solution.intercept
-        assert_allclose((f - shift) / unit, K @ coef + intercept, atol=5e-3)
+        assert_close((f - shift) / unit, K @ coef + intercept, atol=5e-3)
     assert solve(K, 0 * y, solver=solver(tol=1e-6)).steps == 0
     with pytest.warns(kx.ConvergenceWarning, match="stalled"):
         assert solve(K, y, solver=solver(tol=0)).steps < 500
@@ -139,7 +136,7 @@ def test_a_step_that_diverges_is_undone():
     peer = PoissonRegressor(alpha=1 / 60, fit_intercept=False, tol=1e-10).fit(X, counts)
     for solver in (None, kx.SAGA(tol=1e-7)):
         model = kx.fit(kx.Linear(), X, counts, Poisson(), reg=1, solver=solver)
-        assert_allclose(model.primal_weights, peer.coef_, atol=5e-3)
+        assert_close(model.primal_weights, peer.coef_, atol=5e-3)
 
 
 @pytest.mark.parametrize(("rows", "features"), [(6000, 8), (300, 1500)])
@@ -151,7 +148,7 @@ def test_logistic_matches_scikit_learn(rows, features):
     y = labels(table_[:, ::-1])
     peer = LogisticRegression(C=10, solver="newton-cg", tol=1e-10).fit(table_, y)
     model = kx.logistic(kx.Linear(), table_, y, reg=0.1)
-    assert_allclose(model(table_), peer.decision_function(table_), atol=1e-2)
+    assert_close(model(table_), peer.decision_function(table_), atol=1e-2)
     assert model.solution.steps < 15
 
 
@@ -160,7 +157,7 @@ def test_newton_past_the_rank_of_its_preconditioner():
     y, K = labels(rows), rbf(rows, rows, 1.5)
     model = kx.logistic(kx.RBF(1.5), rows, y, reg=1e-2, mode="streamed")
     f = K @ np.float64(model.coef) + model.intercept
-    assert_allclose(1e-2 * model.coef, y / (1 + np.exp(y * f)), atol=1e-3)
+    assert_close(1e-2 * model.coef, y / (1 + np.exp(y * f)), atol=1e-3)
     assert abs(model.coef.sum()) < 1e-2
 
 
@@ -196,7 +193,7 @@ def test_wide_sparse_rows_stay_sparse():
     y, K = np.resize([1.0, -1.0], 300), (rows @ rows.T).toarray()
     coef, intercept = reference.svm(K, y, 1)
     model = kx.svm(kx.Linear(), rows, y, solver=kx.SDCA(tol=1e-5))
-    assert_allclose(model(rows), K @ coef + intercept, atol=1e-2)
+    assert_close(model(rows), K @ coef + intercept, atol=1e-2)
 
 
 class Cauchy(kx.Loss):

@@ -7,7 +7,6 @@ import pytest
 import scipy.sparse
 import scipy.special
 import scipy.stats
-from numpy.testing import assert_allclose
 
 import kernax as kx
 from kernax._problem.arguments import make_problem
@@ -17,7 +16,7 @@ from kernax._solvers.stochastic import sag, sampling
 from kernax._solvers.stochastic.primal import derivative_at
 from kernax._solvers.stochastic.sweep import Batches, Intercept, Plan, Sweep
 from kernax._solvers.stochastic.sweep_route import run_sweep
-from tests.reference import labels, loop_body, table, uneven_weights
+from tests.reference import assert_close, labels, loop_body, table, uneven_weights
 
 ROUTES = {
     "native": {"base": _device.CPU},
@@ -53,11 +52,11 @@ def check_a_pass(X, data, size):
         problem, derivative_at, batches, plan, sweep, Intercept(jnp.float32(0.3), jnp.float32(0.2))
     )
     if data == "kernel":
-        assert_allclose(tracks[count:], X @ X.T @ tracks[:count], atol=1e-4)
+        assert_close(tracks[count:], X @ X.T @ tracks[:count], atol=1e-4)
         tracks = X.T @ tracks[:count]
     expected = sequential(X, batches, plan, (np.zeros((X.shape[1], 2)), *sweep[1:]), 0.3, 0.2)
     for got, wanted in zip((tracks, *rest), expected, strict=True):
-        assert_allclose(got, wanted, atol=1e-4)
+        assert_close(got, wanted, atol=1e-4)
 
 
 @pytest.mark.native
@@ -89,7 +88,7 @@ def test_sag_makes_the_textbook_steps(solver, boldness, monkeypatch, x64):
         change = X[i] @ x - labels(X)[i] - memory[i]
         estimate = memory @ X + (20 if solver is kx.SAGA else 1) * change * X[i]
         x, memory[i] = (x - rate * estimate) / (1 + rate * 0.3), memory[i] + change
-    assert_allclose(solution.primal_weights, x, rtol=1e-9)
+    assert_close(solution.primal_weights, x, rtol=1e-9)
 
 
 @pytest.mark.parametrize("count", [1, 2, 5, 1000])

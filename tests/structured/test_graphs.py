@@ -10,6 +10,7 @@ import scipy.sparse
 
 import kernax as kx
 from benchmarks.structured import for_grakel
+from tests.reference import assert_close
 
 MUTAG = Path(grakel.__file__).parent / "tests" / "data" / "MUTAG"
 
@@ -82,7 +83,7 @@ def test_walks_equal_the_product_graph(label):
         return K.sum(), K
 
     slope, K = jax.jit(jax.grad(total, has_aux=True))(0.125)
-    np.testing.assert_allclose(K, exact(0.125), rtol=1e-5)
+    assert_close(K, exact(0.125), rtol=1e-5)
     assert slope == pytest.approx(
         (exact(0.125 + 1e-7) - exact(0.125 - 1e-7)).sum() / 2e-7, rel=1e-4
     )
@@ -109,7 +110,7 @@ def test_mutag_equals_grakel(name, request):
         else slice(None)
     )
     expected = peer.fit_transform(for_grakel(MUTAG)[rows])
-    np.testing.assert_allclose(kx.gram(kernel, X[rows]), expected, rtol=1e-5)
+    assert_close(kx.gram(kernel, X[rows]), expected, rtol=1e-5)
 
 
 TWO_GRAPHS = {

@@ -4,6 +4,7 @@ import pytest
 from sklearn.metrics.pairwise import chi2_kernel
 
 import kernax as kx
+from tests.reference import assert_close
 
 rng = np.random.default_rng(0)
 IMAGES = rng.integers(0, 256, (5, 8, 12)).astype(np.uint8)
@@ -14,7 +15,7 @@ def test_intersection_and_chi_squared():
     expected = np.minimum(COUNTS[:, None], COUNTS[None]).sum(2)
     np.testing.assert_array_equal(kx.gram(kx.images.Intersection(), COUNTS), expected)
     exact = chi2_kernel(COUNTS, gamma=0.2)
-    np.testing.assert_allclose(kx.gram(kx.images.ChiSquared(0.2), COUNTS), exact, rtol=1e-5)
+    assert_close(kx.gram(kx.images.ChiSquared(0.2), COUNTS), exact, rtol=1e-5)
     slope = jax.grad(lambda gamma: kx.gram(kx.images.ChiSquared(gamma), COUNTS).sum())(0.2)
     assert slope == pytest.approx(np.sum(exact * np.log(exact)) / 0.2, rel=1e-4)
 
@@ -40,7 +41,7 @@ def test_weighted_histograms_of_words():
     weights = rng.random(IMAGES.shape)
     found = kx.images.histograms(IMAGES % 4, 4, weights=weights)[:, 0, 0]
     expected = [np.bincount(a.ravel() % 4, w.ravel()) for a, w in zip(IMAGES, weights, strict=True)]
-    np.testing.assert_allclose(found, expected, rtol=1e-5)
+    assert_close(found, expected, rtol=1e-5)
 
 
 @pytest.mark.parametrize(

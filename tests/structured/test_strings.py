@@ -10,6 +10,7 @@ from sklearn.svm import SVC
 
 import kernax as kx
 from kernax._data import ragged as _ragged
+from tests.reference import assert_close
 
 TRAIN = [
     "banana",
@@ -72,10 +73,10 @@ def test_values_equal_an_enumeration_whatever_the_padding(name, by, many_classes
         kx.strings.encode(t if by == "characters" else map(list, t), by=by) for t in (TRAIN, TEST)
     )
     assert len(X.classes) > 1
-    np.testing.assert_allclose(kx.gram(kernel, Z, X), enumerated(exact, TEST, TRAIN), rtol=1e-5)
+    assert_close(kx.gram(kernel, Z, X), enumerated(exact, TEST, TRAIN), rtol=1e-5)
     assert kernel(X[0], Z[1]) == pytest.approx(exact(TRAIN[0], TEST[1]), rel=1e-5)
     diagonal = kx.gram_operator(kernel, X, mode="streamed").diagonal()
-    np.testing.assert_allclose(diagonal, [exact(s, s) for s in TRAIN], rtol=1e-5)
+    assert_close(diagonal, [exact(s, s) for s in TRAIN], rtol=1e-5)
 
 
 def test_cat_and_car():
@@ -85,10 +86,8 @@ def test_cat_and_car():
         kernel = kx.strings.Subsequence(2, decay=decay)
         return jnp.stack([kx.gram(k, X)[0, 1] for k in (kernel, kernel.normalize())])
 
-    np.testing.assert_allclose(jax.jit(values)(0.6), [0.6**4, 1 / 2.36], rtol=1e-5)
-    np.testing.assert_allclose(
-        jax.jit(jax.jacrev(values))(0.6), [4 * 0.6**3, -1.2 / 2.36**2], rtol=1e-4
-    )
+    assert_close(jax.jit(values)(0.6), [0.6**4, 1 / 2.36], rtol=1e-5)
+    assert_close(jax.jit(jax.jacrev(values))(0.6), [4 * 0.6**3, -1.2 / 2.36**2], rtol=1e-4)
 
 
 @pytest.mark.full
@@ -123,9 +122,7 @@ def test_a_composite_on_strings_beside_a_table(many_classes):
     y = np.array([1, -1, 1, -1, 1, -1, -1, 1, 1])
     peer = SVC(kernel="precomputed", tol=1e-8).fit(enumerated(exact, TRAIN, TRAIN), y)
     scores = kx.svm(kernel, X, y, solver=kx.WorkingSet(tol=1e-5)).compact()(Z)
-    np.testing.assert_allclose(
-        scores, peer.decision_function(enumerated(exact, TEST, TRAIN)), atol=1e-3
-    )
+    assert_close(scores, peer.decision_function(enumerated(exact, TEST, TRAIN)), atol=1e-3)
 
 
 @pytest.mark.quick(1)
@@ -143,7 +140,7 @@ def test_every_solver_takes_strings(solver, form):
         exact = kx.solve(K, y, kx.SquaredHinge(), reg=5.0, solver=kx.Newton()).coef
     model = kx.fit(kernel, X, y, kx.SquaredHinge(), reg=5.0, solver=getattr(kx, solver)(tol=1e-6))
     expected = enumerated(spectrum, TEST, TRAIN) @ np.asarray(exact)
-    np.testing.assert_allclose(model(kx.strings.encode(TEST)), expected, atol=5e-3)
+    assert_close(model(kx.strings.encode(TEST)), expected, atol=5e-3)
 
 
 @pytest.mark.full

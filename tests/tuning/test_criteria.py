@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 import scipy.sparse
 import scipy.stats
-from numpy.testing import assert_allclose
 from scipy.spatial.distance import pdist
 from sklearn.model_selection import GridSearchCV, PredefinedSplit
 from sklearn.svm import SVC
@@ -14,7 +13,15 @@ from sklearn.svm import SVC
 import kernax as kx
 from kernax import tuning
 from tests import reference
-from tests.reference import central_difference, labels, rbf, table, targets, uneven_weights
+from tests.reference import (
+    assert_close,
+    central_difference,
+    labels,
+    rbf,
+    table,
+    targets,
+    uneven_weights,
+)
 
 X, WEIGHTS, FOLDS = table(45, 3), uneven_weights(45), np.arange(45) % 3
 Y, LABELS = targets(X), labels(X)
@@ -34,9 +41,9 @@ def left_out_errors(K, reg, folds, weights, fit_intercept):
 
 def check_value_and_gradient(criterion, make_kernel, expected):
     value, slopes = jax.value_and_grad(lambda s, r: criterion(make_kernel(s), r), (0, 1))(1.5, 0.3)
-    assert_allclose(value, expected(1.5, 0.3), rtol=1e-6)
-    assert_allclose(slopes[0], central_difference(lambda s: expected(s, 0.3), 1.5), rtol=1e-4)
-    assert_allclose(slopes[1], central_difference(lambda r: expected(1.5, r), 0.3), rtol=1e-4)
+    assert_close(value, expected(1.5, 0.3), rtol=1e-6)
+    assert_close(slopes[0], central_difference(lambda s: expected(s, 0.3), 1.5), rtol=1e-4)
+    assert_close(slopes[1], central_difference(lambda r: expected(1.5, r), 0.3), rtol=1e-4)
 
 
 @pytest.mark.cross(kernel=KERNELS, fit_intercept=[False, True])
@@ -113,17 +120,15 @@ def test_a_ridge_path_and_its_derivative(kernel, count, x64):
         return np.array([gram(scale) @ coef + intercept for coef, intercept in fits])
 
     value, slope = jax.jvp(scores, (1.5,), (1.0,))
-    assert_allclose(value, expected(1.5), atol=1e-8)
-    assert_allclose(slope, central_difference(expected, 1.5), atol=1e-6)
+    assert_close(value, expected(1.5), atol=1e-8)
+    assert_close(slope, central_difference(expected, 1.5), atol=1e-6)
 
 
 def test_an_svm_path():
     fits = tuning.path(kx.RBF(), X, LABELS, kx.Hinge(), C=[10, 0.1, np.inf, 1])
     assert len(list(fits)) == 4
     for model, C in zip(fits, [10, 0.1, 1e4, 1], strict=True):
-        assert_allclose(
-            model(X), SVC(C=C, gamma=0.5).fit(X, LABELS).decision_function(X), atol=5e-3
-        )
+        assert_close(model(X), SVC(C=C, gamma=0.5).fit(X, LABELS).decision_function(X), atol=5e-3)
 
 
 def test_a_grid_has_the_scores_of_grid_search():
@@ -131,10 +136,10 @@ def test_a_grid_has_the_scores_of_grid_search():
     kernels = [kx.RBF.from_gamma(gamma) for gamma in gammas]
     ours = tuning.cross_validate(kernels, X, LABELS, kx.Hinge(), C=Cs, folds=FOLDS)
     peer = GridSearchCV(SVC(), {"C": Cs, "gamma": gammas}, cv=PredefinedSplit(FOLDS)).fit(X, LABELS)
-    assert_allclose(1 - ours.mean_errors.T.ravel(), peer.cv_results_["mean_test_score"], atol=1e-6)
+    assert_close(1 - ours.mean_errors.T.ravel(), peer.cv_results_["mean_test_score"], atol=1e-6)
     assert ours.best_reg == pytest.approx(1 / peer.best_params_["C"])
     assert ours.best_kernel is kernels[gammas.index(peer.best_params_["gamma"])]
-    assert_allclose(np.mean(ours.scores * LABELS[None, None] < 0, -1), ours.mean_errors, atol=1e-6)
+    assert_close(np.mean(ours.scores * LABELS[None, None] < 0, -1), ours.mean_errors, atol=1e-6)
 
 
 def test_counted_folds_share_out_each_class():
@@ -165,7 +170,7 @@ def test_a_bad_grid_is_named(options, message):
 def test_the_median_length_scale():
     expected, wider = np.median(pdist(X)), np.column_stack([X, np.full(45, 1000)])
     for rows in (X, wider, np.repeat(X, 2, 0), scipy.sparse.csr_array(X)):
-        assert_allclose(tuning.median_lengthscale(rows), expected, rtol=1e-5)
+        assert_close(tuning.median_lengthscale(rows), expected, rtol=1e-5)
     assert tuning.median_lengthscale(np.ones((5, 2))) == 1
     scales = tuning.median_lengthscale(wider, per_feature=True)
-    assert_allclose(scales, np.append(X.std(0), 1) * np.median(pdist(X / X.std(0))), rtol=1e-5)
+    assert_close(scales, np.append(X.std(0), 1) * np.median(pdist(X / X.std(0))), rtol=1e-5)

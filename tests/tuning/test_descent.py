@@ -3,7 +3,6 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from numpy.testing import assert_allclose
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 from sklearn.gaussian_process import kernels as gp
 
@@ -11,7 +10,7 @@ import kernax as kx
 from benchmarks import data as sets
 from kernax import tuning
 from tests import reference
-from tests.reference import labels, table, targets
+from tests.reference import assert_close, labels, table, targets
 
 X = table(60, 3)
 Y = targets(X)
@@ -22,10 +21,10 @@ def test_it_finds_the_optimum_of_a_gaussian_process(x64):
     peer = GaussianProcessRegressor(prior).fit(X, Y)
     criterion = tuning.MarginalLikelihood(X, Y)
     tuned = tuning.tune(criterion, 1.0 * kx.RBF(2.0), reg=0.1, optimizer=optax.lbfgs(), steps=20)
-    assert_allclose(-60 * tuned.value, peer.log_marginal_likelihood_value_, rtol=1e-6)
+    assert_close(-60 * tuned.value, peer.log_marginal_likelihood_value_, rtol=1e-6)
     found = tuning.parameters(tuned.kernel)
     found = [found["constant"], found["kernel.lengthscale"], tuned.reg]
-    assert_allclose(found, np.exp(peer.kernel_.theta), rtol=1e-3)
+    assert_close(found, np.exp(peer.kernel_.theta), rtol=1e-3)
 
 
 @pytest.mark.full
@@ -39,7 +38,7 @@ def test_an_svm_learns_to_ignore_a_feature_and_compiles_once():
     assert tuned.reg == 1
     assert tuned.value == tuned.history.value.min() < tuned.history.value[0]
     assert tuned.history.parameters["lengthscale"].shape == (12, 3)
-    assert_allclose(criterion(tuned.kernel, 1.0), tuned.value, rtol=1e-3)
+    assert_close(criterion(tuned.kernel, 1.0), tuned.value, rtol=1e-3)
     with reference.compilations() as seen:
         tune(2.0)
     assert seen == []
@@ -73,7 +72,7 @@ def test_it_steps_back_from_nan_and_runs_under_vmap():
     edges = jnp.array([0.3, 0.5])
     found = jax.vmap(best_reg)(edges)
     assert np.all(found > edges)
-    assert_allclose(found, edges, rtol=1e-2)
+    assert_close(found, edges, rtol=1e-2)
 
 
 @pytest.mark.parametrize(
@@ -101,9 +100,9 @@ def test_raw_targets_reach_the_likelihood_of_a_gaussian_process(wrap):
     criterion = tuning.MarginalLikelihood(X, y)
     tuned = wrap(lambda reg: tuning.tune(criterion, kx.RBF(), reg=reg))(1.0)
     assert tuned.status == kx.Status.CONVERGED
-    assert_allclose(tuned.value, -peer.log_marginal_likelihood_value_ / len(y), atol=5e-3)
+    assert_close(tuned.value, -peer.log_marginal_likelihood_value_ / len(y), atol=5e-3)
     variances = tuned.amplitude * tuned.kernel, tuned.amplitude * tuned.reg
-    assert_allclose(criterion(*variances), tuned.value, atol=2e-3)
+    assert_close(criterion(*variances), tuned.value, atol=2e-3)
 
 
 def test_a_traced_descent_stops_where_an_eager_one_does():
@@ -113,7 +112,7 @@ def test_a_traced_descent_stops_where_an_eager_one_does():
     eager, traced = values(1.0), jax.jit(values)(1.0)
     assert 15 < len(eager) < len(traced)
     assert eager.min() < 1e-2 * eager[0]
-    assert_allclose(traced[: len(eager)], eager, atol=1e-4)
+    assert_close(traced[: len(eager)], eager, atol=1e-4)
     assert np.all(traced[len(eager) :] == traced[len(eager) - 1])
 
 

@@ -4,12 +4,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 
 import kernax as kx
 from kernax import tuning
 from tests import reference
-from tests.reference import central_difference, labels, rbf, table, targets
+from tests.reference import assert_close, central_difference, labels, rbf, table, targets
 
 pytestmark = [pytest.mark.usefixtures("x32"), pytest.mark.filterwarnings("error::UserWarning")]
 
@@ -68,9 +68,9 @@ CRITERIA = {
 def test_a_criterion_ignores_offsets_and_unused_rows(name, offset):
     make, expected = CRITERIA[name]
     criterion = make(spoilt(X, offset), spoilt(Y, offset))
-    assert_allclose(criterion(kx.RBF(1.5), 0.3), expected(K), rtol=1e-4)
+    assert_close(criterion(kx.RBF(1.5), 0.3), expected(K), rtol=1e-4)
     if name in ("HoldOut", "LeaveOneOut"):
-        assert_allclose(criterion(kx.Linear(), 0.3), expected(X @ X.T), rtol=1e-4)
+        assert_close(criterion(kx.Linear(), 0.3), expected(X @ X.T), rtol=1e-4)
 
 
 @pytest.mark.quick(1)
@@ -78,7 +78,7 @@ def test_a_criterion_ignores_offsets_and_unused_rows(name, offset):
 def test_a_criterion_that_is_made_under_jit_keeps_the_digits(name):
     make, expected = CRITERIA[name]
     value = jax.jit(lambda kernel: make(spoilt(X, 1e9), spoilt(Y, 1e9))(kernel, 0.3))(kx.RBF(1.5))
-    assert_allclose(value, expected(K), rtol=1e-4)
+    assert_close(value, expected(K), rtol=1e-4)
 
 
 def test_a_kernel_that_forbids_the_move_sees_the_rows_and_warns():
@@ -90,7 +90,7 @@ def test_a_kernel_that_forbids_the_move_sees_the_rows_and_warns():
         *[rounded[:, 0] / 1e5] * 2
     )
     with pytest.warns(UserWarning, match="Column 0 of X"):
-        assert_allclose(criterion(kernel, 0.3), leave_one_out(gram), rtol=1e-4)
+        assert_close(criterion(kernel, 0.3), leave_one_out(gram), rtol=1e-4)
     with pytest.warns(UserWarning, match="Column 0 of X"):
         tuning.LeaveOneOut(rows, Y)._for_kernel(kx.Linear())
 
@@ -101,11 +101,11 @@ def test_a_path_and_a_grid_ignore_offsets_and_unused_rows(tmp_path):
     kx.save(tmp_path / "path.npz", fits)
     expected = np.array([scores(K, reg=reg) for reg in regs]) + 1e4
     for own in (fits, kx.load(tmp_path / "path.npz")):
-        assert_allclose(own(X + 1e9), expected, atol=2e-3)
-        assert_allclose(own[1](X + 1e9), expected[1], atol=2e-3)
+        assert_close(own(X + 1e9), expected, atol=2e-3)
+        assert_close(own[1](X + 1e9), expected[1], atol=2e-3)
     search = tuning.cross_validate(kx.RBF(1.5), rows, y, reg=regs, folds=FOLDS, **OPTIONS)
-    assert_allclose(search.mean_errors[0], k_fold(K), rtol=1e-4)
-    assert_allclose(search.scores[0, 2:], left_out(K, FOLDS)[2:] + 1e4, atol=2e-3)
+    assert_close(search.mean_errors[0], k_fold(K), rtol=1e-4)
+    assert_close(search.scores[0, 2:], left_out(K, FOLDS)[2:] + 1e4, atol=2e-3)
     assert np.isnan(search.scores[:, :2]).all()
 
 
@@ -120,7 +120,7 @@ def test_an_own_metric_sees_the_targets_with_all_their_digits():
         return np.mean((scores(rbf(X, X, scale)) - Y) ** 2)
 
     wanted = expected(1.5), central_difference(expected, 1.5)
-    assert_allclose(jax.value_and_grad(slope)(1.5), wanted, rtol=1e-3)
+    assert_close(jax.value_and_grad(slope)(1.5), wanted, rtol=1e-3)
 
 
 def test_an_unused_row_may_have_the_label_0():
@@ -128,7 +128,7 @@ def test_an_unused_row_may_have_the_label_0():
     options = {"loss": kx.Hinge(), "C": [10, 0.1, 3, 1], "weights": WEIGHTS}
     fits = tuning.path(kx.RBF(1.5), spoilt(X, 0), signs * WEIGHTS, **options)
     coef, intercept = reference.svm(K[2:, 2:], signs[2:], 1)
-    assert_allclose(fits[3](X), K[:, 2:] @ coef + intercept, atol=5e-3)
+    assert_close(fits[3](X), K[:, 2:] @ coef + intercept, atol=5e-3)
 
 
 # Three steps solve a problem with a large reg, and not one with a small reg.
@@ -143,10 +143,10 @@ def test_a_criterion_that_is_far_off_warns_or_is_nan(name):
     )
     with pytest.warns(kx.ConvergenceWarning, match="ran out of steps"):
         last = criterion(kx.RBF(1.5), REGS[0])
-    assert_allclose(jax.jit(lambda reg: keeps(kx.RBF(1.5), reg))(REGS[0]), last, rtol=1e-3)
+    assert_close(jax.jit(lambda reg: keeps(kx.RBF(1.5), reg))(REGS[0]), last, rtol=1e-3)
     both = jax.vmap(jax.value_and_grad(lambda reg: criterion(kx.RBF(1.5), reg)))(jnp.array(REGS))
     assert_array_equal(np.isnan(both), [[True, False]] * 2)
-    assert_allclose(both[0][1], criterion(kx.RBF(1.5), REGS[1]), rtol=1e-5)
+    assert_close(both[0][1], criterion(kx.RBF(1.5), REGS[1]), rtol=1e-5)
 
 
 def test_only_the_failed_entry_of_a_path_or_a_grid_is_nan():
@@ -157,8 +157,8 @@ def test_only_the_failed_entry_of_a_path_or_a_grid_is_nan():
     f, search = jax.jit(both)(kx.RBF(1.5))
     assert np.isnan(f[0]).all()
     assert np.isnan(search.errors[0]).all()
-    assert_allclose(f[1], scores(K, reg=1000), atol=1e-4)
-    assert_allclose(search.scores[1], left_out(K, FOLDS, 1000), atol=1e-4)
+    assert_close(f[1], scores(K, reg=1000), atol=1e-4)
+    assert_close(search.scores[1], left_out(K, FOLDS, 1000), atol=1e-4)
     assert search.best_reg == 1000
 
 
@@ -190,8 +190,9 @@ def test_a_closed_form_at_a_tiny_reg_is_right_or_nan(cls, exact):
             return exact(rbf(X, X, scale), reg, SMOOTH)
 
         wanted = expected(4), (expected(4.001) - expected(3.999)) / 0.002
-        assert_allclose(eager(4.0, reg), wanted, rtol=1e-2)
-        assert_allclose(traced(4.0, reg), wanted if reg == 1e-2 else np.nan, rtol=1e-2)
+        assert_close(eager(4.0, reg), wanted, rtol=1e-2)
+        expected = wanted if reg == 1e-2 else np.nan
+        assert float(traced(4.0, reg)) == pytest.approx(float(expected), rel=1e-2, nan_ok=True)
 
 
 def test_a_closed_form_beyond_float64_warns():
@@ -209,4 +210,4 @@ def test_a_descent_on_far_rows_without_noise_ends_certified():
     assert tuned.status == kx.Status.CONVERGED
     assert reg < 1e-6
     gram = amplitude * rbf(X / scales, X / scales, 1)
-    assert_allclose(tuned.value, likelihood(gram, amplitude * reg, SMOOTH), rtol=1e-2)
+    assert_close(tuned.value, likelihood(gram, amplitude * reg, SMOOTH), rtol=1e-2)

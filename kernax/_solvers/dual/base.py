@@ -46,8 +46,8 @@ class DualSolver(Solver):
     def _violation_limits(self, problem: Problem, max_steps: int) -> Limits:
         limits = self._limits_or(problem, tol=1e-3, max_steps=max_steps)
         if self.tol is None:
-            dual = problem.prepared
-            is_uneven, aim = dual.has_uneven_rows, _UNEVEN_AIM
+            aim: Any = _UNEVEN_AIM
+            is_uneven = (dual := problem.prepared).has_uneven_rows
             if problem.dtype == xp.float64:  # a huge C magnifies them too, and here more can be met
                 is_stiff = problem.reg < STIFF_REG * dual.largest_norm**2
                 size = 1 if problem.loss.takes_labels else xp.clip(dual.typical_target, 1, 500)

@@ -30,7 +30,7 @@ class _Own(NamedTuple):
 
 
 class WorkingSet(DualSolver):
-    """The dual in blocks, without storing K. The fastest way to one large SVM or SVR.
+    """The dual in blocks, in bounded memory. The fastest way to one large SVM or SVR.
 
     A step keeps half of the last block, adds the worst violators, and makes pair steps on the
     block until its violation has fallen tenfold. On an NVIDIA GPU those run inside one kernel.
