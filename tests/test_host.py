@@ -27,12 +27,14 @@ FITS = {
     "iteration": lambda X: kx.ridge(
         RBF, X, X[:, :2], reg=0.1, solver=kx.ConjugateGradient(rank=40), mode="streamed"
     ),
-    "svm": lambda X: kx.svm(RBF, X, labels(table(300, 10)), weights=WEIGHTS),
-    "shrinking": lambda X: kx.svr(RBF, X, X[:, 0], solver=kx.WorkingSet(block_size=32)),
+    "svm": lambda X, **tol: kx.svm(RBF, X, labels(table(300, 10)), weights=WEIGHTS, **tol),
+    "shrinking": lambda X, **tol: kx.svr(
+        RBF, X, X[:, 0], solver=kx.WorkingSet(block_size=32, **tol)
+    ),
     "logistic": lambda X: kx.logistic(RBF, X, labels(table(300, 10)), reg=0.1),
     "linear": lambda X: kx.fit(kx.Linear(), X, X[:, 0] ** 2, kx.Huber(), reg=1, fit_intercept=True),
-    "nu": lambda X: kx.nu_svr(RBF, X, X[:, 0]),
-    "pairs": lambda X: kx.multiclass.one_vs_one(RBF, X, THREE),
+    "nu": lambda X, **tol: kx.nu_svr(RBF, X, X[:, 0], **tol),
+    "pairs": lambda X, **tol: kx.multiclass.one_vs_one(RBF, X, THREE, **tol),
     "multinomial": lambda X: kx.multiclass.multinomial(RBF, X, THREE, reg=1.0),
 }
 
@@ -56,8 +58,10 @@ def test_a_fit_has_the_scores_of_a_traced_one(name):
 @pytest.mark.quick(1)
 @pytest.mark.parametrize("name", FITS)
 def test_plain_grad_changes_no_value(name):
-    coef = jax.vjp(lambda X: FITS[name](X).solution.coef, X)[0]
-    assert_array_equal(coef, FITS[name](X).solution.coef)
+    # A dual fit that is differentiated solves to this violation, so the other one must too.
+    tol = {"tol": 5e-5} if name in ("svm", "shrinking", "nu", "pairs") else {}
+    coef = jax.vjp(lambda X: FITS[name](X, **tol).solution.coef, X)[0]
+    assert_array_equal(coef, FITS[name](X, **tol).solution.coef)
 
 
 def test_plain_grad_in_more_rows_than_the_host_centres_on():
