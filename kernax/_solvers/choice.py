@@ -32,7 +32,9 @@ from kernax._solvers.dual.projected_gradient import ProjectedGradient
 from kernax._solvers.dual.working_set import WorkingSet
 from kernax._solvers.low_rank_start import restart_if_slow
 from kernax._solvers.newton.interior_point import MOST_FEATURES, InteriorPoint
+from kernax._solvers.newton.multipliers import Multipliers
 from kernax._solvers.newton.newton import Newton
+from kernax._solvers.newton.systems import MOST_FACTORED_FEATURES
 from kernax._solvers.ridge.cholesky import Cholesky, bytes_to_factor
 from kernax._solvers.ridge.conjugate_gradient import ConjugateGradient
 from kernax._solvers.ridge.systems import order
@@ -84,7 +86,8 @@ def _suits_interior_point(gram: Gram) -> bool:
 
 def _with_last_resort(solver: Solver, problem: Problem) -> Solver:
     """`solver` gets about as long as the interior-point method, which needs float64, would take."""
-    brief = solver._replace(max_steps=as_max_steps(300 if isinstance(solver, SDCA) else 50))
+    steps = {SDCA: 300, Multipliers: 100, WorkingSet: 50}[type(solver)]
+    brief = solver._replace(max_steps=as_max_steps(steps))
     if problem.dtype == np.float32:
         return brief if problem.is_provisional else solver
     if not is_eager(problem):
@@ -181,8 +184,18 @@ def _for_features(problem: Problem, reg: np.ndarray | None) -> Solver:
     may_be_hard_margin = isinstance(loss, Hinge) and (reg is None or reg == 0)
     if is_tall and not may_be_hard_margin:
         # At a kink, a gap of 1e-5 can leave a far score off by 0.08.
+        if isinstance(loss, Piecewise) and _suits_multipliers(problem):
+            return Multipliers(tol=1e-5, max_steps=1000)._replace(_aim=0.1)
         return SDCA(tol=1e-5, max_steps=20_000)._replace(_aim=0.1)
     return _for_kernel(loss)
+
+
+def _suits_multipliers(problem: Problem) -> bool:
+    """SDCA's passes grow with the stiffness, and the cost of a Newton step with the width."""
+    if (width := problem.gram.features.shape[1]) > MOST_FACTORED_FEATURES:
+        return False
+    stiffness = concrete(_largest_stiffness(problem.filled()))
+    return width < _MANY_FEATURES if stiffness is None else bool(stiffness > max(width / 32, 1))
 
 
 @program

@@ -11,6 +11,7 @@ import scipy.sparse
 import kernax as kx
 from kernax._problem.arguments import make_problem
 from kernax._solvers.choice import choose_solver
+from kernax._solvers.newton.multipliers import Multipliers
 from tests import reference
 from tests.losses.catalogue import optimum
 from tests.reference import assert_close, labels, rbf, table, targets
@@ -168,6 +169,7 @@ def test_newton_past_the_rank_of_its_preconditioner():
         (kx.RBF(), 60, kx.Huber(), 1, kx.WorkingSet),
         (kx.Linear(), 60, kx.Hinge(), 1, kx.WorkingSet),
         (kx.Linear(), 5000, kx.Hinge(), 1, kx.SDCA),
+        (kx.Linear(), 5000, kx.Hinge(), 0.01, Multipliers),
         (kx.Linear(), 5000, kx.Hinge(), 0, kx.WorkingSet),
         (kx.Linear(), 5000, kx.Logistic(), 1, kx.SDCA),
         (kx.Linear(), 5000, kx.Logistic(), 0.01, kx.Newton),

@@ -1,6 +1,6 @@
 """Newton's method on the primal."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from jax import Array
 
@@ -60,29 +60,43 @@ class Newton(GapSolver):
         return system.build(problem)
 
     def _pass(self, problem: Problem, state: SolverState, key: Array) -> tuple[Array, Any]:
-        point, system = state.memory.point, state.memory.own
-        y, loss, gram, f = problem.y, problem.loss, problem.gram, state.scores + state.intercept
-        curvature = xp.where(problem.weights > 0, loss._curvature(y, f), 0)
-        least = _LEAST_CURVATURE * xp.where(xp.any(curvature > 0), xp.max(curvature), 1)
-        slopes = problem.weighted(loss.derivative(y, f))
-        curvatures = problem.weighted(xp.maximum(curvature, least))
-        direction, f_direction = system.solve(
-            problem, point, slopes, curvatures, state.memory.passes
-        )
-
-        along, length = (points.inner(gram, a, direction) for a in (point, direction))
-
-        def slope(t: Array) -> tuple[Array, Array]:
-            moved = f + t * f_direction
-            first = xp.sum(problem.weighted(loss.derivative(y, moved) * f_direction))
-            second = xp.sum(problem.weighted(loss._curvature(y, moved) * f_direction**2))
-            return first + problem.reg * (along + t * length), second + problem.reg * length
-
-        t = root_by_slopes(slope, xp.ones_like(along), 1.0)
-        return point + xp.clip(t, 0, LONGEST_STEP) * direction, system
+        point, _, passes, system = state.memory
+        f = state.scores + state.intercept
+        return newton_step(problem, system, point, f, passes, _LEAST_CURVATURE).point, system
 
     def _after_pass(self, problem: Problem, state: SolverState, memory: Memory) -> SolverState:
         return until_settled(self, problem, state, super()._after_pass(problem, state, memory))
+
+
+class Step(NamedTuple):
+    point: Array
+    f: Array
+    length: Array
+    decrement: Array
+    """The rate at which the objective fell at the start of the step."""
+
+
+def newton_step(
+    problem: Problem, system: Any, point: Array, f: Array, turn: Array, least_curvature: float
+) -> Step:
+    y, loss, gram = problem.y, problem.loss, problem.gram
+    curvature = xp.where(problem.weights > 0, loss._curvature(y, f), 0)
+    least = least_curvature * xp.where(xp.any(curvature > 0), xp.max(curvature), 1)
+    slopes = problem.weighted(loss.derivative(y, f))
+    curvatures = problem.weighted(xp.maximum(curvature, least))
+    direction, f_direction = system.solve(problem, point, slopes, curvatures, turn)
+
+    along, length = (points.inner(gram, a, direction) for a in (point, direction))
+
+    def slope(t: Array) -> tuple[Array, Array]:
+        moved = f + t * f_direction
+        first = xp.sum(problem.weighted(loss.derivative(y, moved) * f_direction))
+        second = xp.sum(problem.weighted(loss._curvature(y, moved) * f_direction**2))
+        return first + problem.reg * (along + t * length), second + problem.reg * length
+
+    t = xp.clip(root_by_slopes(slope, xp.ones_like(along), 1.0), 0, LONGEST_STEP)
+    decrement = -xp.sum(slopes * f_direction) - problem.reg * along
+    return Step(point + t * direction, f + t * f_direction, t, decrement)
 
 
 def until_settled(

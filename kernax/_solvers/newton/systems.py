@@ -25,7 +25,7 @@ from kernax._runtime.arrays import xp
 _MAX_PRODUCTS = 200
 _FORCING = 1e-2
 """The share of the possible decrease that a direction may miss."""
-_MOST_FACTORED_FEATURES = 1024
+MOST_FACTORED_FEATURES = 1024
 _RANK = 512
 
 
@@ -70,7 +70,7 @@ class FeatureSystem(NamedTuple):
         diagonal = self.squares * (xp.sum(curvatures) / xp.sum(problem.weights))
         # On many dense rows, even a wide factor costs less than the products that it saves.
         widest = 0 if isinstance(table, SparseRows) else min(10 * count**0.5, 8192)
-        if width > max(_MOST_FACTORED_FEATURES, widest):
+        if width > max(MOST_FACTORED_FEATURES, widest):
             # Full diagonal scaling would spread the cluster of eigenvalues at reg.
             return Partial(operator.mul, 1 / (diagonal / 100 + problem.reg))
 
