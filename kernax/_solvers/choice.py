@@ -185,7 +185,7 @@ def _for_features(problem: Problem, reg: np.ndarray | None) -> Solver:
     if is_tall and not may_be_hard_margin:
         # At a kink, a gap of 1e-5 can leave a far score off by 0.08.
         if isinstance(loss, Piecewise) and _suits_multipliers(problem):
-            return Multipliers(tol=1e-5, max_steps=1000)._replace(_aim=0.1)
+            return Multipliers()
         return SDCA(tol=1e-5, max_steps=20_000)._replace(_aim=0.1)
     return _for_kernel(loss)
 

@@ -63,6 +63,10 @@ class Multipliers(GapSolver):
     _patience: ClassVar[int] = 10
     _is_random: ClassVar[bool] = False
 
+    def __init__(self) -> None:
+        super().__init__(tol=1e-5, max_steps=1000)
+        self._aim = 0.1
+
     def _first_memory(self, problem: Problem, point: Array, coef: Array, key: Array) -> _Own:
         slopes = certificate.slopes(problem, coef)
         spread = target_spread(problem)
