@@ -15,7 +15,7 @@ from kernax._data.batches import Batch
 from kernax._data.parametric import leaf
 from kernax._data.types import Example, Numbers, Scalar
 from kernax._kernels.base import StagedKernel, as_table, as_vectors
-from kernax._linalg.distances import Points, coordinate_sums, points, squared_distances
+from kernax._linalg.distances import Points, coordinate_sums, in_scale, points, squared_distances
 from kernax._runtime.derivatives import with_value
 from kernax._runtime.tracing import is_traced
 
@@ -263,7 +263,9 @@ class Laplacian(Stationary):
         return jnp.exp(-self._distances(a, b))
 
     def _distances(self, a: Batch, b: Batch) -> Array:
-        return coordinate_sums(_magnitude, a, b, self._inverse_scale(a))
+        return in_scale(
+            lambda held: coordinate_sums(_magnitude, a, b, held), self._inverse_scale(a), 1
+        )
 
     def _fused_profile(self, distance: Array) -> Array:
         return jnp.exp(-distance)

@@ -130,12 +130,16 @@ def squared_distances(
     `rough` is for a caller that takes the square root, which magnifies errors near zero.
     `relative` is for one with no length scale, to whom every distance matters in proportion.
     """
+    return in_scale(lambda held: _by_best_route(a, b, held, rough, relative), inverse_scale, 2)
+
+
+def in_scale(distances: Callable[[Array], Array], inverse_scale: Array, power: int) -> Array:
+    """`distances(inverse_scale)`, which grow as this power of it, with a cheap derivative."""
     held = _held(inverse_scale)
-    distances = _by_best_route(a, b, held, rough, relative)
     if inverse_scale.ndim:
-        return distances
+        return distances(held)
     # Under `vmap` the 1 must be batched as its tangent is, which `ones_like` would not be.
-    return distances * with_value(held**0, (inverse_scale / held) ** 2)
+    return distances(held) * with_value(held**0, (inverse_scale / held) ** power)
 
 
 def _by_best_route(
