@@ -70,7 +70,8 @@ def _is_doubtful(solver: Solver, problem: Problem, run: Run, found: Candidate, g
 def _most_rounding(solver: Solver, problem: Problem, run: Run) -> Any:
     """Relative to the largest target. The worst error in a prediction is about three times it."""
     is_ridge = isinstance(problem.loss, Squared)
-    limit = xp.maximum(run.limits.tol, 1.5e-3 if is_ridge else 7e-3)
+    # Where float32 is final, a stricter limit would refuse ordinary SVMs at a large C.
+    limit = xp.maximum(run.limits.tol, 1.5e-3 if is_ridge or problem.dtype == xp.float64 else 7e-3)
     if problem.is_provisional:
         # New rows lie far outside a few, where a kernel that grows magnifies their errors.
         share = xp.sum(problem.weights > 0).astype(problem.dtype) / 200

@@ -43,6 +43,11 @@ def test_scores_far_from_the_margin_are_right(kernel, rows, features, number, se
     assert differential.judge(differential.draw(family, number, seed)) == "right"
 
 
+def test_rounding_that_float64_leaves_is_flagged():
+    family = differential.Family("svm", "quadratic", 40, 3, 1)
+    assert differential.judge(differential.draw(family, 37)) in ("right", "flagged")
+
+
 def test_a_far_intercept_is_rounded_only_once():
     family = differential.Family("svr", "quadratic", 250, 12, 1)
     assert differential.judge(differential.draw(family, 30)) == "right"
