@@ -107,6 +107,16 @@ def test_gradients_match_differences(name, mode, case, x64):
     assert_close([value, slope], [expected(2.0), central_difference(expected, 2.0, 1e-4)], 1e-5)
 
 
+def test_rare_rows_and_uneven_weights_cost_streamed_ridge_few_steps(x64):
+    X = table(8000, 3) * np.exp(table(8000, 1, seed=1) / 2)
+    y, weights = targets(X), np.where(np.arange(8000) % 100 == 0, 1000.0, np.arange(8000) % 2)
+    model = kx.ridge(Nystrom(kx.RBF(), X[:100]), X, y, reg=1e-3, weights=weights, mode="streamed")
+    cross = rbf(X, X[:100], 1.0)
+    normal = cross.T @ (weights[:, None] * cross) + 1e-3 * cross[:100]
+    assert_close(model(X), cross @ np.linalg.solve(normal, cross.T @ (weights * y)), atol=1e-4)
+    assert model.solution.steps < 45  # a uniform sample of rows needs 128
+
+
 @pytest.mark.full
 def test_streamed_ridge_takes_few_steps_in_float32():
     X = table(5000, 4)

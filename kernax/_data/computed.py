@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from kernax._runtime import device
+
 
 class ComputedRows(eqx.Module):
     """Products with it take bounded memory. A selection of its rows is a plain array."""
@@ -32,6 +34,11 @@ class ComputedRows(eqx.Module):
     def sample(self) -> Array:
         """Rows whose second moments are like those of all rows, for a preconditioner."""
         return self.random_rows(max(4 * self.shape[1], 4096))
+
+    def affordable_rows(self, most: int) -> int:
+        """How many rows a preconditioner may use, for the cost of some products with all rows."""
+        count, width = self.shape
+        return min(most, 512 * count // width, device.tuning().low_rank_floats // (8 * width))
 
     def random_rows(self, most: int) -> Array:
         count = self.shape[0]

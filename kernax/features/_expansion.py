@@ -21,7 +21,6 @@ from kernax._kernels.origin import Movable, in_two_parts, less_shift, moved, nea
 from kernax._linalg.products import Operand
 from kernax._operators.base import Gram
 from kernax._operators.streamed import Streamed
-from kernax._runtime import device
 from kernax._runtime.derivatives import constant
 
 Builder = Callable[[Kernel, tuple[Batch, ...]], Gram]
@@ -62,9 +61,8 @@ class CrossRows(ComputedRows):
         """`lower` holds the features of the centres, which alone give Falkon's preconditioner."""
         if self.lower is None:
             return super().sample()
-        count, width = self.shape
-        # More rows make it better, as long as they cost less than some products with all rows.
-        rows = min(8 * width, 512 * count // width, device.tuning().low_rank_floats // (8 * width))
+        if (rows := self.affordable_rows(2 * (width := self.shape[1]))) == 2 * width:
+            return self.random_rows(rows)  # beside these, the centres would hide rare rows
         return self.lower if rows < width else jnp.vstack([self.lower, self.random_rows(rows)])
 
 

@@ -16,6 +16,7 @@ from kernax._data import batches
 from kernax._data.sparse import SparseRows
 from kernax._linalg import blas
 from kernax._linalg.krylov import CG
+from kernax._linalg.noise import in_proportion
 from kernax._linalg.pivoted_cholesky import LowRank
 from kernax._linalg.products import dot, weighted_squares
 from kernax._problem.problem import Problem
@@ -79,13 +80,12 @@ class FeatureSystem(NamedTuple):
             sample, shares, unseen = batches.densify(table), curvatures, 0 * diagonal
         else:
             heft = curvatures * (self.sizes + xp.mean(self.sizes) + 1e-30)
-            ends = xp.cumsum(heft)
-            # Evenly spaced marks, which the golden ratio shifts to new places at each turn.
-            shift = 0.618 * xp.asarray(turn + 1, ends.dtype) % 1
-            marks = xp.arange(drawn, dtype=ends.dtype) + shift
-            rows = xp.minimum(xp.searchsorted(ends, marks * (ends[-1] / drawn)), count - 1)
-            sample = batches.densify(batches.take(table, rows))
-            shares = ends[-1] / drawn * curvatures[rows] / xp.maximum(heft[rows], 1e-37)
+            shift = 0.618 * xp.asarray(turn + 1, heft.dtype) % 1  # to new places at each turn
+            rows, stands_for = in_proportion(heft, drawn, shift)
+            sample, shares = (
+                batches.densify(batches.take(table, rows)),
+                stands_for * curvatures[rows],
+            )
             unseen = diagonal / drawn  # a rare feature may be missing from the sample
         if problem.fit_intercept:
             sample = sample - dot(shares / xp.sum(shares), sample)[None]
