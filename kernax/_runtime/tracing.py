@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -56,6 +57,32 @@ def in_any_lane(flags: Array) -> Array:
 @in_any_lane.def_vmap
 def _in_any_lane_rule(_size: int, _batched: Any, flags: Array) -> tuple[Array, bool]:
     return in_any_lane(jnp.any(flags, axis=0)), False
+
+
+def vmap_in_groups(fn: Callable[..., T], most: int | None, *arguments: Any) -> T:
+    """`fn(*arguments)`, which under `vmap` runs `most` lanes at a time. None means all.
+
+    `fn` may close over nothing traced, and has no derivative.
+    """
+    if most is None:
+        return fn(*arguments)
+    grouped = jax.custom_batching.custom_vmap(fn)
+
+    @grouped.def_vmap
+    def rule(count: int, is_batched: Any, *arguments: Any) -> tuple[T, Any]:
+        batched, shared = eqx.partition(arguments, tuple(is_batched))
+        size = even_size(count, most) if count else 1
+        # Copies fill the last group, which would otherwise compile for itself.
+        lanes = np.minimum(np.arange(size * ceil_divide(count, size)), count - 1)
+        results = lax.map(
+            lambda own: fn(*eqx.combine(own, shared)),
+            jax.tree.map(lambda part: part[lanes], batched) if count % size else batched,
+            batch_size=size if size > 1 else None,
+        )
+        results = jax.tree.map(lambda part: part[:count], results)
+        return results, jax.tree.map(lambda _: True, results)
+
+    return grouped(*arguments)  # type: ignore[no-any-return]
 
 
 def fold_while(

@@ -77,6 +77,10 @@ class ProgramSolver(Iteration):
         limits = self._limits_or(problem, tol=tol, max_steps=self._default_steps)
         return limits._replace(aim=limits.tol / 100) if self.tol is None else limits
 
+    def _lanes(self, program: Program) -> int | None:
+        """The most programs of a `vmap` to solve at a time. None means all."""
+        return None
+
     def _for_fit(self) -> Solver:
         return InFit(self)
 

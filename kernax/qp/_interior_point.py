@@ -11,12 +11,16 @@ from jax import Array
 from kernax._data.types import Scalar
 from kernax._loop.iteration import SolverState
 from kernax._operators.base import require_memory
+from kernax._operators.dense import Dense
+from kernax._runtime import device
 from kernax._runtime.arrays import where_tree
 from kernax._runtime.tolerances import tolerances
 from kernax.qp._base import Memory, ProgramSolver, unmeasured
 from kernax.qp._optimality import optimality_error, proof
 from kernax.qp._program import Images, Point, Program, added, largest
 from kernax.qp._saddle import Saddle
+
+_CACHED = 2**14
 
 
 class _Iterate(NamedTuple):
@@ -55,6 +59,14 @@ class InteriorPoint(ProgramSolver):
 
     def check(self, variables: int, rows: int, dtype: np.dtype) -> None:
         require_memory((4 * variables + rows, variables), dtype, "Use kx.qp.PrimalDual().")
+
+    def _lanes(self, program: Program) -> int | None:
+        """On a CPU a group should fit in the cache, and a few lanes gain nothing from SIMD."""
+        is_plain = isinstance(program.Q, Dense) and program.Q.source is None
+        if not (is_plain and device.tuning().is_cpu):
+            return None
+        lanes = _CACHED // (len(program.c) * (len(program.c) + len(program.b)))
+        return lanes if lanes >= 8 else 1
 
     def start(self, program: Program) -> SolverState:
         one, is_inequality = jnp.ones((), program.dtype), program.is_inequality

@@ -1,5 +1,6 @@
 """From arguments to a `Solution`: checks, the run and the report."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -15,7 +16,7 @@ from kernax._runtime.arrays import where_tree
 from kernax._runtime.derivatives import constant
 from kernax._runtime.programs import program
 from kernax._runtime.status import Status, nan_unless, or_nan
-from kernax._runtime.tracing import is_staging, is_traced
+from kernax._runtime.tracing import is_staging, is_traced, vmap_in_groups
 from kernax.qp._base import ProgramSolver
 from kernax.qp._checks import as_given
 from kernax.qp._derivative import linearise
@@ -124,16 +125,16 @@ class _Pass(NamedTuple):
 
 def _solve(solver: ProgramSolver, given: Program, valid: Array, progress: bool) -> _Pass:
     """Tolerances follow the size of x. So if the rows are far from 0, it solves again from x."""
+    if is_traced((solver, given, valid)) or is_staging():
+        return vmap_in_groups(_solve_in_a_loop, solver._lanes(given), solver, given, valid)
+    solve_from = functools.partial(_solve_from, solver, given, valid, progress)
+    first = solve_from(jnp.zeros_like(given.c))
+    return _better(first, solve_from(first.x)) if _is_far_out(given, first) else first
 
-    def solve_from(centre: Array) -> _Pass:
-        own = _balanced(given, centre)
-        run = driver.drive(solver, own, _begin(solver, own, valid), progress=progress)
-        return _ended(solver, own, centre, run)
 
-    zeros = jnp.zeros_like(given.c)
-    if not (is_traced((solver, given, valid)) or is_staging()):
-        first = solve_from(zeros)
-        return _better(first, solve_from(first.x)) if _is_far_out(given, first) else first
+def _solve_in_a_loop(solver: ProgramSolver, given: Program, valid: Array) -> _Pass:
+    """`_solve` as a loop of one or two turns, so that the solver compiles once."""
+    solve_from = functools.partial(_solve_from, solver, given, valid, False)
 
     def turn(carry: tuple[_Pass, Array, Array]) -> tuple[_Pass, Array, Array]:
         old, is_second, _ = carry
@@ -141,10 +142,17 @@ def _solve(solver: ProgramSolver, given: Program, valid: Array, progress: bool) 
         new = where_tree(is_second, _better(old, new), new)
         return new, jnp.array(True), ~is_second & _is_far_out(given, new)
 
-    # A loop of one or two turns, so that the solver compiles once.
-    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(solve_from, zeros))
+    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(solve_from, given.c))
     start = blank, jnp.array(False), jnp.array(True)
     return lax.while_loop(lambda carry: carry[2], turn, start)[0]
+
+
+def _solve_from(
+    solver: ProgramSolver, given: Program, valid: Array, progress: bool, centre: Array
+) -> _Pass:
+    own = _balanced(given, centre)
+    run = driver.drive(solver, own, _begin(solver, own, valid), progress=progress)
+    return _ended(solver, own, centre, run)
 
 
 @program

@@ -221,3 +221,19 @@ def test_bounds_that_are_rounding_beside_ordinary_ones(x64):
     A = np.vstack([np.eye(2), -np.eye(2)])
     solution = kx.qp.solve(1e-3 * np.eye(2), [-1, -1], A, [10, 20, 1e-15, 1e-15])
     assert_close(solution.x, [10, 20], atol=1e-6)
+
+
+@pytest.mark.quick(2)
+@pytest.mark.parametrize(("size", "count"), [(4, 7), (20, 27), (40, 3), (4, 0)])
+def test_a_batch_that_runs_in_groups_keeps_its_lanes_apart(size, count):
+    """The nearest point below some bounds. The first lane's are not numbers."""
+    points, bounds = np.random.default_rng(0).standard_normal((2, count, size))
+    bounds[:1] = np.nan
+
+    def nearest(point, bound):
+        return kx.qp.solve(np.eye(size), -point, np.eye(size), bound).x
+
+    found, pull_back = jax.vjp(jax.jit(jax.vmap(nearest)), points, bounds)
+    assert np.isnan(found[:1]).all()
+    assert_close(found[1:], np.minimum(points, bounds)[1:], atol=1e-3)
+    assert_close(pull_back(np.ones_like(found))[0][1:], (points < bounds)[1:], atol=1e-3)
