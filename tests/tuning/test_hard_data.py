@@ -191,8 +191,10 @@ def test_a_closed_form_at_a_tiny_reg_is_right_or_nan(cls, exact):
 
         wanted = expected(4), (expected(4.001) - expected(3.999)) / 0.002
         assert_close(eager(4.0, reg), wanted, rtol=1e-2)
-        expected = wanted if reg == 1e-2 else np.nan
-        assert float(traced(4.0, reg)) == pytest.approx(float(expected), rel=1e-2, nan_ok=True)
+        if reg == 1e-2:
+            assert_close(traced(4.0, reg), wanted, rtol=1e-2)
+        else:
+            assert np.isnan(traced(4.0, reg)).all()
 
 
 def test_a_closed_form_beyond_float64_warns():
