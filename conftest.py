@@ -3,6 +3,7 @@
 import gc
 import itertools
 import os
+import zlib
 from pathlib import Path
 
 # Workers share one GPU, if there is one.
@@ -17,6 +18,7 @@ import kernax
 
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="every combination, not every pair")
+    parser.addoption("--one-in", type=int, default=1, help="a fixed sample of the tests")
     parser.addoption("--data", type=Path, help="a folder of real data sets: docs/performance.md")
     parser.addoption("--quick-compile", action="store_true", help="leave machine code unoptimised")
 
@@ -31,6 +33,12 @@ def pytest_configure(config):
         if jax.__version_info__ < (0, 11):
             flags.append("--xla_cpu_use_fusion_emitters=false")
         os.environ["XLA_FLAGS"] = " ".join(flags).strip()
+
+
+def pytest_collection_modifyitems(config, items):
+    """The sample goes by name, so that a new test changes no other's place in it."""
+    share = config.getoption("one_in")
+    items[:] = [item for item in items if zlib.crc32(item.nodeid.encode()) % share == 0]
 
 
 def pytest_collection_finish():

@@ -40,9 +40,9 @@ class Problem(NamedTuple):
     loss: str
     reg: float
 
-    def fit(self, solver: kx.Solver | None) -> kx.Model:
+    def fit(self, solver: kx.Solver | None, **limits: Any) -> kx.Model:
         loss = kx.Logistic() if self.loss == "logistic" else kx.Hinge()
-        return kx.fit(kx.Linear(), self.X, self.y, loss, reg=self.reg, solver=solver)
+        return kx.fit(kx.Linear(), self.X, self.y, loss, reg=self.reg, solver=solver, **limits)
 
     def in_float64(self) -> "Problem":
         return self._replace(X=self.X.astype(np.float64, copy=False))
@@ -56,8 +56,7 @@ class Problem(NamedTuple):
     def optimum(self) -> float:
         """A dual value within 2e-6 of it."""
         with jax.enable_x64():
-            solver = kx.SDCA(tol=2e-6, max_steps=10**5) if self.loss == "hinge" else kx.Newton()
-            solution = self.in_float64().fit(solver).solution
+            solution = self.in_float64().fit(None, tol=2e-6, max_steps=10**5).solution
             assert solution.converged
             return float(solution.objective - solution.gap)
 
@@ -66,8 +65,12 @@ def our_methods(problem: Problem) -> dict[str, Method]:
     def run(solver: Any, passes: int) -> Any:
         return problem.fit(solver(tol=0, max_steps=passes)).primal_weights
 
+    def by_default(steps: int) -> Any:
+        return problem.fit(None, tol=0, max_steps=steps).primal_weights
+
     solvers = [kx.SDCA, *([kx.SAG, kx.SAGA, kx.Newton] if problem.loss == "logistic" else [])]
-    return {solver.__name__: Method(partial(run, solver)) for solver in solvers}
+    named = {solver.__name__: Method(partial(run, solver)) for solver in solvers}
+    return {"default": Method(by_default), **named}
 
 
 def peer_methods(problem: Problem) -> dict[str, Method]:

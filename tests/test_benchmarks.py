@@ -33,7 +33,6 @@ def run(folder, options):
     everything.main([str(folder), "--out", str(folder), "--repeats", "1", *options.split()])
 
 
-@pytest.mark.full
 def test_the_command_writes_a_table_and_a_plot(folder, capsys, monkeypatch):
     monkeypatch.setattr(products, "FEATURES", [8])
     monkeypatch.setattr(scale, "validated", lambda _: (0.5, 0.1))
@@ -55,25 +54,21 @@ def test_a_row_that_is_less_accurate_than_its_peer_fails(folder, monkeypatch):
     assert "FAILED" in (folder / "table.md").read_text()
 
 
-@pytest.mark.full
 def test_the_search_scores_as_its_peer_does(folder, capsys):
     tuning.main([str(folder), "--tasks", "cod_rna", "--repeats", "1"])
     assert float(rows_printed(capsys)[0]["Result, kernax / peer"].split()[-1]) <= 0.005
 
 
-@pytest.mark.full
 def test_the_estimator_benchmark(folder, capsys):
     estimators.main([str(folder), "--tasks", "cod_rna", "--out", str(folder)])
     assert [row["Verdict"] for row in rows_printed(capsys)] == ["ok", "ok"]
 
 
-@pytest.mark.full
 def test_the_gradient_benchmark(folder, capsys):
     gradients.main([str(folder), "--tasks", "protein", "--repeats", "1", "--no-peer"])
     assert rows_printed(capsys)[0]["Free rows"] == "200"
 
 
-@pytest.mark.full
 def test_every_stochastic_solver_and_peer_reaches_the_accuracy(tmp_path, capsys):
     X = table(200, 3)
     y = labels(X) + 1

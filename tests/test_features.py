@@ -117,7 +117,6 @@ def test_rare_rows_and_uneven_weights_cost_streamed_ridge_few_steps(x64):
     assert model.solution.steps < 45  # a uniform sample of rows needs 128
 
 
-@pytest.mark.full
 def test_streamed_ridge_takes_few_steps_in_float32():
     X = table(5000, 4)
     y, kernel = targets(X), Nystrom.uniform(kx.RBF(2.0), X, 300, jitter=8 * 2.0**-23)
@@ -177,7 +176,6 @@ def test_the_default_jitter_costs_no_accuracy(mode, x32, tmp_path):
         assert_close(estimator.predict(rows).T, [expected, wiggle_scores(reg=1.0)], atol=2e-4)
 
 
-@pytest.mark.full
 def test_the_gradient_of_a_fit_that_drops_its_jitter(x32):
     def misfit(t):
         model = kx.ridge(Nystrom(kx.RBF(t), KNOTS), LINE, WIGGLE, reg=1e-4)
@@ -193,7 +191,6 @@ def test_a_short_length_scale_keeps_the_default_jitter(x32):
     assert kx.ridge(Nystrom(kx.RBF(0.1), KNOTS), LINE, WIGGLE, reg=1e-2).kernel.jitter is None
 
 
-@pytest.mark.full
 def test_ridge_never_stores_the_features():
     def fit(X, y, centres):
         return kx.ridge(Nystrom(kx.RBF(), centres), X, y, reg=1.0)(X)

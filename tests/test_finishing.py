@@ -74,7 +74,6 @@ def test_no_room_for_float64_leaves_the_float32_verdict(monkeypatch):
         kx.ridge(kx.RBF(10.0), X, Y, reg=1e-5, mode="dense", solver=kx.ConjugateGradient())
 
 
-@pytest.mark.full
 def test_the_other_fits_and_the_estimators():
     rows, kinds, options = np.float32(X[:40]), np.digitize(Y[:40], [-0.5, 0.5]), {"C": 1e5}
     peer = SVC(gamma=0.005, tol=1e-6, decision_function_shape="ovo", **options).fit(rows, kinds)
@@ -104,7 +103,6 @@ def test_an_ill_conditioned_gradient(way, reg):
     assert_close(WAYS[way](mean_score(reg))(10.0), expected, rtol=1e-3)
 
 
-@pytest.mark.full
 def test_its_second_derivative():
     def slope(scale):
         return central_difference(lambda s: ridge_scores(s, 1e-4).mean(), scale, 1e-2)
@@ -113,7 +111,6 @@ def test_its_second_derivative():
     assert_close(curvature, central_difference(slope, 10.0, 1e-2), rtol=1e-2)
 
 
-@pytest.mark.full
 def test_the_gradient_of_an_svm_with_a_huge_c():
     def expected(scale):
         coef, intercept = reference.svm(rbf(X, X, scale), SIGNS, 1e5)
@@ -164,7 +161,6 @@ def test_a_loop_carries_an_eager_model(reg):
     assert_close(model(QUERIES), ridge_scores(1.0 if reg == 1e-3 else 10.0, reg), atol=1e-3)
 
 
-@pytest.mark.full
 def test_a_huge_c_under_jit_and_in_an_estimators_model():
     rows, kinds = np.float32(X[:30, :2]), np.arange(30) % 3
 

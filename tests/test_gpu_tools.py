@@ -102,7 +102,6 @@ def test_one_wrong_row_fails_a_product(x32, monkeypatch):
     assert not gpu_accuracy.product_case("RBF", (70, 50, 3, 1), runs=2).is_right
 
 
-@pytest.mark.full
 def test_a_whole_run_on_generated_data(tmp_path):
     stages = [stage for stage in gpu_check.STAGES if stage != "tests"]
     gpu_check.main(["--out", str(tmp_path), "--stages", *stages])

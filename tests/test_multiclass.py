@@ -78,7 +78,7 @@ def test_multinomial_probabilities_and_their_derivatives(fit_intercept, is_doubl
 
 
 @pytest.mark.parametrize("scheme", SCHEMES)
-@pytest.mark.full
+@pytest.mark.quick(1)
 def test_scores_and_objectives_have_derivatives_under_jit(scheme, x64):
     options = (
         {"tol": 1e-15} if scheme is multiclass.multinomial else {"solver": kx.WorkingSet(tol=1e-11)}

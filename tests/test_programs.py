@@ -160,8 +160,8 @@ def test_old_programs_make_room_and_the_users_own_stay(monkeypatch):
 
 
 @on_a_cpu
-@pytest.mark.full
-def test_two_thousand_sizes_take_bounded_memory():
+@pytest.mark.parametrize("stride", [47, pytest.param(1, marks=pytest.mark.full)])
+def test_up_to_two_thousand_sizes_take_bounded_memory(stride):
     rows = table(2100, 5)
 
     def resident(sizes):
@@ -172,7 +172,7 @@ def test_two_thousand_sizes_take_bounded_memory():
 
     before = resident(range(100, 2100, 50))
     with compilations() as seen:
-        after = resident(range(100, 2100))
+        after = resident(range(100, 2100, stride))
     assert len(seen) <= 3
     assert after - before < 100e6
 

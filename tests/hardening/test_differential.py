@@ -1,4 +1,3 @@
-import numpy as np
 import pytest
 
 from tests import reference
@@ -21,11 +20,6 @@ def test_the_reference_agrees_with_a_dual_solver(recipe):
 
 def total(counts, outcome, kinds=(True, False)):
     return sum(n for (_, kind, own), n in counts.items() if own == outcome and kind in kinds)
-
-
-def test_a_sample_is_never_silently_wrong():
-    counts = differential.run([differential.Family("ridge", "rbf", 40, 3, 44)])
-    assert total(counts, "silently wrong") == total(counts, "flagged", [True]) == 0
 
 
 @pytest.mark.quick(1)
@@ -53,17 +47,30 @@ def test_a_far_intercept_is_rounded_only_once():
     assert differential.judge(differential.draw(family, 30)) == "right"
 
 
-@pytest.mark.full
-def test_none_is_silently_wrong_and_ordinary_ones_are_not_flagged():
-    counts = differential.run(differential.families())
-    assert np.sum(list(counts.values())) >= 2000
-    assert total(counts, "silently wrong") == 0
-    assert total(counts, "flagged, where a peer is right") <= 0.01 * sum(counts.values())
-    assert total(counts, "right", [True]) >= 99 * total(counts, "flagged", [True])
+def or_all(sample, families):
+    return pytest.mark.parametrize(
+        "families",
+        [sample, pytest.param(list(families), marks=pytest.mark.full)],
+        ids=["sample", "all"],
+    )
 
 
-@pytest.mark.full
-def test_no_gradient_is_silently_wrong():
-    counts = differential.run(differential.with_gradients(), differential.judge_gradient)
+SAMPLE = [
+    differential.Family(recipe, kernel, 40, 3, 22)
+    for recipe, kernel in zip(differential.RECIPES, differential.KERNELS, strict=True)
+]
+
+
+@or_all(SAMPLE, differential.families())
+def test_none_is_silently_wrong_and_ordinary_ones_are_not_flagged(families):
+    counts = differential.run(families)
     assert total(counts, "silently wrong") == 0
-    assert total(counts, "right", [True]) >= 0.9 * sum(counts.values()) / 2
+    assert total(counts, "flagged, where a peer is right") <= 0.01 * counts.total()
+    assert total(counts, "right", [True]) >= 0.99 * counts.total() / 2
+
+
+@or_all([family._replace(count=4) for family in SAMPLE[::2]], differential.with_gradients())
+def test_no_gradient_is_silently_wrong(families):
+    counts = differential.run(families, differential.judge_gradient)
+    assert total(counts, "silently wrong") == 0
+    assert total(counts, "right", [True]) >= 0.9 * counts.total() / 2

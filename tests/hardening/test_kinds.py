@@ -97,7 +97,6 @@ def test_labels_keep_their_64_bits():
     assert votes.labels.tolist() == y.tolist()
 
 
-@pytest.mark.full
 def test_the_square_of_a_count_does_not_overflow():
     X = np.tile([[1.0], [-1.0], [11.0], [9.0]], (25_000, 1))
     found = kx.cluster.kmeans(kx.Linear(), X, 2, restarts=1)

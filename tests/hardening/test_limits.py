@@ -38,7 +38,6 @@ assert np.isclose(product[0], np.exp(-np.sum((X - X[0]) ** 2, 1) / 2).sum(), 1e-
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the cap")
-@pytest.mark.full
 def test_a_cap_on_the_address_space(monkeypatch):
     monkeypatch.setenv("JAX_PLATFORMS", "cpu")
     subprocess.run([sys.executable, "-c", UNDER_A_CAP], check=True)

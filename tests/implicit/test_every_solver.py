@@ -105,7 +105,7 @@ def test_both_modes_match_differences(solver, loss, mode, fit_intercept, x64):
     mode=["dense", "streamed", "factored"],
     fit_intercept=[True, False],
 )
-@pytest.mark.full
+@pytest.mark.quick(1)
 def test_a_hessian_matches_differences_of_the_gradient(loss, mode, fit_intercept, x64):
     solver = kx.Cholesky(tol=1e-12) if loss == "squared" else kx.Newton(tol=0)
 

@@ -49,7 +49,6 @@ def test_any_order_of_transformations(derivative, inner, outer):
     assert_close(WRAPPERS[outer](derivative(fn))(1.5), expected, rtol=2e-4)
 
 
-@pytest.mark.full
 def test_a_second_derivative_of_an_svm_in_reverse_twice(x64):
     fn = jax.jit(jax.grad(jax.grad(lambda s: svm_score(s, solver=kx.WorkingSet(tol=1e-10)))))
     expected = central_difference(lambda s: central_difference(numpy_svm_score, s, 1e-4), 1.5, 1e-4)
@@ -112,7 +111,6 @@ def test_plain_grad_raises_and_warns_as_an_eager_call_does():
         jax.grad(svm_score)(1.5, solver=kx.WorkingSet(max_steps=1))
 
 
-@pytest.mark.full
 def test_a_failed_lane_has_a_nan_derivative_and_harms_no_other():
     slopes = jax.vmap(jax.grad(svm_score), (None, 0))(1.5, jnp.array([2.0, -1.0]))
     assert np.isnan(slopes[1])
@@ -221,7 +219,7 @@ def test_a_loss_that_closes_over_its_parameter_is_refused():
 
 
 @pytest.mark.parametrize("kernel", [kx.Linear(), kx.RBF(2.0)], ids=repr)
-@pytest.mark.full
+@pytest.mark.quick(1)
 def test_sparse_rows_have_the_derivatives_of_dense_ones(kernel):
     rows = scipy.sparse.random_array((40, 600), density=0.02, rng=0, dtype=np.float32)
     entries = BCOO.from_scipy_sparse(rows)
@@ -238,7 +236,7 @@ def test_sparse_rows_have_the_derivatives_of_dense_ones(kernel):
 
 
 @pytest.mark.parametrize("floats", [2**25, 3 * 8**2], ids=["whole factor", "partial factor"])
-@pytest.mark.full
+@pytest.mark.quick(1)
 def test_more_free_rows_than_one_tile(floats, tune):
     tune(factor_tile=8, factor_floats=floats)
     options = {"solver": kx.WorkingSet(tol=1e-5), "mode": "streamed"}
@@ -247,7 +245,6 @@ def test_more_free_rows_than_one_tile(floats, tune):
         assert_close(derivative(svm_score)(1.5, **options), expected, rtol=2e-4)
 
 
-@pytest.mark.full
 def test_a_true_kink_gives_nan_and_the_diagnostics_say_why():
     def fit(shift):
         x = jnp.array([[0.0], [0.0], [2.0]]).at[0, 0].add(shift)
@@ -259,7 +256,6 @@ def test_a_true_kink_gives_nan_and_the_diagnostics_say_why():
     assert kx.gradient_diagnostics(fit(0.0), [1, 1, 0]).residual < 1e-5
 
 
-@pytest.mark.full
 def test_the_diagnostics_find_the_rows_near_a_kink():
     x, y = [[0], [2], [2.0005], [3]], [-1, 1, 1, 1]
     model = kx.svm(kx.Linear(), x, y, C=10, solver=kx.WorkingSet(tol=1e-6))
@@ -275,7 +271,7 @@ def test_the_diagnostics_find_the_rows_near_a_kink():
 
 
 @pytest.mark.parametrize("loss", [kx.Hinge(), kx.Squared()], ids=repr)
-@pytest.mark.full
+@pytest.mark.quick(1)
 def test_the_backward_pass_stores_no_square_matrix(loss):
     def gradient(X, y, scale, max_steps):
         solver = kx.WorkingSet if loss.takes_labels else kx.ConjugateGradient

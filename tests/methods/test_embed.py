@@ -117,7 +117,7 @@ def test_linear_cca_is_classical_cca():
 
 
 @pytest.mark.parametrize("route", ["factor", "iteration"])
-@pytest.mark.full
+@pytest.mark.quick(1)
 def test_kernel_cca_and_its_gradient(route, monkeypatch):
     monkeypatch.setattr(_cca, "_MOST_FACTORED", 0 if route == "iteration" else 100)
     jax.clear_caches()

@@ -42,7 +42,6 @@ def test_scores_equal_scikit_learns(name, solver):
 
 @pytest.mark.quick(1)
 @pytest.mark.parametrize("name", list(CASES))
-@pytest.mark.full
 def test_gradients(name):
     found = jax.jit(jax.grad(lambda *both: ours(name, *both)(QUERIES).sum(), (0, 1)))(0.31, 0.1)
     by_nu = slope_of(lambda nu: by_scikit_learn(name, nu, 0.1).sum(), 0.31, 1e-4)

@@ -159,7 +159,6 @@ def test_gradients_match_central_differences(solver, wide):
         assert np.sum(gradient[k] * step) == pytest.approx(expected, rel=1e-5 if wide else 5e-3)
 
 
-@pytest.mark.full
 def test_second_derivative_through_repeated_rows(x64):
     def first(t):
         rows, b = np.vstack([A, A]), jnp.tile(jnp.array([t, 0.5, 0.75]), 2)

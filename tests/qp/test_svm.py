@@ -46,7 +46,6 @@ def test_a_fit_takes_a_solver_of_programs(solver, task):
     assert model.support.tolist() == sorted(peer.support_)
 
 
-@pytest.mark.full
 def test_such_a_fit_reports_and_differentiates():
     solver = kx.qp.InteriorPoint()
     with pytest.raises(kx.SolveError, match="no hard margin"):

@@ -257,7 +257,6 @@ def test_float64_input_gets_float64_where_float32_fails():
     assert_close(ridge.fit(np.float32(x), y).predict(x), [2, 2, 5], atol=1e-5)
 
 
-@pytest.mark.full
 def test_strings_are_rows():
     texts = [f"{word} {k}" for k in range(6) for word in ("banana", "cherry")]
     fitted = ks.SVC(kernel=kx.strings.Spectrum(2)).fit(pd.Series(texts), ["b", "c"] * 6)
@@ -265,7 +264,6 @@ def test_strings_are_rows():
     assert pickle.loads(pickle.dumps(fitted)).predict(["nana", "err"]).tolist() == ["b", "c"]
 
 
-@pytest.mark.full
 def test_searches_pipelines_and_probabilities():
     frame = pd.DataFrame(X, columns=list("abcde"))
 

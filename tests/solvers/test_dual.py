@@ -79,7 +79,6 @@ def test_two_groups_with_prescribed_sums(solver, x64):
     assert_close(K @ coef, K @ expected, atol=1e-6)
 
 
-@pytest.mark.full
 def test_many_blocks_on_wide_sparse_rows():
     dense = table(300, 600) * (table(300, 600, seed=1) > 2.2)
     y, K = np.sign(dense @ table(600, 1, seed=2)[:, 0] + 1e-9), rbf(dense, dense, 3.0)
@@ -152,7 +151,6 @@ def test_no_free_support_vector(solver):
 
 
 @pytest.mark.usefixtures("x32")
-@pytest.mark.full
 def test_large_coefficients_that_cancel_do_not_stall_a_streamed_fit():
     rng = np.random.default_rng(0)
     rows = rng.random((3000, 40)) < 0.2

@@ -21,7 +21,7 @@ from tests.reference import (
 
 
 @pytest.mark.parametrize("device", ["CPU", "GPU"])
-@pytest.mark.full
+@pytest.mark.quick(1)
 def test_a_factor_in_panels(device, tune):
     tune(getattr(_device, device), panel=32)
     X, weights = table(101), uneven_weights(101)
@@ -83,7 +83,7 @@ def test_memory_grows_no_faster_than_the_rows():
 
 
 @pytest.mark.parametrize("name", ["svm", "svr"])
-@pytest.mark.full
+@pytest.mark.quick(1)
 def test_shrinking_changes_neither_the_answer_nor_its_gradient(name, tune, x64):
     tune(tile_entries=1024, tile_columns=8)
     X, queries = table(120, 6), table(5, 6, seed=1)

@@ -47,7 +47,6 @@ def test_float64_data_gets_there_too(x64):
     assert_close(model(X), expected("svr", Y), atol=1e-6)
 
 
-@pytest.mark.full
 def test_a_gradient_is_right_or_says_that_it_is_not():
     y = np.sign(Y)
     slope = jax.grad(lambda C: kx.svm(kx.Linear(), X[:200], y, C=C)(X[200:])[0])

@@ -52,7 +52,7 @@ def test_the_rate_on_the_hinge_is_at_least_one_over_the_passes(x64):
 
 
 @pytest.mark.parametrize("solver", ALL)
-@pytest.mark.full
+@pytest.mark.quick(1)
 def test_keys_warm_starts_jit_and_vmap(solver):
     def fit(reg=2.0, **options):
         return kx.logistic(kx.Linear(), X, Y, reg=reg, solver=solver(), **options).solution
@@ -92,7 +92,6 @@ def test_rows_that_are_rare_or_heavy(solver):
         assert_close([rare.primal_weights[0], heavy.primal_weights[0]], [1.6, 0.72549], atol=2e-3)
 
 
-@pytest.mark.full
 def test_the_intercept_of_sdca_is_exact():
     def fit(rows, y, C):
         return kx.svm(kx.Linear(), rows, y, C=C, solver=kx.SDCA(tol=1e-6))
@@ -125,7 +124,6 @@ def test_targets_of_any_size_and_an_unreachable_tolerance(solver):
         assert np.isinf(solve(indefinite, y, reg=100.0, solver=solver(tol=1e-4)).gap)
 
 
-@pytest.mark.full
 def test_a_step_that_diverges_is_undone():
     class Poisson(kx.Loss):
         def __call__(self, y, f):

@@ -90,7 +90,6 @@ def test_cat_and_car():
     assert_close(jax.jit(jax.jacrev(values))(0.6), [4 * 0.6**3, -1.2 / 2.36**2], rtol=1e-4)
 
 
-@pytest.mark.full
 def test_one_long_string_pads_no_other(tune):
     rng = np.random.default_rng(0)
     texts = [
@@ -104,7 +103,6 @@ def test_one_long_string_pads_no_other(tune):
     np.testing.assert_array_equal(gram.dense(), np.array(expected)[rows])
 
 
-@pytest.mark.full
 def test_a_composite_on_strings_beside_a_table(many_classes):
     def same_start(x, z):
         return jnp.all(x.symbols[0] == z.symbols[0]) * (x.length > 0) * (z.length > 0) * 1.0
@@ -130,7 +128,6 @@ def test_a_composite_on_strings_beside_a_table(many_classes):
     solver=["Newton", "SDCA", "SAGA", "WorkingSet", "ProjectedGradient"],
     form=["exact", "centres"],
 )
-@pytest.mark.full
 def test_every_solver_takes_strings(solver, form):
     X, y = kx.strings.encode(TRAIN), np.array([1, -1, 1, -1, 1, -1, -1, 1, 1])
     kernel = kx.strings.Spectrum(2)
@@ -143,7 +140,6 @@ def test_every_solver_takes_strings(solver, form):
     assert_close(model(kx.strings.encode(TEST)), expected, atol=5e-3)
 
 
-@pytest.mark.full
 def test_gradient_of_a_streamed_fit_in_the_decay_and_a_closure(many_classes):
     X, y = kx.strings.encode(TRAIN), np.arange(9.0)
 

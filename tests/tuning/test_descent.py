@@ -27,7 +27,6 @@ def test_it_finds_the_optimum_of_a_gaussian_process(x64):
     assert_close(found, np.exp(peer.kernel_.theta), rtol=1e-3)
 
 
-@pytest.mark.full
 def test_an_svm_learns_to_ignore_a_feature_and_compiles_once():
     def tune(reg):
         criterion = tuning.KFold(X, labels(X), kx.Hinge(), folds=3, metric=kx.Logistic())

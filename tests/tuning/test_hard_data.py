@@ -162,7 +162,6 @@ def test_only_the_failed_entry_of_a_path_or_a_grid_is_nan():
     assert search.best_reg == 1000
 
 
-@pytest.mark.full
 def test_eager_paths_grids_and_descents_keep_the_last_iterate():
     with pytest.warns(kx.ConvergenceWarning, match="ran out of steps"):
         assert np.isfinite(tuning.path(kx.RBF(), X, Y, reg=REGS, **HASTY)(X)).all()
@@ -202,7 +201,6 @@ def test_a_closed_form_beyond_float64_warns():
         tuning.LeaveOneOut([[0], [0], [1]], [1, 1, 5])(kx.RBF(), 1e-14)
 
 
-@pytest.mark.full
 def test_a_descent_on_far_rows_without_noise_ends_certified():
     criterion = tuning.MarginalLikelihood(spoilt(X, 1e9), spoilt(SMOOTH, 1e9), **OPTIONS)
     tuned = tuning.tune(criterion, kx.RBF([2.0, 2.0, 2.0]), reg=0.1)
