@@ -76,7 +76,7 @@ def test_every_stochastic_solver_and_peer_reaches_the_accuracy(tmp_path, capsys)
     options = "--tasks covtype_100k --repeats 1 --regs 1 --sizes"
     stochastic.main([str(tmp_path), *options.split()])
     rows = rows_printed(capsys)
-    assert len(rows) == 10
+    assert len(rows) == 12
     assert all(-1e-9 < float(row["Excess"]) <= 1e-4 for row in rows)
 
 

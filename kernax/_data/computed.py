@@ -43,7 +43,7 @@ class ComputedRows(eqx.Module):
     def random_rows(self, most: int) -> Array:
         count = self.shape[0]
         rows = np.random.default_rng(0).choice(count, min(count, most), replace=False)
-        return self.take(jnp.asarray(rows))
+        return self.take(jnp.asarray(rows, jnp.int32))
 
     def select(self, pick: Callable[[Array], Array]) -> Array:
         return self.take(pick(jnp.arange(self.shape[0], dtype=jnp.int32)))

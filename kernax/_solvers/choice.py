@@ -177,7 +177,7 @@ def _for_features(problem: Problem, reg: np.ndarray | None) -> Solver:
     if loss.is_smooth:
         # SDCA needs a handful of passes if no row is stiff, and far more than Newton if one is.
         if is_tall and problem.gram.features.shape[1] >= _MANY_FEATURES and is_built_in(type(loss)):
-            stiffness = concrete(_largest_stiffness(problem.filled()))
+            stiffness = concrete(_stiffness(problem.filled())[1])
             if stiffness is not None and stiffness <= 0.5:
                 return SDCA(tol=tolerances(problem.y.dtype).least_gap)
         return Newton()
@@ -194,11 +194,12 @@ def _suits_multipliers(problem: Problem) -> bool:
     """SDCA's passes grow with the stiffness, and the cost of a Newton step with the width."""
     if (width := problem.gram.features.shape[1]) > MOST_FACTORED_FEATURES:
         return False
-    stiffness = concrete(_largest_stiffness(problem.filled()))
+    stiffness = concrete(_stiffness(problem.filled())[0])
     return width < _MANY_FEATURES if stiffness is None else bool(stiffness > max(width / 32, 1))
 
 
 @program
-def _largest_stiffness(problem: Problem) -> Array:
-    sizes = problem.weighted(problem.row_norms() ** 2)
-    return jnp.max(sizes) * secant_curvature(problem) / problem.reg
+def _stiffness(problem: Problem) -> tuple[Array, Array]:
+    """The mean and the largest curvature of a row's loss, over that of the penalty."""
+    sizes = problem.weighted(problem.row_norms() ** 2) * secant_curvature(problem) / problem.reg
+    return jnp.sum(sizes) / jnp.sum(problem.weights > 0, dtype=sizes.dtype), jnp.max(sizes)

@@ -63,8 +63,8 @@ class InteriorPoint(ProgramSolver):
     def _lanes(self, program: Program) -> int | None:
         """On a CPU a group should fit in the cache, and a few lanes gain nothing from SIMD."""
         is_plain = isinstance(program.Q, Dense) and program.Q.source is None
-        if not (is_plain and device.tuning().is_cpu):
-            return None
+        if not (is_plain and device.tuning().is_cpu) or jax.device_count() > 1:
+            return None  # a loop over groups would gather a batch that is sharded
         lanes = _CACHED // (len(program.c) * (len(program.c) + len(program.b)))
         return lanes if lanes >= 8 else 1
 

@@ -58,3 +58,20 @@ def test_its_gradient(x64):
     slope = jax.grad(lambda t: kx.svr(kx.Linear(), rows[:ROWS], y + t * change)(rows[ROWS:])[0])
     above, below = (expected("svr", y + t * change, 1)[ROWS] for t in (1e-6, -1e-6))
     assert_close(slope(0.0), (above - below) / 2e-6, rtol=1e-4)  # a kink is 1e-5 away
+
+
+NOISE = np.float32(table(ROWS, 1, seed=3)[:, 0])
+AWKWARD = {
+    "random labels": ("svm", 1, np.sign(NOISE)),
+    "large features": ("svm", 30, np.sign(Y)),
+    "targets mostly inside the tube": ("svr", 1, 0.03 * NOISE),
+    "one target that is not 0": ("svr", 1, np.float32(np.arange(ROWS) < 1)),
+}
+
+
+@pytest.mark.parametrize("name", AWKWARD)
+def test_under_jit_where_there_is_no_fallback(name):
+    recipe, scale, y = AWKWARD[name]
+    model = jax.jit(getattr(kx, recipe))(kx.Linear(), scale * X[:ROWS], y)
+    assert model.solution.steps < 150
+    assert_close(model(scale * X), expected(recipe, y, 1, scale * X), atol=2e-3 * np.ptp(y))

@@ -77,8 +77,15 @@ class Step(NamedTuple):
 
 
 def newton_step(
-    problem: Problem, system: Any, point: Array, f: Array, turn: Array, least_curvature: float
+    problem: Problem,
+    system: Any,
+    point: Array,
+    f: Array,
+    turn: Array,
+    least_curvature: float,
+    reach: Array | None = None,
 ) -> Step:
+    """The line search starts from the full step, or from one that moves no score beyond `reach`."""
     y, loss, gram = problem.y, problem.loss, problem.gram
     curvature = xp.where(problem.weights > 0, loss._curvature(y, f), 0)
     least = least_curvature * xp.where(xp.any(curvature > 0), xp.max(curvature), 1)
@@ -94,7 +101,12 @@ def newton_step(
         second = xp.sum(problem.weighted(loss._curvature(y, moved) * f_direction**2))
         return first + problem.reg * (along + t * length), second + problem.reg * length
 
-    t = xp.clip(root_by_slopes(slope, xp.ones_like(along), 1.0), 0, LONGEST_STEP)
+    first = xp.ones_like(along)
+    if reach is not None:
+        first = reach / xp.maximum(
+            xp.max(xp.where(problem.weights > 0, xp.abs(f_direction), 0)), reach
+        )
+    t = xp.clip(root_by_slopes(slope, first, first), 0, LONGEST_STEP)
     decrement = -xp.sum(slopes * f_direction) - problem.reg * along
     return Step(point + t * direction, f + t * f_direction, t, decrement)
 

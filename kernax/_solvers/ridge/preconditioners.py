@@ -54,7 +54,8 @@ def _from_samples(problem: Problem, system: PrimalSystem, features: ComputedRows
     """A uniform sample misses the rare rows that matter most, but can tell which those are."""
     (count, width), weights, sample = features.shape, problem.weights, features.sample()
     first = _from_rows(problem, system, sample, jnp.full(1, jnp.sum(weights) / len(sample)))
-    if (drawn := features.affordable_rows(6 * width)) < 2 * width or count <= len(sample):
+    drawn = features.affordable_rows(max(6 * width, 4096))
+    if drawn < 2 * width or count <= len(sample):
         return first.inverse
 
     def draw_again(carry: tuple[_Estimate, Array, Array]) -> tuple[_Estimate, Array, Array]:
