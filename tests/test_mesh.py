@@ -127,7 +127,7 @@ def test_what_cannot_be_shared_out_is_refused(mesh):
 HOST = """
 import sys, jax, numpy as np, kernax as kx
 from tests import reference
-from tests.reference import labels, rbf, table
+from tests.reference import assert_close, labels, rbf, table
 
 jax.distributed.initialize(sys.argv[1], 2, int(sys.argv[2]), coordinator_bind_address=sys.argv[1])
 mesh, X = jax.make_mesh((jax.device_count(),), ("rows",)), table(60, 5)
