@@ -63,7 +63,7 @@ SAMPLE = [
 
 @or_all(SAMPLE, differential.families())
 def test_none_is_silently_wrong_and_ordinary_ones_are_not_flagged(families):
-    counts = differential.run(families)
+    differential.show(counts := differential.run(families))
     assert total(counts, "silently wrong") == 0
     assert total(counts, "flagged, where a peer is right") <= 0.01 * counts.total()
     assert total(counts, "right", [True]) >= 0.99 * counts.total() / 2
@@ -71,6 +71,6 @@ def test_none_is_silently_wrong_and_ordinary_ones_are_not_flagged(families):
 
 @or_all([family._replace(count=4) for family in SAMPLE[::2]], differential.with_gradients())
 def test_no_gradient_is_silently_wrong(families):
-    counts = differential.run(families, differential.judge_gradient)
+    differential.show(counts := differential.run(families, differential.judge_gradient))
     assert total(counts, "silently wrong") == 0
     assert total(counts, "right", [True]) >= 0.9 * counts.total() / 2

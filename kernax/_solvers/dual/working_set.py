@@ -67,6 +67,9 @@ class WorkingSet(DualSolver):
     def _limits(self, problem: Problem) -> Limits:
         blocks = len(problem.y) * 256 // self.block_size
         limits = self._violation_limits(problem, max_steps=1000 + blocks)
+        if self.tol is None and problem.prepared.target.size < self.block_size:
+            # On few rows a score may err by ten times the violation, and steps are cheap.
+            return limits._replace(aim=xp.minimum(limits.aim, 2.5e-4))
         if not problem.gram._skips_rows:
             return limits
         # A check costs many of the last steps, and should not fail for a little rounding.

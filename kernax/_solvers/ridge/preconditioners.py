@@ -21,7 +21,7 @@ Inverse = Callable[[Array], Array]
 
 # On fewer rows, compiling a preconditioner takes longer than the steps that it saves.
 _LEAST_ROWS = 2048
-_PROBES, _MOST_DRAWS = 16, 4
+_PROBES, _MOST_DRAWS = 12, 4
 
 
 def preconditioner(problem: Problem, system: System, rank: int | None) -> Inverse | None:
@@ -60,7 +60,9 @@ def _from_samples(problem: Problem, system: PrimalSystem, features: ComputedRows
 
     def draw_again(carry: tuple[_Estimate, Array, Array]) -> tuple[_Estimate, Array, Array]:
         old, turn, _ = carry
-        leverages = jnp.minimum(problem.weighted(jnp.mean(features.matmul(old.probes) ** 2, 1)), 1)
+        halves = jnp.stack(jnp.split(old.probes, 2, 1))  # a product holds several n x probes arrays
+        squares = lax.map(lambda probes: jnp.mean(features.matmul(probes) ** 2, 1), halves)
+        leverages = jnp.minimum(problem.weighted(jnp.mean(squares, 0)), 1)
         rows, stands_for = in_proportion(leverages + 1e-20 * weights, drawn, 0.5)
         new = _from_rows(problem, system, features.take(rows), weights[rows] * stands_for)
         # True leverages add up to at most the width. With far more, rare rows are still missed.
