@@ -59,7 +59,11 @@ def test_the_search_scores_as_its_peer_does(folder, capsys):
     assert float(rows_printed(capsys)[0]["Result, kernax / peer"].split()[-1]) <= 0.005
 
 
-def test_the_estimator_benchmark(folder, capsys):
+@pytest.mark.parametrize("searches", [False, pytest.param(True, marks=pytest.mark.full)])
+def test_the_estimator_benchmark(folder, capsys, monkeypatch, searches):
+    if not searches:
+        compare = estimators.compare
+        monkeypatch.setattr(estimators, "compare", lambda *task: compare(*task[:-1], False))
     estimators.main([str(folder), "--tasks", "cod_rna", "--out", str(folder)])
     assert [row["Verdict"] for row in rows_printed(capsys)] == ["ok", "ok"]
 

@@ -102,7 +102,12 @@ def test_one_wrong_row_fails_a_product(x32, monkeypatch):
     assert not gpu_accuracy.product_case("RBF", (70, 50, 3, 1), runs=2).is_right
 
 
-def test_a_whole_run_on_generated_data(tmp_path):
-    stages = [stage for stage in gpu_check.STAGES if stage != "tests"]
+ALL_BUT_TESTS = [stage for stage in gpu_check.STAGES if stage != "tests"]
+
+
+@pytest.mark.parametrize(
+    "stages", [["guards", "svm"], pytest.param(ALL_BUT_TESTS, marks=pytest.mark.full)]
+)
+def test_a_run_on_generated_data(tmp_path, stages):
     gpu_check.main(["--out", str(tmp_path), "--stages", *stages])
     assert {stage for stage, verdict in validity(tmp_path) if verdict == "ok"} == set(stages)

@@ -160,7 +160,7 @@ def test_old_programs_make_room_and_the_users_own_stay(monkeypatch):
 
 
 @on_a_cpu
-@pytest.mark.parametrize("stride", [47, pytest.param(1, marks=pytest.mark.full)])
+@pytest.mark.parametrize("stride", [191, pytest.param(1, marks=pytest.mark.full)])
 def test_up_to_two_thousand_sizes_take_bounded_memory(stride):
     rows = table(2100, 5)
 

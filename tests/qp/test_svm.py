@@ -38,6 +38,7 @@ def test_hard_margin():
     task=["svm", "svr"],
     elsewhere=[("solver", "task")],
 )
+@pytest.mark.quick(2)
 def test_a_fit_takes_a_solver_of_programs(solver, task):
     peer = (SVC if task == "svm" else SVR)(C=2, gamma=0.5, tol=1e-9).fit(X, y)
     model = getattr(kx, task)(kx.RBF(), X, y, C=2, solver=getattr(kx.qp, solver)())

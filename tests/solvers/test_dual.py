@@ -170,6 +170,7 @@ def test_a_badly_scaled_diagonal(solver):
 
 @both_solvers
 @pytest.mark.usefixtures("only_float32")
+@pytest.mark.quick(1)
 def test_unscaled_features_warn(solver):
     with pytest.warns(kx.ConvergenceWarning, match="scaling"):
         kx.svm(kx.Linear(), np.arange(4)[:, None] * 1e4, [-1, 1, -1, 1], solver=solver)
