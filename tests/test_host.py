@@ -7,12 +7,14 @@ import numpy as np
 import pytest
 import threadpoolctl
 from numpy.testing import assert_array_equal
+from sklearn.svm import SVC
 
 import kernax as kx
 from kernax._linalg import blas
-from kernax._operators import tiles
+from kernax._operators import block_cache, tiles
 from kernax._runtime import arrays as _arrays
 from kernax._runtime import device as _device
+from kernax._runtime.programs import run_on_host
 from tests import reference
 from tests.reference import assert_close, labels, rbf, ridge, table, targets
 
@@ -222,3 +224,36 @@ def test_a_large_stored_product_reads_one_triangle_only_of_a_valid_kernel(monkey
     assert_close(kx.gram_operator(RBF, X, mode="dense") @ v, K @ v, atol=1e-3)
     lopsided = kx.gram_operator(lambda x, z: x[0] - z[1], X, mode="dense")
     assert_close(lopsided @ v, (X[:, :1] - X[:, 1]) @ np.float64(v), atol=1e-3)
+
+
+@pytest.mark.parametrize("most", [8192, 400])
+def test_a_slow_svm_stores_the_block_of_its_last_rows_if_there_is_room(most, monkeypatch):
+    stored, clear = [], block_cache.BlockCache._clear
+
+    def noted(self, capacity):
+        stored.append(capacity)
+        clear(self, capacity)
+
+    monkeypatch.setattr(block_cache.BlockCache, "_clear", noted)
+    monkeypatch.setattr(block_cache, "_MOST_ROWS", most)
+    rows = table(1500, 5)
+    y, solver = labels(rows), kx.WorkingSet(block_size=64)
+    model = kx.svm(kx.RBF(), rows, y, C=10, solver=solver, mode="streamed")
+    expected = SVC(C=10, gamma=0.5, tol=1e-6).fit(rows, y).decision_function(rows)
+    assert_close(model(rows), expected, atol=5e-3)
+    assert 0 < max(stored) <= most if most > 400 else max(stored) == 0
+
+
+def test_a_stored_block_grows_and_starts_afresh():
+    rows, rng = table(700, 5), np.random.default_rng(0)
+    K = rbf(rows, rows)
+
+    def products(gram):
+        cache = block_cache.BlockCache(gram)
+        for first, last, size in [(100, 400, 300), (50, 350, 350), (300, 700, 400), (0, 9, 409)]:
+            cache.computed, wanted = 10**9, (first <= np.arange(700)) & (np.arange(700) < last)
+            vector = (wanted * rng.standard_normal(700)).astype(gram.dtype)
+            assert_close(cache.product(wanted, vector), wanted * (K @ vector), atol=1e-4)
+            assert len(cache.rows) == size
+
+    run_on_host(products, kx.gram_operator(kx.RBF(), rows, mode="streamed"))

@@ -128,3 +128,15 @@ def test_real_tables_agree_with_scikit_learn(name, gamma, data_folder):
     ours = multiclass.one_vs_one(kx.RBF.from_gamma(gamma), data.X, data.y, C=10)
     peer = SVC(C=10, gamma=gamma).fit(data.X, data.y)
     assert np.mean(ours.predict(data.X_test) == peer.predict(data.X_test)) >= 0.998
+
+
+def test_large_pairs_are_solved_inside_the_stored_matrix():
+    rows = table(1700, 3)
+    y, weights = (
+        np.digitize(targets(rows), np.quantile(targets(rows), [0.3, 0.6])),
+        uneven_weights(1700),
+    )
+    ours = multiclass.one_vs_one(kx.RBF(), rows, y, weights=weights)
+    used, peer = weights > 0, SVC(gamma=0.5, decision_function_shape="ovo", tol=1e-6)
+    peer.fit(rows[used], y[used], weights[used])
+    assert_close(ours(QUERIES), peer.decision_function(QUERIES), atol=5e-3)

@@ -5,6 +5,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+import scipy.sparse
 from jax import Array
 
 from kernax._linalg import blas
@@ -19,7 +20,7 @@ from kernax._runtime.native import at
 from kernax._runtime.tracing import ceil_divide
 
 _CACHED = 2**16
-_ROWS_AT_ONCE = 8
+_ROWS_AT_ONCE, _PLAIN_TERMS = 8, 32
 
 
 def _parts(count: int, width: int) -> list[slice]:
@@ -32,6 +33,12 @@ def sum_of_rows(matrix: Any, rows: Any, weights: Any, is_precise: bool) -> Any:
     """On the host, and with a float64 total. Rows of weight 0 are not read."""
     rows, weights = rows[weights != 0], weights[weights != 0]
     total, dtype = np.zeros(matrix.shape[1]), np.float64 if is_precise else matrix.dtype
+    if dtype == matrix.dtype and matrix.flags.c_contiguous and len(rows) * len(total) > 4 * _CACHED:
+        # SciPy adds up the rows where they lie, and a gather would first copy them.
+        ends = np.append(np.arange(0, len(rows), _PLAIN_TERMS), len(rows))
+        parts = weights.astype(dtype), rows % len(matrix), ends
+        picks = scipy.sparse.csr_array(parts, shape=(len(ends) - 1, len(matrix)))
+        return np.sum(picks @ matrix, 0, np.float64)
     for part in _parts(len(rows), len(total)):
         total += weights[part].astype(dtype) @ matrix[rows[part]].astype(dtype, copy=False)
     return total

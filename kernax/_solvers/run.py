@@ -17,6 +17,7 @@ from kernax._runtime.programs import check, program, stage
 from kernax._runtime.tracing import in_any_lane, is_traced
 from kernax._solvers.base import Solver
 from kernax._solvers.conclusion import conclude
+from kernax._solvers.duplicates import Duplicates
 
 
 class Solved(NamedTuple):
@@ -51,6 +52,19 @@ def run_solver(
         if stands:
             return solved
         del solved  # frees its preconditioner
+    if not (is_on_host() and solver._restart and (duplicates := Duplicates.of(problem))):
+        return _run(problem, solver, init, validity, key, progress)
+    init = init and (duplicates.start(init[0]), init[1])
+    solution, scores, *rest = _run(
+        duplicates.merged(problem), solver, init, validity, key, progress
+    )
+    solution = solution._replace(coef=duplicates.shared_out(solution.coef, problem))
+    return Solved(solution, scores[duplicates.groups], *rest)
+
+
+def _run(
+    problem: Problem, solver: Solver, init: Any, validity: Any, key: Any, progress: bool
+) -> Solved:
     prepared, norms, run = _begin(solver, problem, init, key, validity)
     problem = problem._replace(prepared=prepared, known_norms=norms)
     if restarts := solver._restart is not None and is_on_host():

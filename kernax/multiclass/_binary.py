@@ -23,6 +23,7 @@ from kernax._losses.base import Loss
 from kernax._losses.piecewise import Hinge, Squared
 from kernax._operators.base import require_memory
 from kernax._operators.build import build_operator
+from kernax._operators.dense import Dense
 from kernax._problem import checks
 from kernax._problem.arguments import make_problem
 from kernax._problem.problem import Problem
@@ -33,6 +34,7 @@ from kernax._runtime.programs import is_local, run_on_host, stage
 from kernax._runtime.tracing import is_traced, size_class
 from kernax._solvers.base import Solver, as_limits, as_solver
 from kernax._solvers.choice import choose_solver, runs_on_host
+from kernax._solvers.dual.working_set import WorkingSet
 from kernax._solvers.ridge.conjugate_gradient import ConjugateGradient
 from kernax.multiclass._classifier import Classifier, side_by_side
 
@@ -245,7 +247,8 @@ def _one_vs_one(shared: _Shared, labels: Labels, progress: bool) -> Classifier:
             solver = shared.solver_for(sample)
             on_host = shared.runs_on_host(solver, sample) and not is_traced(labels.codes)
             common = problem, labels.codes, shared.options(on_host)
-            own = rows, pairs[members].astype(np.int32)
+            is_in_place = on_host and _is_quicker_in_place(solver, problem, rows.shape[1])
+            own = None if is_in_place else rows, pairs[members].astype(np.int32)
             parts.append(map_problems(_one_pair, solver, common, own, bar, on_host=on_host))
             report_worst(solver, problem, problem.reg, parts[-1])
     order = np.argsort(np.concatenate([members for members, _ in groups]))
@@ -274,6 +277,12 @@ def _groups(labels: Labels, pairs: np.ndarray, weights: Array) -> list[tuple[np.
     return groups
 
 
+def _is_quicker_in_place(solver: Solver, problem: Problem, rows: int) -> bool:
+    """Blocks read few rows of a stored K, so weights of 0 cost less than a copy of a large part."""
+    reads_blocks = isinstance(solver, WorkingSet) and solver.block_size < rows
+    return reads_blocks and isinstance(problem.gram, Dense) and len(problem.y) <= 4 * rows
+
+
 def _sample(problem: Problem, rows: Array) -> Problem:
     """A problem like that of a pair, from which to choose a solver."""
     if problem.gram._runs_on_host and is_local(problem):
@@ -292,6 +301,8 @@ def _one_pair(solver: Solver, shared: Any, own: Any) -> Solution:
     (problem, codes, options), (rows, (first, second)) = shared, own
     weights = xp.where((codes == first) | (codes == second), problem.weights, 0)
     y = xp.where(codes == first, 1, -1).astype(problem.y.dtype)
-    problem = _on_rows(problem._replace(weights=weights), rows, y)
-    solution = solve_problem(problem, solver, **options)
+    problem = problem._replace(y=y, weights=weights)
+    if rows is None:
+        return solve_problem(problem, solver, **options)
+    solution = solve_problem(_on_rows(problem, rows, y), solver, **options)
     return solution._replace(coef=set_at(xp.zeros_like(y), rows, solution.coef))

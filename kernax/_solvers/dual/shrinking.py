@@ -5,11 +5,11 @@ Rows very far from moving are not updated at all. The check that ends a solve re
 score, and brings back any row that was dropped wrongly.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 from jax import Array
 
-from kernax._operators.base import Gram
 from kernax._problem.dual import Dual, midpoint
 from kernax._runtime import arrays
 from kernax._runtime.arrays import xp
@@ -22,6 +22,9 @@ _FAR, _GROWTH = 1.5, 8
 # Inactive rows are updated when the violation of the others has fallen by this factor.
 _FALL = 4
 _MOST_STALE_STEPS = 16
+
+Product = Callable[[Array, Array], Array]
+"""K times a vector, in the rows of a mask."""
 
 
 class Shrinking(NamedTuple):
@@ -61,7 +64,7 @@ class Shrinking(NamedTuple):
         return type(self)(active, inactive, xp.zeros_like(scores), violation, xp.int32(0), self.far)
 
     def after(
-        self, change: Array, gram: Gram, dual: Dual, beta: Array, scores: Array, tol: Array
+        self, change: Array, product: Product, dual: Dual, beta: Array, scores: Array, tol: Array
     ) -> tuple[Array, "Shrinking"]:
         """The scores and the masks, after `coef` has changed."""
         stale, before = self._replace(pending=self.pending + change, steps=self.steps + 1), scores
@@ -70,7 +73,7 @@ class Shrinking(NamedTuple):
         def turn(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             scores, is_second, _ = carry
             rows = xp.where(is_second, stale.inactive, stale.active)
-            scores = scores + gram._sparse_product(rows, xp.where(is_second, stale.pending, change))
+            scores = scores + product(rows, xp.where(is_second, stale.pending, change))
             goes_on = arrays.when(
                 ~is_second, lambda: stale._is_due(dual, beta, scores, tol), ~is_second
             )

@@ -8,6 +8,7 @@ from jax import Array
 from kernax._data.arguments import whole_number
 from kernax._data.types import Scalar, Steps
 from kernax._loop.iteration import Limits, SolverState
+from kernax._operators.block_cache import BlockCache
 from kernax._operators.row_cache import RowCache
 from kernax._problem.dual import Dual, midpoint, moved
 from kernax._problem.problem import Problem
@@ -26,7 +27,7 @@ _LEAST_SLOTS = 256
 class _Own(NamedTuple):
     kept: Array
     shrinking: Shrinking | None = None
-    cache: RowCache | None = None
+    cache: RowCache | BlockCache | None = None
 
 
 class WorkingSet(DualSolver):
@@ -86,26 +87,28 @@ class WorkingSet(DualSolver):
             return _Own(kept, cache=RowCache(problem.gram))
         if not problem.gram._skips_rows or count < 4 * self.block_size:
             return _Own(kept)
-        if arrays.is_on_host():  # the two slowest programs compile side by side
-            compile_block_ahead(self.block_size, problem.dtype, len(problem.prepared.totals))
-            some = xp.arange(count) < 1024
-            compile_ahead(problem.gram._sparse_product, some, some.astype(problem.dtype))
-        return _Own(kept, Shrinking.blank(problem.y))
+        if not arrays.is_on_host():
+            return _Own(kept, Shrinking.blank(problem.y))
+        # The two slowest programs compile side by side.
+        compile_block_ahead(self.block_size, problem.dtype, len(problem.prepared.totals))
+        some = xp.arange(count) < 1024
+        compile_ahead(problem.gram._sparse_product, some, some.astype(problem.dtype))
+        return _Own(kept, Shrinking.blank(problem.y), BlockCache(problem.gram))
 
     def _fresh_scores(self, problem: Problem, state: SolverState) -> Array:
         may_stall = state.floor > self._limits(problem).tol
         coef, cache = xp.sum(state.memory.beta, 0), state.memory.own.cache
-        if cache is not None:
+        if isinstance(cache, RowCache):
             return cache.product(coef, is_precise=bool(may_stall))
         return problem.gram._precise_scores(coef, may_stall)
 
     def refresh(self, problem: Problem, state: SolverState) -> SolverState:
         state = super().refresh(problem, state)
-        beta, (kept, shrinking, _) = state.memory
+        beta, (kept, shrinking, cache) = state.memory
         if shrinking is None:
             return state
         shrinking = shrinking.checked(problem.prepared, beta, state.scores)
-        return state._replace(memory=Memory(beta, _Own(kept, shrinking)))
+        return state._replace(memory=Memory(beta, _Own(kept, shrinking, cache)))
 
     def step(self, problem: Problem, state: SolverState) -> SolverState:
         dual: Dual = problem.prepared
@@ -138,13 +141,14 @@ class WorkingSet(DualSolver):
         beta = arrays.set_at(beta.ravel(), places, new).reshape(beta.shape)
         if not is_whole:
             kept = _worth_keeping(places, real, (lower < new) & (new < upper), new != old)
-        if cache is not None:
+        if isinstance(cache, RowCache):
             scores = scores + cache.product(arrays.add_at(xp.zeros_like(scores), rows, new - old))
         elif shrinking is None:
             scores = scores + problem.gram._sum_rows(rows, new - old)
         else:
             change = arrays.add_at(xp.zeros_like(scores), rows, new - old)
-            scores, shrinking = shrinking.after(change, problem.gram, dual, beta, scores, tol)
+            product = problem.gram._sparse_product if cache is None else cache.product
+            scores, shrinking = shrinking.after(change, product, dual, beta, scores, tol)
         if dual.may_be_cone:
             factor = growth(dual, beta, scores)
             beta, scores = factor * beta, factor * scores
