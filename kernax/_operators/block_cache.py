@@ -24,7 +24,8 @@ class BlockCache:
         self._clear(0)
 
     def _clear(self, capacity: int) -> None:
-        self.rows, self.slots = np.zeros(0, int), np.full(self.gram.shape[0], -1)
+        self.rows: Any = np.zeros(0, int)
+        self.slots = np.full(self.gram.shape[0], -1)
         self.block = np.zeros((capacity, capacity), self.gram.dtype)
 
     def product(self, wanted: Any, vector: Any) -> Any:
@@ -38,7 +39,7 @@ class BlockCache:
 
     def _takes_in(self, rows: Any) -> bool:
         """Whether the block holds these rows, after it has grown or started afresh."""
-        new = rows[self.slots[rows] < 0]
+        new: Any = rows[self.slots[rows] < 0]
         if len(self.rows) + len(new) > len(self.block):
             capacity = len(rows) * 9 // 8 + 128  # some rows come back
             if capacity > self.most or self.computed < _PATIENCE * len(rows) ** 2:

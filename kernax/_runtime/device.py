@@ -44,6 +44,8 @@ class Tuning:
     """The most floats in such a preconditioner. On very many rows the rank gives way."""
     dense_block: int = 1024
     """The block of a working set on a stored matrix."""
+    blocks: int = 1
+    """The blocks that a working set solves side by side, where kernel values are cheap enough."""
     lanes: int = 16
     """The problems of a grid or of a many-class fit that are solved side by side."""
     is_cpu: bool = False
@@ -97,7 +99,7 @@ GPU = Tuning(fuse_differences=False, triton_products=False, split=True)
 TURING = dataclasses.replace(GPU, mosaic=True, fused=True, turing=True, exact_features=64)
 AMPERE = dataclasses.replace(GPU, mosaic=True, fused=True, mma=True)
 """Also Ada and Blackwell, which have its instructions."""
-HOPPER = dataclasses.replace(AMPERE, wgmma=True)
+HOPPER = dataclasses.replace(AMPERE, wgmma=True, blocks=4)
 
 
 def default_device() -> jax.Device:  # type: ignore[valid-type]

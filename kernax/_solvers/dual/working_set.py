@@ -20,6 +20,7 @@ from kernax._solvers.dual.base import DualSolver, Memory, growth
 from kernax._solvers.dual.block import compile_block_ahead, solve_block
 from kernax._solvers.dual.pair_steps import Block
 from kernax._solvers.dual.shrinking import Shrinking
+from kernax._solvers.dual.side_by_side import blocks_in_use, most_blocks, solve_side_by_side
 
 _LEAST_SLOTS = 256
 
@@ -34,8 +35,8 @@ class WorkingSet(DualSolver):
     """The dual in blocks, in bounded memory. The fastest way to one large SVM or SVR.
 
     A step keeps half of the last block, adds the worst violators, and makes pair steps on the
-    block until its violation has fallen tenfold. On an NVIDIA GPU those run inside one kernel.
-    It takes every built-in loss but `Logistic`.
+    block until its violation has fallen tenfold. On an NVIDIA GPU those run inside one kernel, and
+    an H100 takes several blocks at once. It takes every built-in loss but `Logistic`.
 
     Args:
         tol: LIBSVM's optimality violation. None means 1e-3, but where k(x, x) varies it then aims
@@ -82,7 +83,8 @@ class WorkingSet(DualSolver):
     # A block lists places in the flattened beta. The place `beta.size` marks an empty slot.
 
     def _first_memory(self, problem: Problem, beta: Array) -> _Own:
-        kept, count = xp.full(self.block_size // 2, beta.size, xp.int32), len(problem.y)
+        slots, count = most_blocks(problem, self.block_size) * self.block_size, len(problem.y)
+        kept = xp.full(slots // 2, beta.size, xp.int32)
         if RowCache.suits(problem.gram):
             return _Own(kept, cache=RowCache(problem.gram))
         if not problem.gram._skips_rows or count < 4 * self.block_size:
@@ -120,10 +122,7 @@ class WorkingSet(DualSolver):
             places = beta.size - xp.arange(self._slots(beta.size + 1), dtype=xp.int32)
             places = xp.where(places < 0, beta.size, places)
         else:
-            is_kept = xp.arange(len(kept)) > 0  # `solve_block` wants an empty first slot
-            is_kept = is_kept if active is None else is_kept & active[kept % len(scores)]
-            kept = xp.where(is_kept, kept, beta.size)
-            places = xp.concatenate([kept, _worst_violators(dual, beta, slope, kept, active)])
+            places = self._next_places(dual, beta, slope, kept, active)
 
         rows, real, inside = places % len(scores), places < beta.size, places % beta.size
         old, lower, upper, own_slope, curvature, group = (
@@ -134,9 +133,11 @@ class WorkingSet(DualSolver):
         kernel = problem.gram.block(rows, rows)
         # A block that holds everything gains nothing by ending early, unless steps are counted.
         gain = 10_000 if is_whole and self.max_steps is None else 10
-        change, indefinite = solve_block(
-            kernel, real, curvature, block, len(dual.totals), tol, gain
-        )
+        parts = kernel, real, curvature, block
+        if (blocks := len(places) // self.block_size) > 1:
+            change, indefinite = solve_side_by_side(*parts, blocks, tol, gain)
+        else:
+            change, indefinite = solve_block(*parts, len(dual.totals), tol, gain)
         new = moved(old, change, lower, upper)
         beta = arrays.set_at(beta.ravel(), places, new).reshape(beta.shape)
         if not is_whole:
@@ -159,6 +160,20 @@ class WorkingSet(DualSolver):
         )
         state = state._replace(memory=memory, scores=scores, indefinite=indefinite)
         return self._measured(dual, state, shrinking.active if shrinking else None)
+
+    def _next_places(
+        self, dual: Dual, beta: Array, slope: Array, kept: Array, active: Array | None
+    ) -> Array:
+        slots, in_use = xp.arange(len(kept)), len(kept)
+        if (most := 2 * len(kept) // self.block_size) > 1:
+            in_use = self.block_size // 2 * blocks_in_use(dual, beta, self.block_size, most)  # type: ignore[assignment]
+        is_kept = slots > len(kept) - in_use  # `solve_block` wants an empty first slot
+        is_kept = is_kept if active is None else is_kept & active[kept % beta.shape[1]]
+        kept = xp.where(is_kept, kept, beta.size)
+        new = _worst_violators(dual, beta, slope, kept, active)
+        return xp.concatenate(
+            [kept, new if most == 1 else xp.where(slots < in_use, new, beta.size)]
+        )
 
     def _slots(self, needed: int) -> int:
         """The host adds empty slots, so that one program solves the blocks of many sizes."""
