@@ -31,24 +31,28 @@ class BlockCache:
     def product(self, wanted: Any, vector: Any) -> Any:
         """K times a vector with many zeros, in the rows of a mask, and else 0."""
         rows, columns = np.flatnonzero(wanted), np.flatnonzero(vector)
-        if not (len(columns) and wanted[columns].all() and self._takes_in(rows)):
+        if not (len(columns) and wanted[columns].all() and self._make_room(rows)):
             self.computed += len(rows) * len(columns)
             return self.gram._sparse_product(wanted, vector)
+        self._store(rows[self.slots[rows] < 0])
         total = sum_of_rows(self.block, self.slots[columns], vector[columns], False)
         return np.where(wanted, total[self.slots], 0).astype(self.gram.dtype)
 
-    def _takes_in(self, rows: Any) -> bool:
-        """Whether the block holds these rows, after it has grown or started afresh."""
-        new: Any = rows[self.slots[rows] < 0]
-        if len(self.rows) + len(new) > len(self.block):
-            capacity = len(rows) * 9 // 8 + 128  # some rows come back
-            if capacity > self.most or self.computed < _PATIENCE * len(rows) ** 2:
-                return False
-            self._clear(capacity)
-            new, self.computed = rows, 0
-        if len(new):
-            old, self.rows = len(self.rows), np.concatenate([self.rows, new])
-            self.slots[new] = np.arange(old, used := len(self.rows))
-            part = self.gram.rows(new).T.rows(self.rows).T if old else self.gram._subset(new)
-            self.block[:old, old:used] = tiles.dense(part, self.block[old:used, :used])[:, :old].T
+    def _make_room(self, rows: Any) -> bool:
+        """Starts a new block if these rows outgrow the old one. False if that would not pay."""
+        if len(self.rows) + np.sum(self.slots[rows] < 0) <= len(self.block):
+            return True
+        capacity = len(rows) * 9 // 8 + 128  # some rows come back
+        if capacity > self.most or self.computed < _PATIENCE * len(rows) ** 2:
+            return False
+        self._clear(capacity)
+        self.computed = 0
         return True
+
+    def _store(self, new: Any) -> None:
+        if not len(new):
+            return
+        old, used = len(self.rows), len(self.rows) + len(new)
+        self.rows, self.slots[new] = np.concatenate([self.rows, new]), np.arange(old, used)
+        tiles.dense(self.gram.rows(self.rows).T.rows(new), self.block[old:used, :used])
+        self.block[:old, old:used] = self.block[old:used, :old].T

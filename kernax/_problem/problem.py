@@ -33,6 +33,7 @@ class Problem(Record):
     prepared: Any = None
     """What the solver's `prepare` returned."""
     known_norms: Array | None = None
+    known_typical_target: Array | None = None
     may_be_hard_margin: bool = eqx.field(static=True, default=True)
     """False if `reg` is known to be above 0, so that no code for a hard margin is compiled."""
     parts_of_y: tuple[Array, Array] | None = None
@@ -62,6 +63,8 @@ class Problem(Record):
 
     def typical_target(self) -> Array:
         """A size of the targets that a few wild ones do not move. It is 0 only if all are."""
+        if self.known_typical_target is not None:
+            return self.known_typical_target
         sizes = xp.abs(self.y)
         return quantile(sizes, (self.weights > 0) & (sizes > 0), 0.75)
 

@@ -13,7 +13,6 @@ from kernax._problem.dual import Dual
 from kernax._problem.problem import Problem
 
 _LEAST_ROWS, _LEAST_SHARE = 4096, 0.02
-_ROUNDING = 4
 
 
 class Duplicates(NamedTuple):
@@ -45,19 +44,22 @@ class Duplicates(NamedTuple):
 
     def start(self, coef: Any) -> Any:
         """A sum of bounds may round to just below the merged bound, where it would look free."""
-        return self.sums(coef) * (1 + _ROUNDING * np.finfo(coef.dtype).eps)
+        return self.sums(coef) * (1 + 4 * np.finfo(coef.dtype).eps)
 
     def merged(self, problem: Problem) -> Problem:
-        gram, y = problem.gram._subset(self.firsts), problem.y[self.firsts]
-        return problem._replace(gram=gram, y=y, weights=self.sums(problem.weights))
+        return problem._replace(
+            gram=problem.gram._subset(self.firsts),
+            y=problem.y[self.firsts],
+            weights=self.sums(problem.weights),
+            known_typical_target=problem.typical_target(),
+        )
 
-    def shared_out(self, coef: Any, problem: Problem) -> Any:
+    def shared_out(self, coef: Any, merged: Problem, problem: Problem) -> Any:
         """The rows of a group fill up in turn, so that at most one ends between its bounds."""
-        dual, total = Dual.of(problem), coef[self.groups]
-        size = np.abs(total, dtype=np.float64)
-        room = np.where(total > 0, dual.upper.sum(0), -dual.lower.sum(0)).astype(np.float64)
-        is_full = size >= self.sums(room)[self.groups] * (1 - _ROUNDING * np.finfo(coef.dtype).eps)
-        share = np.clip(size - self._sums_before(np.minimum(room, size)), 0, room)
+        is_full, total = (np.abs(coef) >= _room(merged, coef))[self.groups], coef[self.groups]
+        size, room = np.abs(total, dtype=np.float64), _room(problem, total)
+        # Without the cap, one huge weight would round the sums of all later groups.
+        share = np.clip(size - self._sums_before(np.minimum(room, 2 * size)), 0, room)
         return (np.sign(total) * np.where(is_full, room, share)).astype(coef.dtype)
 
     def _sums_before(self, values: Any) -> Any:
@@ -65,3 +67,9 @@ class Duplicates(NamedTuple):
         order, sums = np.argsort(self.groups, kind="stable"), np.empty_like(values)
         sums[order] = np.cumsum(values[order]) - values[order]
         return sums - sums[self.firsts][self.groups]
+
+
+def _room(problem: Problem, coef: Any) -> Any:
+    """The size of each row's bound, on the side where `coef` lies."""
+    dual = Dual.of(problem._replace(known_norms=problem.weights))  # no bound reads the norms
+    return np.where(coef > 0, dual.upper.sum(0), -dual.lower.sum(0))

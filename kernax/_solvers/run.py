@@ -52,13 +52,12 @@ def run_solver(
         if stands:
             return solved
         del solved  # frees its preconditioner
-    if not (is_on_host() and solver._restart and (duplicates := Duplicates.of(problem))):
+    is_default_with_bounds = solver._restart is not None
+    if not (is_on_host() and is_default_with_bounds and (duplicates := Duplicates.of(problem))):
         return _run(problem, solver, init, validity, key, progress)
-    init = init and (duplicates.start(init[0]), init[1])
-    solution, scores, *rest = _run(
-        duplicates.merged(problem), solver, init, validity, key, progress
-    )
-    solution = solution._replace(coef=duplicates.shared_out(solution.coef, problem))
+    merged, init = duplicates.merged(problem), init and (duplicates.start(init[0]), init[1])
+    solution, scores, *rest = _run(merged, solver, init, validity, key, progress)
+    solution = solution._replace(coef=duplicates.shared_out(solution.coef, merged, problem))
     return Solved(solution, scores[duplicates.groups], *rest)
 
 

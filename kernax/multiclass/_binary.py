@@ -278,7 +278,10 @@ def _groups(labels: Labels, pairs: np.ndarray, weights: Array) -> list[tuple[np.
 
 
 def _is_quicker_in_place(solver: Solver, problem: Problem, rows: int) -> bool:
-    """Blocks read few rows of a stored K, so weights of 0 cost less than a copy of a large part."""
+    """Blocks read few rows of a stored K, so weights of 0 cost less than a copy of a large part.
+
+    Such pairs are mostly Python, and run on one thread.
+    """
     reads_blocks = isinstance(solver, WorkingSet) and solver.block_size < rows
     return reads_blocks and isinstance(problem.gram, Dense) and len(problem.y) <= 4 * rows
 

@@ -67,3 +67,19 @@ def test_rows_that_differ_far_below_their_size_stay_apart(merged_sizes):
     y = np.where(np.arange(4200) % 7 == 3, 1, -1)
     assert_close(kx.svm(kx.RBF(0.5), rows, y)(rows[:7]), y[:7], atol=1e-2)
     assert merged_sizes[0] >= 7
+
+
+def test_large_groups_end_exactly_on_their_bounds_or_at_zero(x64):
+    rows = table(40, 3)[np.arange(6000) % 40]
+    y = np.where(targets(rows) + np.random.default_rng(0).standard_normal(6000) > 0, 1, -1)
+    for C in 0.7, 30:
+        sizes = np.abs(kx.svm(kx.RBF(), rows, y, C=C).coef) / C
+        assert not np.any((sizes > 0) & (sizes < 1e-9))
+        assert not np.any((sizes < sizes.max()) & (sizes > 1 - 1e-9))
+
+
+def test_repeats_still_count_for_the_unit_of_the_tolerance():
+    rows = np.vstack([np.tile(table(400, 6), (10, 1)), table(200, 6, seed=1) + 20])
+    y = np.sin(rows[:, 0]) * np.repeat([1e-3, 2], [4000, 200])
+    scores = kx.svr(kx.RBF(), rows, y, C=10, epsilon=1e-4)(rows[:400])
+    assert_close(scores, y[:400], atol=1.5e-4)

@@ -21,7 +21,7 @@ def solve_block(
     """The change in the block, and whether a pair in it has negative curvature.
 
     The violation falls by the factor `gain`, or to half of `tol`. The slots outside `real` are
-    empty, and the first must be.
+    empty. With no `groups`, the first must be.
     """
     index = xp.arange(len(real), dtype=f"int{8 * kernel.dtype.itemsize}")
     slope, fall, rise = block[:3]

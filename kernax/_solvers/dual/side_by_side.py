@@ -8,8 +8,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from kernax._data import batches
 from kernax._linalg.products import dot
 from kernax._operators import tiles
+from kernax._operators.fused.formula import can_fuse
 from kernax._operators.streamed import Streamed
 from kernax._problem.dual import Dual
 from kernax._problem.problem import Problem
@@ -24,7 +26,12 @@ _SEARCH_STEPS = 6
 
 def most_blocks(problem: Problem, block_size: int) -> int:
     gram, count = problem.gram, device.tuning().blocks
-    is_cheap = isinstance(gram, Streamed) and tiles.width_of(gram) <= _MOST_FEATURES
+    is_cheap = (
+        isinstance(gram, Streamed)
+        and can_fuse(gram.kernel)
+        and batches.is_plain(gram.sides)
+        and tiles.width_of(gram) <= _MOST_FEATURES
+    )
     is_large = len(problem.y) >= 4 * count * block_size
     return count if is_cheap and is_large and len(problem.prepared.totals) == 1 else 1
 
@@ -32,8 +39,10 @@ def most_blocks(problem: Problem, block_size: int) -> int:
 def blocks_in_use(dual: Dual, beta: Array, block_size: int, most: int) -> Array:
     """A power of two. Free variables that nearly fit in one block converge far sooner in one."""
     free = jnp.sum((dual.lower < beta) & (beta < dual.upper))
-    sizes = [2**power for power in range(most.bit_length() - 1)]
-    return 1 + sum(jnp.where(free >= 1.5 * size * block_size, size, 0) for size in sizes)  # type: ignore[return-value]
+    count = jnp.int32(1)
+    for power in range(1, most.bit_length()):
+        count = jnp.where(free >= 0.75 * 2**power * block_size, 2**power, count)
+    return count
 
 
 def solve_side_by_side(

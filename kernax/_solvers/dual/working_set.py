@@ -39,8 +39,8 @@ class WorkingSet(DualSolver):
     an H100 takes several blocks at once. It takes every built-in loss but `Logistic`.
 
     Args:
-        tol: LIBSVM's optimality violation. None means 1e-3, but where k(x, x) varies it then aims
-            at 2e-5, or 1e-6 in float64, and accepts 1e-3 if it gets no further.
+        tol: LIBSVM's optimality violation. None accepts 1e-3. It aims at 2.5e-4 if one block holds
+            all variables, and where k(x, x) varies at 2e-5, or 1e-6 in float64.
         max_steps: The most blocks. None means 1,000 + 256 n / block_size.
         block_size: Variables in a block: a power of two from 8 to 2,048.
 
