@@ -5,6 +5,7 @@ The names in `__all__` are the public interface. Modules that start with an unde
 
 from kernax import (
     cluster,
+    conformal,
     embed,
     features,
     graphs,
@@ -102,6 +103,7 @@ __all__ = [
     "check_kernel",
     "clip_eigenvalues",
     "cluster",
+    "conformal",
     "distance",
     "dual_value",
     "duality_gap",

@@ -17,7 +17,7 @@ MODULES = {
 LAYERS = """
     _runtime _data _linalg _kernels _losses _operators features strings graphs images
     _loop _problem _solvers _implicit _fitting
-    _geometry qp tuning multiclass neighbors embed cluster semisupervised stats
+    _geometry qp tuning multiclass neighbors embed cluster semisupervised stats conformal
     _saving plot sklearn
 """.split()  # noqa: SIM905
 

@@ -113,9 +113,12 @@ class Model(eqx.Module):
             ValueError: If `X` is not finite, or its rows differ in shape from the training rows.
         """
         self._require_one()
-        if self._shift is not None:
-            X = less_shift(X.toarray() if scipy.sparse.issparse(X) else X, self._shift, "X")  # type: ignore[union-attr]
-        return self._scores(adopted(X, self._mesh))
+        return self._scores(adopted(self._moved(X), self._mesh))
+
+    def _moved(self, X: Any) -> Any:
+        if self._shift is None:
+            return X
+        return less_shift(X.toarray() if scipy.sparse.issparse(X) else X, self._shift, "X")
 
     def _scores(self, X: Any) -> Array:
         X = batches.as_batch(X, "X")

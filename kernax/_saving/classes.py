@@ -7,7 +7,17 @@ These names, and the names and meanings of the classes' fields, are the format. 
 import dataclasses
 from types import ModuleType
 
-from kernax import cluster, embed, features, graphs, images, semisupervised, strings, tuning
+from kernax import (
+    cluster,
+    conformal,
+    embed,
+    features,
+    graphs,
+    images,
+    semisupervised,
+    strings,
+    tuning,
+)
 from kernax._data.ragged import Ragged
 from kernax._data.sparse import SparseRows
 from kernax._fitting.model import Model, Task
@@ -42,6 +52,7 @@ CLASSES: dict[str, type] = {
     **_from(tuning, "Path", "Tuned", "CrossValidation"),
     **_from(embed, "Embedding", "PCA", "CCA"),
     **_from(cluster, "KMeans", "Density"),
+    **_from(conformal, "Intervals", "ClassSets", "Jackknife"),
     "FunctionKernel": FunctionKernel,
     "Logistic": Logistic,
     "SparseRows": SparseRows,

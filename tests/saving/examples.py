@@ -119,6 +119,12 @@ def from_records(saved):
     return np.hstack([*parts, saved["spectral"].labels, saved["dbscan"].labels, *labels])
 
 
+def conformal():
+    ridge, svm = kx.ridge(kx.RBF(), X[:6], Y[:6], reg=1), kx.svm(kx.RBF(), X, SIGNS)
+    split = kx.conformal.intervals(ridge, X[6:], Y[6:]), kx.conformal.class_sets(svm, X, SIGNS)
+    return [*split, kx.conformal.jackknife(kx.RBF(), X, Y, reg=1)]
+
+
 EXAMPLES = {
     "tables": (on_tables, lambda model: model(Z)),
     "own_code": (own_code, lambda model: model(Z)),
@@ -142,6 +148,7 @@ EXAMPLES = {
     ),
     "kmeans": (lambda: kx.cluster.kmeans(kx.RBF(), X, 2), lambda model: model.predict(Z)),
     "records": (records, from_records),
+    "conformal": (conformal, lambda saved: np.hstack([np.ravel(one(Z, 0.8)) for one in saved])),
 }
 
 
