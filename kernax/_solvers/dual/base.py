@@ -62,7 +62,7 @@ class DualSolver(Solver):
         close = xp.where(problem.is_differentiated, tolerances(problem.dtype).violation, xp.inf)
         close = close.astype(problem.dtype)
         return limits._replace(
-            aim=xp.minimum(limits.aim, close), first_tol=xp.minimum(limits.first_tol, 4 * close)
+            aim=xp.minimum(limits.aim, close), first_tol=xp.minimum(limits.first_tol, close)
         )
 
     @abc.abstractmethod
