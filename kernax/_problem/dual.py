@@ -48,17 +48,15 @@ class Dual(Record):
     def of(cls, problem: Problem) -> "Dual":
         y, reg, weights = problem.y, problem.reg, problem.weights[None]
         assert isinstance(problem.loss, Piecewise)
-        least, greatest = problem.loss.domain(y)
         *_, curvature, tube = problem.loss._conjugate(y)
-        target, lower, upper = y[None], -greatest[None], -least[None]
+        target, (lower, upper) = y[None], (bound[None] for bound in coef_bounds(problem))
         if tube is not None:
-            target = xp.stack([y - tube, y + tube])
-            lower, upper = xp.vstack([0 * lower, lower]), xp.vstack([upper, 0 * upper])
+            target, zeros = xp.stack([y - tube, y + tube]), xp.zeros_like(lower)
+            lower, upper = xp.vstack([zeros, lower]), xp.vstack([upper, zeros])
         curvature = xp.full_like(target, curvature)
         has_labels = problem.loss.takes_labels
         typical = xp.ones_like(reg) if has_labels else problem.typical_target()
         unit = xp.clip(1.0, _RESOLVED * xp.finfo(y.dtype).eps * typical, typical)
-        lower, upper = (times_weight_over_reg(bound, weights, reg) for bound in (lower, upper))
         norms = problem.row_norms()
         dual = cls(
             target=target,
@@ -177,6 +175,15 @@ class Dual(Record):
         squared = xp.maximum(radius**2, limits.eps * self.largest_norm**2 + limits.tiny)
         factor = 1 / xp.where(applies & (cost > 0), cost, 1)
         return factor, xp.where(applies, cost / gain / squared, xp.inf)
+
+
+def coef_bounds(problem: Problem) -> tuple[Array, Array]:
+    """The least and the greatest coefficient of each row."""
+    least, greatest = problem.loss.domain(problem.y)
+    lower, upper = (
+        times_weight_over_reg(-end, problem.weights, problem.reg) for end in (greatest, least)
+    )
+    return lower, upper
 
 
 def midpoint(top: Array, bottom: Array) -> Array:

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from kernax._operators.streamed import Streamed
-from kernax._problem.dual import Dual
+from kernax._problem.dual import coef_bounds
 from kernax._problem.problem import Problem
 
 _LEAST_ROWS, _LEAST_SHARE = 4096, 0.02
@@ -71,5 +71,5 @@ class Duplicates(NamedTuple):
 
 def _room(problem: Problem, coef: Any) -> Any:
     """The size of each row's bound, on the side where `coef` lies."""
-    dual = Dual.of(problem._replace(known_norms=problem.weights))  # no bound reads the norms
-    return np.where(coef > 0, dual.upper.sum(0), -dual.lower.sum(0))
+    lower, upper = coef_bounds(problem)
+    return np.where(coef > 0, upper, -lower)

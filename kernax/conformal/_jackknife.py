@@ -18,7 +18,7 @@ from kernax._fitting.finishing import may_finish, takes_float64, with_all_digits
 from kernax._fitting.fit import ridge
 from kernax._fitting.model import Model
 from kernax._fitting.setup import Inputs
-from kernax._linalg import blas
+from kernax._linalg.panel_cholesky import cholesky_inverse
 from kernax._operators.base import require_memory
 from kernax._operators.build import build_operator
 from kernax._problem.solution import Solution
@@ -144,8 +144,9 @@ def _influence(model: Model, reg: Array, fit_intercept: bool) -> Model:
 def _inverse(matrix: Array, reg: Array, fit_intercept: bool) -> tuple[Array, Array, Array]:
     """P, the intercept's weights on y, and an estimate of their relative error."""
     identity = xp.eye(len(matrix), dtype=matrix.dtype)
-    inverse = blas.solve_factored(blas.cholesky((matrix + reg * identity).T), identity)
-    sizes = xp.diagonal(matrix) + reg
+    system = matrix + reg * identity
+    inverse = cholesky_inverse(lambda rows, columns: system[rows, columns], len(system))(identity)
+    sizes = xp.diagonal(system)
     error = xp.finfo(matrix.dtype).eps * xp.max(sizes * xp.diagonal(inverse)) * len(matrix) ** 0.5
     sums = xp.sum(inverse, 1)
     if not fit_intercept:
