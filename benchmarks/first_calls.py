@@ -15,6 +15,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import cho_factor, cho_solve
+from sklearn.gaussian_process import GaussianProcessRegressor
+from sklearn.gaussian_process.kernels import RBF
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.svm import SVC, SVR
 
@@ -51,6 +53,15 @@ def svm(scale: Any, X: Any, y: Any, Z: Any) -> Any:
     return kx.svm(kx.RBF(scale), X, signs(y))(Z)
 
 
+def process(scale: Any, X: Any, y: Any, Z: Any) -> Any:
+    post = kx.gp.posterior(kx.RBF(scale), X, y, noise=REG)
+    return post.mean(Z), post.variance(Z)
+
+
+def evidence(scale: Any, X: Any, y: Any, _Z: Any) -> Any:
+    return kx.gp.log_marginal_likelihood(kx.RBF(scale), X, y, noise=REG)
+
+
 def estimator(library: Any, classes: Any, scale: Any, X: Any, y: Any, Z: Any) -> Any:
     fitted = library(gamma=0.5 / scale**2).fit(X, classes(y))
     return fitted.predict(Z)
@@ -67,10 +78,12 @@ WORK: dict[str, Callable[..., Any]] = {
     "svm": svm,
     "svr": lambda scale, X, y, Z: kx.svr(kx.RBF(scale), X, y)(Z),
     "logistic": lambda scale, X, y, Z: kx.logistic(kx.RBF(scale), X, signs(y), reg=1.0)(Z),
+    "gp.posterior": process,
     "SVC, 2 classes": partial(estimator, kernax.sklearn.SVC, signs),
     "SVC, 10 classes": partial(estimator, kernax.sklearn.SVC, tenths),
     "jit(grad), ridge": gradient(ridge),
     "jit(grad), svm": gradient(svm),
+    "jit(grad), evidence": jax.jit(jax.grad(evidence)),
 }
 
 
@@ -92,6 +105,11 @@ def expected(name: str) -> np.ndarray:
             return SVR(gamma=gamma).fit(X, y).predict(Z)
         return KernelRidge(alpha=REG, kernel="rbf", gamma=gamma).fit(X, y).predict(Z)
 
+    if name in ("gp.posterior", "jit(grad), evidence"):
+        peer = GaussianProcessRegressor(RBF(SCALE), alpha=REG, optimizer=None).fit(X, y)
+        if name.startswith("jit"):
+            return peer.log_marginal_likelihood(np.log([SCALE]), True)[1] / SCALE
+        return np.array(peer.predict(Z, return_std=True)) ** [[1], [2]]
     if name.startswith("SVC"):
         return estimator(SVC, tenths if "10" in name else signs, SCALE, X, y, Z)
     if name == "logistic":

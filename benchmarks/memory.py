@@ -28,6 +28,10 @@ def on_the_sine(work: str, rows: int) -> None:
 
 def _peak_gigabytes(work: Callable[..., Any], *arguments: Any) -> float:
     work(*arguments)
+    return peak_gigabytes_so_far()
+
+
+def peak_gigabytes_so_far() -> float:
     if stats := jax.devices()[0].memory_stats():
         return stats["peak_bytes_in_use"] / 1e9
     # Linux's getrusage would count the parent's peak too.

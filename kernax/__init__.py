@@ -8,6 +8,7 @@ from kernax import (
     conformal,
     embed,
     features,
+    gp,
     graphs,
     images,
     multiclass,
@@ -27,8 +28,10 @@ from kernax._fitting.solve import solve
 from kernax._fitting.validity import check_kernel, clip_eigenvalues
 from kernax._geometry.metric import distance
 from kernax._kernels.base import Kernel
+from kernax._kernels.coregionalized import Coregionalized
 from kernax._kernels.dot_product import Linear, Polynomial, Sigmoid
 from kernax._kernels.functions import as_kernel
+from kernax._kernels.spectral_mixture import SpectralMixture
 from kernax._kernels.stationary import RBF, Laplacian, Matern, Periodic, RationalQuadratic
 from kernax._loop.iteration import SolverState
 from kernax._losses.base import Loss
@@ -71,6 +74,7 @@ __all__ = [
     "ConjugateGradient",
     "ConvergenceWarning",
     "CoordinateDescent",
+    "Coregionalized",
     "EpsilonInsensitive",
     "Gram",
     "Hinge",
@@ -94,6 +98,7 @@ __all__ = [
     "SolveError",
     "Solver",
     "SolverState",
+    "SpectralMixture",
     "Squared",
     "SquaredHinge",
     "Status",
@@ -110,6 +115,7 @@ __all__ = [
     "embed",
     "features",
     "fit",
+    "gp",
     "gradient_diagnostics",
     "gram",
     "gram_operator",

@@ -163,3 +163,15 @@ def test_a_nu_machine(mesh):
     shared = fit(mesh=mesh)
     assert len(shared.coef.sharding.device_set) == 4
     assert_close(shared(QUERIES), fit()(QUERIES), atol=1e-4)
+
+
+@pytest.mark.parametrize("inducing", [X[:9], pytest.param(None, marks=pytest.mark.full)])
+def test_a_gaussian_process_is_that_of_one_device(inducing, mesh, x64):
+    def results(**options):
+        post = kx.gp.posterior(kx.RBF(2.0), X, targets(X), noise=0.1, inducing=inducing, **options)
+        value, error, _ = post.evidence()
+        return np.hstack([post.mean(QUERIES), post.variance(QUERIES)]), value, error
+
+    (found, value, error), expected = results(mesh=mesh), results()
+    assert_close(found, expected[0], atol=1e-3)
+    assert_close(value, expected[1], atol=1e-3 + 4 * error)

@@ -17,7 +17,8 @@ MODULES = {
 LAYERS = """
     _runtime _data _linalg _kernels _losses _operators features strings graphs images
     _loop _problem _solvers _implicit _fitting
-    _geometry qp tuning multiclass neighbors embed cluster semisupervised stats conformal
+    _geometry _gaussian qp tuning multiclass neighbors embed cluster semisupervised stats
+    conformal gp
     _saving plot sklearn
 """.split()  # noqa: SIM905
 

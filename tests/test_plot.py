@@ -65,3 +65,23 @@ def test_bad_arguments(ax):
         kx.plot.convergence(kx.svm(kx.RBF(), X, Y), ax=ax)
     with pytest.raises(TypeError, match="model_"):
         kx.plot.decision_boundary("svc", X, ax=ax)
+
+
+def test_a_band_and_a_calibration_curve(ax):
+    rows = table(2000, 1)
+    y = np.sin(rows[:, 0]) + 0.3 * table(2000, 1, seed=1)[:, 0]
+    post = kx.gp.posterior(kx.RBF(), rows[:300], y[:300], noise=0.09)
+    outline = kx.plot.band(post, rows, ax=ax).collections[0].get_paths()[0].vertices
+    reach = np.abs(outline[:, 1] - post.mean(outline[:, :1]))
+    assert_close(reach, 1.96 * np.sqrt(post.variance(outline[:, :1]) + 0.09), rtol=1e-3)
+    signs = kx.gp.classifier(9 * kx.RBF(), rows[:300], y[:300] > 0)
+    for model, truth in [
+        (post, y),
+        (kx.conformal.intervals(post, rows[300:900], y[300:900]), y),
+        (kx.conformal.class_sets(signs, rows[300:900], y[300:900] > 0), y > 0),
+    ]:
+        curve = kx.plot.calibration(model, rows[900:], truth[900:], ax=ax).lines[-2]
+        assert_close(*curve.get_data(), atol=0.1)
+    stated, observed = kx.plot.calibration(signs, rows, y > 0, ax=ax).lines[-2].get_data()
+    assert_close(np.mean(stated), np.mean(signs(rows).max(1)), rtol=1e-5)
+    assert_close(np.mean(observed), np.mean(signs.predict(rows) == (y > 0)))

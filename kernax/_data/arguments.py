@@ -127,11 +127,11 @@ def has_sign(value: Any, sign: Sign) -> Any:
     }[sign]
 
 
-def hyperparameter(value: Numbers, name: str, sign: Sign, *, per_feature: bool = False) -> Array:
+def hyperparameter(value: Numbers, name: str, sign: Sign, *, axes: int = 0) -> Array:
     """A checked leaf. A Python float would be weakly typed, and would trace a second time."""
     value = as_numbers(value, name)
-    if value.ndim > per_feature or value.size == 0:
-        wanted = "a scalar, or a vector with an entry per feature" if per_feature else "a scalar"
+    if value.ndim > axes or value.size == 0:
+        wanted = ("a scalar", "a scalar, or a vector with an entry per feature", "a matrix")[axes]
         raise ValueError(
             f"{name} must be {wanted}, got shape {value.shape}. Use jax.vmap to try many values."
         )

@@ -23,6 +23,8 @@ from kernax._data.arguments import (
 from kernax._data.computed import ComputedRows
 from kernax._data.ragged import Indexed, Ragged, is_padded, padded_parts
 from kernax._data.sparse import SparseRows
+from kernax._runtime.arrays import xp
+from kernax._runtime.programs import check, is_readable, to_device, to_host
 from kernax._runtime.status import warn_caller
 from kernax._runtime.tracing import ceil_divide, even_size, is_traced
 
@@ -209,6 +211,12 @@ def take(batch: Batch, rows: Array) -> Batch:
     return _select(batch, lambda array: array[rows])
 
 
+def sample(batch: Batch, rows: Any) -> Batch:
+    """`take` for known rows, by the host if it can, since a gather on the device would compile."""
+    is_near = is_plain(batch) and is_readable(batch)
+    return to_device(take(to_host(batch), rows)) if is_near else take(batch, rows)
+
+
 def own_copy(batch: Batch, rows: Any) -> Batch:
     """`take`, but outside `jit` the result does not keep the other rows' storage alive."""
     chosen = take(batch, rows)
@@ -217,6 +225,24 @@ def own_copy(batch: Batch, rows: Any) -> Batch:
     if _is_sparse(chosen):
         return SparseRows.from_scipy(chosen.to_scipy(), "X")
     return chosen[:] if _is_ragged(chosen) else chosen
+
+
+def concatenate(X: Batch, Z: Batch) -> Batch:
+    """The rows of both. Those of a ragged `Z` join the widest class of `X`."""
+    if _is_sparse(X):
+        more = Z.to_scipy() if _is_sparse(Z) else scipy.sparse.csr_array(np.asarray(Z))
+        return SparseRows.from_scipy(scipy.sparse.vstack([X.to_scipy(), more]), "X")
+    if not _is_ragged(X):
+        return jax.tree.map(concatenate_arrays, X, densify(Z))
+    parts = X.classes[-1], densify(Z)
+    widest = Ragged(jnp.arange(sum(map(size, parts))), parts).todense()
+    members = jnp.append(X.members, X.items + jnp.arange(size(Z), dtype=jnp.int32))
+    return Ragged(members, (*X.classes[:-1], widest))
+
+
+@check
+def concatenate_arrays(*parts: Array) -> Array:
+    return xp.concatenate(parts)
 
 
 def cut(batch: Batch, start: int, stop: int) -> Batch:

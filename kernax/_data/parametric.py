@@ -17,9 +17,9 @@ from kernax._runtime.tracing import known_false
 _REAL_TYPES = float, Array, "float", "Array", "jax.Array"
 
 
-def leaf(name: str, sign: Sign, *, per_feature: bool = False) -> Any:
-    """Declares a hyperparameter. It is checked when given, and again by a fit."""
-    convert = functools.partial(hyperparameter, name=name, sign=sign, per_feature=per_feature)
+def leaf(name: str, sign: Sign, *, axes: int = 0) -> Any:
+    """Declares a hyperparameter of at most this many axes. A fit checks it again."""
+    convert = functools.partial(hyperparameter, name=name, sign=sign, axes=axes)
     return eqx.field(converter=convert, metadata={"sign": sign})
 
 

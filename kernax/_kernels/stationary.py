@@ -27,7 +27,7 @@ _OTHER_NAMES = {
 }
 
 
-def _near_zero(x: Any, z: Any) -> tuple[Array, Array]:
+def near_zero(x: Any, z: Any) -> tuple[Array, Array]:
     """`as_vectors`. Two examples on the host move to the origin before they are narrowed."""
     a, b = as_numbers(x, "x"), as_numbers(z, "z")
     can_move = isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and a.shape == b.shape
@@ -37,7 +37,7 @@ def _near_zero(x: Any, z: Any) -> tuple[Array, Array]:
 
 
 class Stationary(StagedKernel):
-    lengthscale: Array = leaf("lengthscale", "positive", per_feature=True)
+    lengthscale: Array = leaf("lengthscale", "positive", axes=1)
     _reads_sparse = True
 
     def __new__(cls, *_given: Any, **options: Any) -> Self:
@@ -86,7 +86,7 @@ class Radial(Stationary):
         return False
 
     def __call__(self, x: Example, z: Example) -> Array:
-        x, z = _near_zero(x, z)
+        x, z = near_zero(x, z)
         return self._profile(jnp.sum(((x - z) * self._inverse_scale(x)) ** 2))
 
     def _encode(self, *sides: Batch) -> tuple[Points, ...]:
@@ -124,7 +124,7 @@ class RBF(Radial):
         >>> print(f"{kx.RBF.from_gamma(1.0)([0.5], [0.0]):.6f}")
         0.778801
         """
-        gamma = hyperparameter(gamma, "gamma", "positive", per_feature=True)
+        gamma = hyperparameter(gamma, "gamma", "positive", axes=1)
         return cls((2 * (gamma if is_traced(gamma) else np.asarray(gamma))) ** -0.5)
 
     def _profile(self, squared: Array) -> Array:
@@ -253,7 +253,7 @@ class Laplacian(Stationary):
         super().__init__(lengthscale)
 
     def __call__(self, x: Example, z: Example) -> Array:
-        x, z = _near_zero(x, z)
+        x, z = near_zero(x, z)
         return jnp.exp(-jnp.sum(_magnitude((x - z) * self._inverse_scale(x))))
 
     def _encode(self, *sides: Batch) -> tuple[Batch, ...]:
@@ -293,7 +293,7 @@ class Periodic(Stationary):
     1.00
     """
 
-    period: Array = leaf("period", "positive", per_feature=True)
+    period: Array = leaf("period", "positive", axes=1)
     _reads_sparse = False
 
     def __init__(self, lengthscale: Numbers = 1.0, *, period: Numbers = 1.0) -> None:
@@ -308,7 +308,7 @@ class Periodic(Stationary):
         return jnp.hstack([radius * jnp.cos(angle), radius * jnp.sin(angle)])
 
     def __call__(self, x: Example, z: Example) -> Array:
-        return RBF()(*self._on_circles(jnp.stack(_near_zero(x, z))))
+        return RBF()(*self._on_circles(jnp.stack(near_zero(x, z))))
 
     def _encode(self, *sides: Batch) -> tuple[Batch, ...]:
         return RBF()._encode(*(self._on_circles(as_table(side, self)) for side in sides))

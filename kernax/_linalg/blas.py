@@ -16,7 +16,7 @@ from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 from threadpoolctl import ThreadpoolController
 
-from kernax._runtime.arrays import either
+from kernax._runtime.arrays import either, xp
 
 # Counts of multiplications. Below the second, threads lose more by waiting than they gain.
 _TINY, _FEW = 2**17, 2**29
@@ -58,7 +58,7 @@ one_thread = _OneThread()
 
 def _call(name: str, work: float, *arguments: Any, **options: Any) -> Any:
     """A routine of BLAS or LAPACK, in the type of its last argument."""
-    library = scipy.linalg.lapack if name == "potrf" else scipy.linalg.blas
+    library = scipy.linalg.lapack if name in ("potrf", "potri") else scipy.linalg.blas
     routine = getattr(library, ("s" if arguments[-1].dtype == np.float32 else "d") + name)
     with one_thread() if _TINY < work < _FEW else contextlib.nullcontext():
         return routine(*arguments, **options)
@@ -131,6 +131,21 @@ solve_lower = either(_solve_lower, functools.partial(solve_triangular, lower=Tru
 def solve_factored(lower: Array, matrix: Array) -> Array:
     """The product with the inverse of lower lower'."""
     return solve_lower(lower, solve_lower(lower, matrix), trans=1)
+
+
+def log_determinant(lower: Array) -> Array:
+    """That of lower lower'."""
+    return 2 * xp.sum(xp.log(xp.diagonal(lower)))
+
+
+def _invert_factored(lower: np.ndarray) -> np.ndarray:
+    return _call("potri", len(lower) ** 3, lower, lower=True, overwrite_c=True)[0]
+
+
+invert_factored = either(
+    _invert_factored, lambda lower: solve_factored(lower, jnp.eye(len(lower), dtype=lower.dtype))
+)
+"""The inverse of lower lower'. The host writes only its lower triangle, over the argument."""
 
 
 def _inverse(matrix: np.ndarray) -> np.ndarray:

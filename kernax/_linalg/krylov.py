@@ -22,6 +22,10 @@ def _dot(a: Array, b: Array) -> Array:
     return xp.sum(a * b)
 
 
+def column_dots(a: Array, b: Array) -> Array:
+    return xp.sum(a * b, 0, keepdims=True)
+
+
 class CG(NamedTuple):
     """An iterate of conjugate gradients. Its callers differ in when they stop."""
 

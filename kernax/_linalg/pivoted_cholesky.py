@@ -4,18 +4,43 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from jax import Array
-from jax.tree_util import Partial
 
 from kernax._linalg import blas
 from kernax._linalg.noise import gumbel_noise
 from kernax._linalg.products import dot
 from kernax._runtime import arrays
-from kernax._runtime.arrays import xp
+from kernax._runtime.arrays import Record, xp
 from kernax._runtime.tracing import ceil_divide
 
 _BLOCK = 128
 # The pivots of one block cannot avoid each other.
 _LEAST_ROUNDS = 8
+
+
+class Woodbury(Record):
+    """The inverse of P = D + F' F, where D is diagonal. Call it for a product."""
+
+    scale: Array
+    """The diagonal of D^-1/2."""
+    scaled: Array
+    """F D^-1/2."""
+    core: Array
+    """The Cholesky factor of I + F D^-1 F'."""
+
+    def __call__(self, residual: Array) -> Array:
+        scale, scaled = self.scale[:, None], self.scaled
+        columns = scale * residual.reshape(len(scale), -1)
+        explained = dot(blas.solve_factored(self.core, dot(scaled, columns)).T, scaled).T
+        return (scale * (columns - explained)).reshape(residual.shape)
+
+    def log_determinant(self) -> Array:
+        """That of P."""
+        return blas.log_determinant(self.core) - 2 * xp.sum(xp.log(self.scale))
+
+    def coloured(self, white: Array) -> Array:
+        """Columns whose covariance is P, from standard normal ones of rank + n rows."""
+        rank = len(self.scaled)
+        return (dot(white[:rank].T, self.scaled).T + white[rank:]) / self.scale[:, None]
 
 
 class LowRank(NamedTuple):
@@ -27,20 +52,14 @@ class LowRank(NamedTuple):
     """The diagonal of K."""
     pivots: Array
 
-    def inverse(self, weights: Array, reg: Array) -> Callable[[Array], Array]:
-        """A pytree that inverts S K S + reg I, with S = diag(sqrt(weights)), roughly."""
+    def inverse(self, weights: Array, reg: Array) -> Woodbury:
+        """Inverts S K S + reg I, with S = diag(sqrt(weights)), roughly."""
         # Woodbury's formula cancels, so its shift stays above the rounding of the trace.
         guard = 16 * xp.finfo(reg.dtype).eps * xp.sum(weights * self.sizes)
         scale = arrays.rsqrt(reg + guard + weights * self.leftover)
         scaled = self.factor * (scale * xp.sqrt(weights))[None]
         core = blas.row_products(scaled) + xp.eye(len(scaled), dtype=reg.dtype).T
-        return Partial(_woodbury, scale, scaled, blas.cholesky(core))
-
-
-def _woodbury(scale: Array, scaled: Array, core: Array, residual: Array) -> Array:
-    columns = scale[:, None] * residual.reshape(len(scale), -1)
-    explained = dot(blas.solve_factored(core, dot(scaled, columns)).T, scaled).T
-    return (scale[:, None] * (columns - explained)).reshape(residual.shape)
+        return Woodbury(scale, scaled, blas.cholesky(core))
 
 
 def pivoted_cholesky(

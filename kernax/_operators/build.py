@@ -148,10 +148,10 @@ def build_operator(
 ) -> Gram:
     """`dense_rows` is the most rows at which the caller gains from a stored matrix."""
     if mesh is not None:
-        _require_shareable(sides, mode)
+        require_shareable(sides, mode)
     if mode == "auto":
         mode = _best_mode(kernel, sides, dense_rows, _room(mesh, needs_matrix))
-    _require_possible(kernel, sides, mode)
+    require_possible(kernel, sides, mode)
     version = fingerprint(kernel, batches.example_type(sides[-1]))
     if mode == "fused" or mesh is not None or not builds_on_host(kernel, sides, version):
         return _build(kernel, adopted(sides, mesh), mode, version, mesh)
@@ -204,7 +204,7 @@ def _best_mode(kernel: Kernel, sides: tuple[Batch, ...], dense_rows: float, room
     return "dense" if is_small else otherwise
 
 
-def _require_possible(kernel: Kernel, sides: tuple[Batch, ...], mode: str) -> None:
+def require_possible(kernel: Kernel, sides: tuple[Batch, ...], mode: str) -> None:
     rows, dtype = batches.size(sides[0]), batches.dtype_of(sides)
     if mode not in ("dense", "streamed", "fused", "factored"):
         raise ValueError(
@@ -226,7 +226,7 @@ def _require_possible(kernel: Kernel, sides: tuple[Batch, ...], mode: str) -> No
         require_memory((rows, 2 * kernel._computed_width), dtype)
 
 
-def _require_shareable(sides: tuple[Batch, ...], mode: str) -> None:
+def require_shareable(sides: tuple[Batch, ...], mode: str) -> None:
     if mode == "dense":
         raise ValueError('With a mesh, mode cannot be "dense". Use mode="auto".')
     if any(isinstance(side, SparseRows) for side in sides):

@@ -12,10 +12,10 @@ from kernax._kernels.functions import has_user_code
 from kernax._operators.build import build_operator
 from kernax._runtime.arrays import xp
 from kernax._runtime.derivatives import constant
-from kernax._runtime.programs import check, is_readable, to_device, to_host
-from kernax._runtime.tracing import concrete
+from kernax._runtime.programs import check
+from kernax._runtime.tracing import concrete, known_false
 
-_ROWS = 16
+_ROWS, _ROWS_FOR_SPECTRUM = 16, 128
 
 _FAULTS = (
     "is not symmetric: k(x, z) differs from k(z, x). Use (k(x, z) + k(z, x)) / 2.",
@@ -31,17 +31,36 @@ def require_plausible(kernel: Kernel, X: Batch, is_graph: bool) -> Any:
     """
     if kernel.valid_by_construction or not has_user_code(kernel):
         return True
-    kernel, X = constant((kernel, X))
-    rows: Any = np.linspace(0, batches.size(X) - 1, _ROWS).astype(np.int32)
-    if batches.is_plain(X) and is_readable(X):  # a gather on the device would compile
-        sample = to_device(batches.take(to_host(X), rows))
-    else:
-        sample = batches.take(X, rows)
-    matrix = constant(build_operator(kernel, (sample,), "dense").dense())
-    faults, is_plausible = _faults(matrix, is_graph)
+    faults, is_plausible = _faults(_sampled_matrix(kernel, X, _ROWS), is_graph)
     if (known := concrete(faults)) is not None and known.any():
         raise ValueError(f"kernel {kernel!r} {_FAULTS[known.argmax()]}")
     return is_plausible
+
+
+def require_semidefinite(kernel: Kernel, X: Batch) -> Any:
+    """The same for a covariance, which a negative eigenvalue makes meaningless."""
+    if kernel.valid_by_construction:
+        return True
+    is_semidefinite = _is_semidefinite(_sampled_matrix(kernel, X, _ROWS_FOR_SPECTRUM))
+    if known_false(is_semidefinite):
+        raise ValueError(
+            f"kernel {kernel!r} is no covariance: its Gram matrix on X has a negative eigenvalue. "
+            "Use a valid kernel, and see kx.check_kernel."
+        )
+    return is_semidefinite
+
+
+def _sampled_matrix(kernel: Kernel, X: Batch, count: int) -> Array:
+    kernel, X = constant((kernel, X))
+    rows = np.linspace(0, batches.size(X) - 1, count).astype(np.int32)
+    return constant(build_operator(kernel, (batches.sample(X, rows),), "dense").dense())
+
+
+@check
+def _is_semidefinite(K: Array) -> Array:
+    """An overflow passes, since what follows names that cause."""
+    values = xp.linalg.eigvalsh(xp.where(xp.all(xp.isfinite(K)), K, 0))
+    return values[0] >= -3e-5 * values[-1]
 
 
 @check

@@ -96,8 +96,10 @@ class Words(NamedTuple):
     penalty: str = "a larger reg (a smaller C)"
     steps: str = "max_steps or tol"
     float64: str = "float64 data with jax_enable_x64"
+    noise: str = "a larger noise"
 
 
+_INSIDE = "kernax.", "equinox.", "contextlib"
 _FUNCTIONS = Words()
 _words = ContextVar("words", default=_FUNCTIONS)
 _held: ContextVar[list[Warning] | None] = ContextVar("held", default=None)
@@ -137,6 +139,6 @@ def warn_caller(message: str, category: type[Warning] = UserWarning) -> None:
         held.append(category(message))
         return
     frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("kernax.", "equinox.")):
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(_INSIDE):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)

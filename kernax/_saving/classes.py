@@ -12,6 +12,7 @@ from kernax import (
     conformal,
     embed,
     features,
+    gp,
     graphs,
     images,
     semisupervised,
@@ -21,13 +22,22 @@ from kernax import (
 from kernax._data.ragged import Ragged
 from kernax._data.sparse import SparseRows
 from kernax._fitting.model import Model, Task
+from kernax._gaussian.exact import Exact
+from kernax._gaussian.features import OnFeatures
+from kernax._gaussian.iterative import Iterative
+from kernax._gaussian.precision import TwoParts
+from kernax._gaussian.process import Process
 from kernax._geometry.votes import Votes
 from kernax._kernels import closure, dot_product, stationary
+from kernax._kernels.coregionalized import Coregionalized
 from kernax._kernels.functions import FunctionKernel
+from kernax._kernels.spectral_mixture import SpectralMixture
 from kernax._loop.iteration import History
 from kernax._losses import piecewise
 from kernax._losses.logistic import Logistic
 from kernax._problem.solution import Solution
+from kernax.gp._arguments import Frame
+from kernax.gp._conditioned import Conditioned
 from kernax.multiclass import Classifier
 from kernax.tuning._descent import History as TuningHistory
 
@@ -53,6 +63,11 @@ CLASSES: dict[str, type] = {
     **_from(embed, "Embedding", "PCA", "CCA"),
     **_from(cluster, "KMeans", "Density"),
     **_from(conformal, "Intervals", "ClassSets", "Jackknife"),
+    **_from(gp, "Posterior", "Laplace", "Evidence"),
+    **{cls.__name__: cls for cls in (Process, Frame, Conditioned, TwoParts)},
+    **{f"{cls.__name__}Route": cls for cls in (Exact, Iterative, OnFeatures)},
+    "Coregionalized": Coregionalized,
+    "SpectralMixture": SpectralMixture,
     "FunctionKernel": FunctionKernel,
     "Logistic": Logistic,
     "SparseRows": SparseRows,
@@ -68,7 +83,11 @@ CLASSES: dict[str, type] = {
     "Labelling": semisupervised.Labelling,
 }
 
-UNSAVED: dict[type, tuple[str, ...]] = {Model: ("_stamp", "_mesh"), Solution: ("_invalid",)}
+UNSAVED: dict[type, tuple[str, ...]] = {
+    Model: ("_stamp", "_mesh"),
+    Solution: ("_invalid",),
+    Process: ("mesh", "version"),
+}
 """Fields that describe the process or the call that made an object. They load as blanks."""
 
 ADDED_FIELDS = {"Model": "_low", "Nystrom": "_low", "Mercer": "_low", "Path": "_shift"}

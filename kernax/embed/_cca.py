@@ -187,7 +187,7 @@ def cca(
             f"X has {size} rows of {dtype} and Y has {other[0]} of {other[1]}. "
             "Give both views of each example, in one type."
         )
-    reg = as_floats(hyperparameter(reg, "reg", "positive", per_feature=True), "reg", dtype)
+    reg = as_floats(hyperparameter(reg, "reg", "positive", axes=1), "reg", dtype)
     if reg.size > 2:
         raise ValueError(f"reg must be a number or a pair, got shape {reg.shape}.")
     count = count_up_to(components, "components", size)

@@ -40,7 +40,7 @@ class RandomFourier(Expansion, Movable):
     """
 
     frequencies: Array
-    lengthscale: Array = leaf("lengthscale", "positive", per_feature=True)
+    lengthscale: Array = leaf("lengthscale", "positive", axes=1)
 
     def __init__(self, frequencies: Numbers, lengthscale: Numbers = 1.0) -> None:
         self.frequencies = as_floats(frequencies, "frequencies")
@@ -86,7 +86,7 @@ class RandomFourier(Expansion, Movable):
         _, X, _ = near_origin(kernel, X, is_centred=False)  # or a far column would warn
         shape = count // 2, batches.example_size(as_table(batches.as_batch(X, "X"), kernel))
         key = jax.random.key(0) if key is None else key
-        return cls(_spectrum(kernel, shape, key), kernel.lengthscale)
+        return cls(spectrum(kernel, shape, key), kernel.lengthscale)
 
     @property
     def _computed_width(self) -> int:
@@ -112,7 +112,7 @@ class _Hartley(DotProduct):
         return math.sqrt(2) * jnp.cos(product - math.pi / 4)
 
 
-def _spectrum(kernel: Any, shape: tuple[int, int], key: Array) -> Array:
+def spectrum(kernel: Any, shape: tuple[int, int], key: Array) -> Array:
     """Draws in float32, so that a key gives one kernel in both precisions."""
     if isinstance(kernel, Laplacian):
         return jax.random.cauchy(key, shape, jnp.float32)

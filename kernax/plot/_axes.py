@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 else:
     Axes = Any
 
-_MOST_CLASSES = 20
+_MOST_CLASSES, _GRID = 20, 256
 
 
 def axes_or_new(ax: Axes | None) -> Axes:
@@ -29,6 +29,11 @@ def as_columns(X: Any, count: int) -> np.ndarray:
             f"{count} of the features, or use kx.plot.embedding."
         )
     return values
+
+
+def span(column: np.ndarray) -> np.ndarray:
+    room = 0.05 * np.ptp(column) or 1
+    return np.linspace(column.min() - room, column.max() + room, _GRID)
 
 
 def for_each_row(y: Any, rows: int) -> np.ndarray:

@@ -9,9 +9,16 @@ from kernax._data.types import Labels, Numbers
 from kernax._fitting.model import Model
 from kernax._losses.piecewise import EpsilonInsensitive, Hinge
 from kernax.multiclass import Classifier
-from kernax.plot._axes import Axes, as_columns, axes_or_new, colour, dots, for_each_row, scatter
-
-_GRID = 256
+from kernax.plot._axes import (
+    Axes,
+    as_columns,
+    axes_or_new,
+    colour,
+    dots,
+    for_each_row,
+    scatter,
+    span,
+)
 
 
 def decision_boundary(
@@ -39,7 +46,7 @@ def decision_boundary(
     """
     inner = _inner(model)
     points, ax = as_columns(X, 2), axes_or_new(ax)
-    u, v = np.meshgrid(*(_span(column) for column in points.T))
+    u, v = np.meshgrid(*(span(column) for column in points.T))
     grid, classes = np.column_stack([u.ravel(), v.ravel()]), None
     if isinstance(model, Classifier):
         winners, classes = np.argmax(model.class_scores(grid), 1).reshape(u.shape), model.classes
@@ -93,7 +100,7 @@ def regression(
     """
     inner = _inner(model)
     x, ax = as_columns(X, 1)[:, 0], axes_or_new(ax)
-    grid = _span(x)
+    grid = span(x)
     scores = _one_score(model, grid[:, None])
     [line] = ax.plot(grid, scores, label=label)
     if isinstance(loss := _loss(inner), EpsilonInsensitive):
@@ -124,11 +131,6 @@ def _one_score(model: Model, grid: np.ndarray) -> np.ndarray:
     if scores.size != len(grid):
         raise ValueError(f"model has {scores.shape[1]} scores a row. Give one with a single score.")
     return scores.ravel()
-
-
-def _span(column: np.ndarray) -> np.ndarray:
-    room = 0.05 * np.ptp(column) or 1
-    return np.linspace(column.min() - room, column.max() + room, _GRID)
 
 
 def _support(model: Model) -> np.ndarray | None:

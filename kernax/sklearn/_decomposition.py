@@ -286,7 +286,7 @@ class KernelCCA(_Transformer):
         y = y.reshape(len(y), -1).astype(getattr(X, "dtype", np.float64))
         y_view = self._view(self.kernel if self.kernel_y is None else self.kernel_y, y)
         count = min(whole_number(self.n_components, "n_components"), len(y))
-        hyperparameter(self.alpha, "alpha", "positive", per_feature=True)
+        hyperparameter(self.alpha, "alpha", "positive", axes=1)
 
         def solve() -> Any:
             (kernel_x, rows_x), (kernel_y, rows_y) = view.inputs(X), y_view.inputs(y)

@@ -1,7 +1,7 @@
 """Float32 for speed, and float64 for float64 input where float32 says that it is not enough."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import jax
@@ -44,9 +44,14 @@ def with_enough_digits(
             if not held and is_enough(result):
                 return result
     attempt = status.second_attempt() if may_retry else contextlib.nullcontext()
-    with status.held_warnings() as held, in_float64(may_retry), status.in_words(own), attempt:
-        result = jax.device_get(fit())
+    with in_own_words(own), in_float64(may_retry), attempt:
+        return jax.device_get(fit())  # type: ignore[no-any-return]
+
+
+@contextlib.contextmanager
+def in_own_words(words: status.Words) -> Iterator[None]:
+    with status.held_warnings() as held, status.in_words(words):
+        yield
     for warning in held:
         is_unconverged = isinstance(warning, status.ConvergenceWarning)
         status.warn_caller(str(warning), ConvergenceWarning if is_unconverged else type(warning))
-    return result

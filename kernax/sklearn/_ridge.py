@@ -35,7 +35,7 @@ class _Ridge(MultiOutputMixin, RegressorMixin, KernelEstimator):
         return X, view, y, as_weights(sample_weight, len(y))
 
     def _fit(self, alpha: Any, X: Any, view: View, y: np.ndarray, weights: np.ndarray) -> None:
-        hyperparameter(alpha, "alpha", "non-negative", per_feature=True)
+        hyperparameter(alpha, "alpha", "non-negative", axes=1)
         alphas, columns = np.ravel(alpha), y.reshape(len(y), -1).T
         if len(alphas) not in (1, len(columns)):
             raise ValueError(f"alpha has {len(alphas)} entries. Give one, or one for each target.")
@@ -204,7 +204,7 @@ class KernelRidgeCV(_Ridge):
         Raises:
             ValueError: If a parameter or an argument has a wrong shape or value.
         """
-        hyperparameter(self.alphas, "alphas", "positive", per_feature=True)
+        hyperparameter(self.alphas, "alphas", "positive", axes=1)
         alphas, checked = np.ravel(self.alphas), self._checked(X, y, sample_weight)
         scores = (self._left_out if self.cv is None else self._searched)(alphas, *checked)
         self.alpha_, self.best_score_ = float(alphas[np.argmax(scores)]), float(np.max(scores))

@@ -1,8 +1,6 @@
-"""The criteria that ridge has in closed form. Both come from A = S K S + reg I, S = sqrt(W)."""
+"""Ridge's leave-one-out errors in closed form, from A = S K S + reg I with S = sqrt(W)."""
 
-import abc
 import contextlib
-import math
 from typing import Any, NamedTuple
 
 import jax
@@ -12,6 +10,7 @@ from jax.scipy.linalg import cho_solve, solve_triangular
 
 from kernax._data import batches
 from kernax._data.types import KernelLike, Numbers, Rows, Scalar
+from kernax._linalg import blas
 from kernax._linalg.products import dot
 from kernax._operators.base import NoRoomError, require_memory
 from kernax._problem import checks
@@ -33,17 +32,14 @@ _MATRICES = 5
 
 
 class _Inverse(NamedTuple):
-    """What the criteria need of P, the inverse of A with any intercept taken out."""
+    """Of P, the inverse of A."""
 
     solved: Array
-    """P S y."""
-    fit: Array
-    """y' S P S y."""
+    """P times each side."""
     diagonal: Array
-    log_determinant: Array
 
 
-class _ClosedForm(Criterion):
+class ClosedForm(Criterion):
     def __init__(
         self,
         X: Rows,
@@ -56,10 +52,6 @@ class _ClosedForm(Criterion):
         self._training = Training(
             X, y, None, None, weights, fit_intercept, keep_unconverged=keep_unconverged
         )
-
-    @staticmethod
-    @abc.abstractmethod
-    def _value(problem: Problem, inverse: _Inverse) -> Array: ...
 
     def __call__(self, kernel: KernelLike, reg: Scalar) -> Array:
         """Evaluates the criterion in closed form.
@@ -80,23 +72,15 @@ class _ClosedForm(Criterion):
             with contextlib.suppress(NoRoomError):
                 value, status, _ = own._in_float64(kernel, reg, None)
         remedy = f"Try {words().penalty}" + f", or {words().float64}" * (value.dtype == jnp.float32)
-        if concrete(status) == Status.STALLED:
+        if concrete(status) in (Status.STALLED, Status.MAX_STEPS):
             warn_unconverged(f"Rounding is too large to certify {type(self).__name__}. {remedy}.")
         elif concrete(status):
             message = f"The ridge system is indefinite, or singular in {value.dtype}. {remedy}."
             raise SolveError(message, Status.BREAKDOWN)
         return value
 
-    def _evaluate(self, kernel: Any, reg: Any, warm_start: Any) -> tuple[Array, Array, Any]:
-        _, fit = self._training.fit(kernel, reg)
-        problem, size = fit.problem, order(fit.problem)
-        remedy = "Use fewer rows, or kx.tuning.HoldOut."
-        require_memory((size, _MATRICES * size), problem.dtype, remedy)
-        validity = fit.validity + checks.require_valid(problem, None)
-        return *_checked_value(self._value, problem, validity, fit.withholds), None
 
-
-class LeaveOneOut(_ClosedForm):
+class LeaveOneOut(ClosedForm):
     """For ridge, the mean of (f - y)^2 / 2 on each row when that row is left out of the fit.
 
     All n errors come from one factorisation. Call it with (kernel, reg), or give it to `tune`.
@@ -122,86 +106,28 @@ class LeaveOneOut(_ClosedForm):
         if self._training.rows < 2:
             raise ValueError("X has one row, so none would be left to fit. Give at least two.")
 
-    @staticmethod
-    def _value(problem: Problem, inverse: _Inverse) -> Array:
-        errors = inverse.solved / inverse.diagonal[:, None]  # each times its root weight
-        return jnp.sum(jnp.mean(errors**2, 1)) / (2 * jnp.sum(problem.weights))
-
-
-class MarginalLikelihood(_ClosedForm):
-    """-log N(y | 0, K + reg I) / n: the evidence of a Gaussian process with noise variance `reg`.
-
-    Call it with (kernel, reg), or give it to `tune`, which also finds the signal variance, as
-    `Tuned.amplitude`.
-
-    Args:
-        X: The n training rows.
-        y: The targets, (n,) or (n, targets). The value is the mean over the targets.
-        weights: One for each row, (n,). 0 deletes a row, and 2 repeats it. None means all 1.
-        fit_intercept: Whether the process has a constant mean, with a flat prior.
-        keep_unconverged: Whether a value under `jit` or `vmap` that rounding may have spoilt is
-            kept. Otherwise it is NaN.
-
-    Raises:
-        ValueError: If an argument has a wrong shape or value.
-
-    References:
-        Rasmussen and Williams (2006), Gaussian processes for machine learning.
-
-    >>> criterion = kx.tuning.MarginalLikelihood([[1.0], [1.0]], [2, 2])
-    >>> print(f"{criterion(kx.Linear(), 1.0):.2f}")
-    1.86
-    """
-
-    @staticmethod
-    def _value(problem: Problem, inverse: _Inverse) -> Array:
-        count = jnp.sum(problem.weights)
-        # The second term makes a weight of 2 repeat a row, and a weight of 0 delete it.
-        volume = inverse.log_determinant + (count - len(problem.y)) * jnp.log(problem.reg)
-        constant = (count - int(problem.fit_intercept)) * math.log(2 * math.pi)
-        return (jnp.mean(inverse.fit) + volume + constant) / (2 * count)
-
-
-class AtBestAmplitude(_ClosedForm):
-    """The least `MarginalLikelihood` over a factor on the kernel and `reg`, which changes no fit.
-
-    That factor takes the place of a warm start.
-    """
-
-    def __init__(self, training: Training) -> None:
-        self._training = training
-
-    @staticmethod
-    def _value(problem: Problem, inverse: _Inverse) -> Array:
-        freedom = jnp.sum(problem.weights) - int(problem.fit_intercept)
-        amplitude = jnp.maximum(jnp.mean(inverse.fit) / freedom, 1e-18)  # y may be constant
-        volume = inverse.log_determinant + freedom * jnp.log(amplitude)
-        scaled = inverse._replace(fit=inverse.fit / amplitude, log_determinant=volume)
-        return jnp.stack([MarginalLikelihood._value(problem, scaled), amplitude])
-
     def _evaluate(self, kernel: Any, reg: Any, warm_start: Any) -> tuple[Array, Array, Any]:
-        (value, amplitude), status, _ = super()._evaluate(kernel, reg, None)
-        return value, status, amplitude
-
-    def _cold_start(self) -> Any:
-        return 1.0
+        _, fit = self._training.fit(kernel, reg)
+        problem, size = fit.problem, order(fit.problem)
+        remedy = "Use fewer rows, or kx.tuning.HoldOut."
+        require_memory((size, _MATRICES * size), problem.dtype, remedy)
+        validity = fit.validity + checks.require_valid(problem, None)
+        return *_checked_value(problem, validity, fit.withholds), None
 
 
 @program
-def _checked_value(
-    value_of: Any, problem: Problem, validity: Any, withholds: bool
-) -> tuple[Array, Array]:
+def _checked_value(problem: Problem, validity: Any, withholds: bool) -> tuple[Array, Array]:
     y, roots = problem.y.reshape(len(problem.y), -1), jnp.sqrt(problem.weights)[:, None]
     sides = jnp.hstack([roots * (y - problem.mean_row(y)), roots])
     invert = _on_features if is_primal(problem) else _on_kernel
-    (solved, fit, diagonal, log_determinant), residual, (growth, spread) = invert(problem, sides)
-    solved, solved_roots, fit = solved[:, :-1], solved[:, -1:], fit[:-1]
+    (solved, diagonal), residual, (growth, spread) = invert(problem, sides)
+    solved, solved_roots = solved[:, :-1], solved[:, -1:]
     if problem.fit_intercept:
         reach, along = jnp.sum(roots * solved_roots), jnp.sum(roots * solved, 0)
-        solved, fit = solved - solved_roots * along[None] / reach, fit - along**2 / reach
+        solved = solved - solved_roots * along[None] / reach
         diagonal = diagonal - solved_roots[:, 0] ** 2 / reach
-        log_determinant = log_determinant + jnp.log(reach)
-    value = value_of(problem, _Inverse(solved, fit, diagonal, log_determinant))
+    errors = solved / diagonal[:, None]  # each times its root weight
+    value = jnp.sum(jnp.mean(errors**2, 1)) / (2 * jnp.sum(problem.weights))
     is_solved = (residual <= _LARGEST_RESIDUAL) & jnp.all(jnp.isfinite(value))
     least = jnp.where(is_differentiated(problem), _LEAST_SPREAD_OF_DERIVATIVE, _LEAST_SPREAD)
     rounding = jnp.finfo(y.dtype).eps * growth * jnp.maximum(spread, least.astype(y.dtype))
@@ -217,8 +143,7 @@ def _checked_value(
 def _on_kernel(problem: Problem, sides: Array) -> tuple[_Inverse, Array, tuple[Array, Array]]:
     """Also a residual, and the factors by which rounding grows."""
     matrix = DualSystem.build(problem).matrix(problem)
-    solved, diagonal, log_determinant = _invert(matrix, sides)
-    inverse = _Inverse(solved, jnp.sum(sides * solved, 0), diagonal, log_determinant)
+    solved, diagonal = inverse = _invert(matrix, sides)
     matrix, solved, sides = constant((matrix, solved, sides))
     left = jnp.linalg.norm(dot(matrix, solved) - sides, axis=0)
     residual = jnp.max(left / jnp.maximum(jnp.linalg.norm(sides, axis=0), 1e-30))
@@ -237,16 +162,12 @@ def _on_features(problem: Problem, sides: Array) -> tuple[_Inverse, Array, tuple
     """By Woodbury's formula, in O(n d^2)."""
     features, reg = batches.densify(problem.gram.features), problem.reg
     table = sides[:, -1:] * (features - problem.mean_row(features))
-    count, width = table.shape
+    width = table.shape[1]
     identity = jnp.eye(width, dtype=reg.dtype)
     matrix = dot(table.T, table) + reg * identity
     lower = jnp.linalg.cholesky(matrix)
     white = solve_triangular(lower, table.T, lower=True)
-    along = dot(white, sides)
-    left, primal = sides - dot(white.T, along), solve_triangular(lower, along, lower=True, trans=1)
-    # The least objective, in which an error of the solve counts only squared.
-    fit = jnp.sum(left**2, 0) / reg + jnp.sum(primal**2, 0)
-    log_determinant = _log_determinant(lower) + (count - width) * jnp.log(reg)
+    left = sides - dot(white.T, dot(white, sides))
     leverage = jnp.sum(white**2, 0)
     # The leverages cannot exceed 1. Their sum shows a factor that rounding has spoilt.
     diagonal = jnp.diagonal(cho_solve((lower, True), identity))
@@ -255,32 +176,24 @@ def _on_features(problem: Problem, sides: Array) -> tuple[_Inverse, Array, tuple
     before, after = (jnp.linalg.norm(constant(part[:, :-1])) for part in (sides, left))
     lost = before / jnp.maximum(after, 1e-30) + 1 / jnp.min(jnp.abs(1 - constant(leverage)))
     growth, spread = _growth(matrix, diagonal, jnp.ones(width, bool))
-    inverse = _Inverse(left / reg, fit, (1 - leverage) / reg, log_determinant)
+    inverse = _Inverse(left / reg, (1 - leverage) / reg)
     return inverse, jnp.abs(excess), (growth + lost, spread)
 
 
-def _log_determinant(lower: Array) -> Array:
-    return 2 * jnp.sum(jnp.log(jnp.diagonal(lower)))
-
-
-def _parts(matrix: Array, sides: Array) -> tuple[tuple[Array, Array, Array], Array]:
-    lower = jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
-    inverse = cho_solve((lower, True), jnp.eye(len(matrix), dtype=matrix.dtype))
-    solved = cho_solve((lower, True), sides)
-    return (solved, jnp.diagonal(inverse), _log_determinant(lower)), inverse
+def _parts(matrix: Array, sides: Array) -> tuple[_Inverse, Array]:
+    lower = blas.cholesky(matrix)
+    inverse = blas.invert_factored(lower)
+    return _Inverse(blas.solve_factored(lower, sides), jnp.diagonal(inverse)), inverse
 
 
 @jax.custom_jvp
-def _invert(matrix: Array, sides: Array) -> tuple[Array, Array, Array]:
+def _invert(matrix: Array, sides: Array) -> _Inverse:
     return _parts(matrix, sides)[0]
 
 
 @_invert.defjvp
-def _invert_jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
-    """At most one matrix product, where the factorisation's own rule would take several."""
+def _invert_jvp(primals: Any, tangents: Any) -> tuple[_Inverse, _Inverse]:
+    """One matrix product, where the factorisation's own rule would take several."""
     (parts, inverse), (matrix_dot, sides_dot) = _parts(*primals), tangents
-    return parts, (
-        dot(inverse, sides_dot - dot(matrix_dot, parts[0])),
-        -jnp.sum(dot(inverse, matrix_dot) * inverse, 1),
-        jnp.sum(inverse * matrix_dot),
-    )
+    solved_dot = dot(inverse, sides_dot - dot(matrix_dot, parts.solved))
+    return parts, _Inverse(solved_dot, -jnp.sum(dot(inverse, matrix_dot) * inverse, 1))

@@ -22,8 +22,8 @@ from kernax._runtime.derivatives import constant
 from kernax._runtime.programs import check, program
 from kernax._runtime.status import SolveError, Status, nan_unless, warn_unconverged
 from kernax._runtime.tracing import is_traced
-from kernax.tuning._closed_form import AtBestAmplitude, MarginalLikelihood
 from kernax.tuning._criteria import Criterion
+from kernax.tuning._likelihood import AtBestAmplitude, MarginalLikelihood
 from kernax.tuning._parameters import Coordinates
 
 if TYPE_CHECKING:

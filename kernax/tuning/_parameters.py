@@ -34,6 +34,15 @@ def _name(path: Any) -> str:
     return jax.tree_util.keystr(path, simple=True, separator=".")
 
 
+def named(kernel: Kernel) -> Any:
+    """The kernel with a name in the place of each leaf."""
+    return jax.tree.map_with_path(lambda path, _: _name(path), kernel)
+
+
+def with_values(kernel: Kernel, values: dict[str, Array]) -> Kernel:
+    return jax.tree.map_with_path(lambda path, leaf: values.get(_name(path), leaf), kernel)  # type: ignore[no-any-return]
+
+
 class Coordinates(eqx.Module):
     """A positive parameter is its first value times exp(coordinate). Others are their own."""
 
@@ -44,12 +53,11 @@ class Coordinates(eqx.Module):
 
     def __init__(self, kernel: Kernel, reg: Array, frozen: Any, positive: Any) -> None:
         names = [*parameters(kernel), "reg"]
-        frozen = _matching(frozen, names, "frozen")
-        positive = _matching(positive, names, "positive") | {"reg"}
+        frozen = matching(frozen, names, "frozen")
+        positive = matching(positive, names, "positive") | {"reg"}
         if len(frozen) == len(names):
             raise ValueError(f"frozen leaves nothing to tune. Leave out one of {names}.")
-        named = jax.tree.map_with_path(lambda path, _: _name(path), kernel)
-        positive |= {name for name, sign in declared_leaves(named) if sign != "real"}
+        positive |= {name for name, sign in declared_leaves(named(kernel)) if sign != "real"}
         self.kernel, self.reg = kernel, reg
         self.is_positive = tuple((name, name in positive) for name in names if name not in frozen)
 
@@ -69,14 +77,13 @@ class Coordinates(eqx.Module):
 
     def at(self, point: dict[str, Array]) -> tuple[Kernel, Array]:
         values = self.values(point)
-        kernel = jax.tree.map_with_path(lambda p, leaf: values.get(_name(p), leaf), self.kernel)
-        return kernel, values.get("reg", self.reg)
+        return with_values(self.kernel, values), values.get("reg", self.reg)
 
     def _first_values(self) -> dict[str, Array]:
         return parameters(self.kernel) | {"reg": self.reg}
 
 
-def _matching(patterns: str | Iterable[str], names: list[str], argument: str) -> set[str]:
+def matching(patterns: str | Iterable[str], names: list[str], argument: str) -> set[str]:
     matched: set[str] = set()
     for pattern in [patterns] if isinstance(patterns, str) else patterns:
         found = {name for name in names if f".{pattern}." in f".{name}."}

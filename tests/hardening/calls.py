@@ -93,6 +93,13 @@ DIFFERENTIABLE = {
     "KFold": lambda k, X, y: kx.tuning.KFold(X, y, folds=2)(k, 1.0),
     "HoldOut": lambda k, X, y: kx.tuning.HoldOut(X, y, X, y)(k, 1.0),
     "LeaveOneOut": lambda k, X, y: kx.tuning.LeaveOneOut(X, y)(k, 1.0),
+    "gp": lambda k, X, y: kx.gp.posterior(k, X, y, noise=1.0, mean="constant").interval(X)[0],
+    "gp, streamed": lambda k, X, y: kx.gp.posterior(k, X, y, noise=1.0, mode="streamed").variance(
+        X
+    ),
+    "gp, inducing": lambda k, X, y: kx.gp.log_marginal_likelihood(k, X, y, noise=1.0, inducing=X),
+    "gp, paths": lambda k, X, y: kx.gp.posterior(k, X, y, noise=1.0).sample(jax.random.key(0))(X),
+    "gp.classifier": lambda k, X, y: kx.gp.classifier(k, X, y, classes=[-1, 1])(X),
     "InteriorPoint": by_program(kx.qp.InteriorPoint()),
     "search": lambda k, X, y: kx.neighbors.search(k, X, X).distances,
     "regress": lambda k, X, y: kx.neighbors.regress(k, X, y, by_distance=True, k=23),
@@ -117,6 +124,7 @@ CALLS = DIFFERENTIABLE | {
     "check_kernel": lambda k, X, y: kx.check_kernel(k, X).lowest_eigenvalue,
     "cross_validate": lambda k, X, y: kx.tuning.cross_validate(k, X, y, kx.Hinge(), C=[1]).scores,
     "tune": tuned,
+    "gp.fit": lambda k, X, y: kx.gp.fit(k, X, y, priors={"lengthscale": lambda v: -v}).mean(X),
     "median_lengthscale": lambda k, X, y: kx.tuning.median_lengthscale(X, per_feature=True),
     "classify": lambda k, X, y: kx.neighbors.classify(k, X, CLASSES, k=23).probabilities,
     "dbscan": lambda k, X, y: kx.cluster.dbscan(k, X, radius=0.6, min_samples=2).labels,

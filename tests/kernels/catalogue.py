@@ -25,6 +25,11 @@ def normalized(t, X, Z):
     return (X @ Z.T + t) ** 2 / np.sqrt(np.outer(own(X), own(Z)))
 
 
+def mixture(t, X, Z):
+    waves = np.prod(np.cos(2 * np.pi * 0.03 * spread(X) * (X[:, None] - Z)), -1)
+    return 2 * rbf(X, Z, t) * waves + rbf(X, Z, 2 * t)
+
+
 def cauchy(t, x, z):
     return 1 / (1 + jnp.sum((x - z) ** 2) / t)
 
@@ -67,6 +72,10 @@ CATALOGUE = {
         lambda t, X, Z: pairwise.laplacian_kernel(X / spread(X), Z / spread(X), 1 / (4 * t)),
     ),
     "periodic": (lambda t, _: kx.Periodic(3.0, period=t), periodic),
+    "spectral mixture": (
+        lambda t, X: kx.SpectralMixture([2, 1], np.outer([0.03, 0], spread(X)), [t, 2 * t]),
+        mixture,
+    ),
     "sum": (
         lambda t, _: kx.RBF(t) + kx.Linear(),
         lambda t, X, Z: rbf(X, Z, t) + X @ Z.T,

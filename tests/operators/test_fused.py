@@ -22,7 +22,7 @@ from tests.reference import assert_close, central_difference, labels, rbf, table
 
 pytestmark = pytest.mark.usefixtures("x32")
 
-FUSED = [name for name in CATALOGUE if name != "function"]
+FUSED = [name for name in CATALOGUE if name not in ("function", "spectral mixture")]
 SPLIT = [name for name in FUSED if name not in ("matern 1/2", "laplacian")]
 
 

@@ -125,6 +125,29 @@ def conformal():
     return [*split, kx.conformal.jackknife(kx.RBF(), X, Y, reg=1)]
 
 
+def processes():
+    mixture = kx.SpectralMixture([1, 2], [0.1, 0.3]) + kx.RBF()
+    exact = kx.gp.posterior(mixture, X, np.stack([Y, -Y], 1), noise=0.1, mean="constant")
+    streamed = kx.gp.posterior(kx.RBF(), X, Y, noise=0.1 + abs(Y), mode="streamed")
+    sparse = kx.gp.posterior(kx.RBF(), X, Y, noise=0.1, inducing=X[:4], mean=bump)
+    related = kx.Coregionalized(kx.RBF(), [[1], [2]])
+    return [
+        exact,
+        streamed,
+        sparse,
+        kx.gp.classifier(kx.RBF(), X, KINDS),
+        exact.evidence(),
+        related,
+    ]
+
+
+def from_processes(saved):
+    *posteriors, classifier, evidence, related = saved
+    parts = [part for own in posteriors for part in (own.mean(Z), own.variance(Z))]
+    parts += classifier(Z), evidence.value, kx.gram(related, [[0.5, 0], [1, 1]])
+    return np.hstack(list(map(np.ravel, parts)))
+
+
 EXAMPLES = {
     "tables": (on_tables, lambda model: model(Z)),
     "own_code": (own_code, lambda model: model(Z)),
@@ -149,6 +172,7 @@ EXAMPLES = {
     "kmeans": (lambda: kx.cluster.kmeans(kx.RBF(), X, 2), lambda model: model.predict(Z)),
     "records": (records, from_records),
     "conformal": (conformal, lambda saved: np.hstack([np.ravel(one(Z, 0.8)) for one in saved])),
+    "processes": (processes, from_processes),
 }
 
 

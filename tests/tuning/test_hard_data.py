@@ -190,7 +190,7 @@ def test_a_closed_form_at_a_tiny_reg_is_right_or_nan(cls, exact):
 
         wanted = expected(4), (expected(4.001) - expected(3.999)) / 0.002
         assert_close(eager(4.0, reg), wanted, rtol=1e-2)
-        if reg == 1e-2:
+        if reg == 1e-2 or cls is tuning.MarginalLikelihood:
             assert_close(traced(4.0, reg), wanted, rtol=1e-2)
         else:
             assert np.isnan(traced(4.0, reg)).all()

@@ -9,7 +9,7 @@ from jax.tree_util import Partial
 
 from kernax._data.arguments import whole_number
 from kernax._data.types import Scalar, Steps
-from kernax._linalg.krylov import CG
+from kernax._linalg.krylov import CG, column_dots
 from kernax._loop.iteration import Limits, SolverState
 from kernax._losses.piecewise import Squared
 from kernax._operators.base import require_memory
@@ -115,7 +115,7 @@ class ConjugateGradient(Solver):
         return SolverState(
             coef,
             error=xp.array(xp.inf),
-            memory=_Memory(unknown, CG.start(zeros, _dots)),
+            memory=_Memory(unknown, CG.start(zeros, column_dots)),
             scores=xp.zeros_like(coef),
             primal_weights=(zeros.reshape(-1, *coef.shape[1:]) if is_primal(problem) else None),
         )
@@ -128,7 +128,7 @@ class ConjugateGradient(Solver):
             _precondition(problem.prepared, cg.residual),
             lambda v: (system.apply(problem, v, self._refines_precisely(problem)), None),
             lambda _: unsolved,
-            _dots,
+            column_dots,
         )
         residual = system.confine(cg.residual)
         return state._replace(
@@ -143,7 +143,7 @@ class ConjugateGradient(Solver):
         fit, residual = system.fit(problem, unknown)
         fit = jax.tree.map(lambda part: part.reshape(-1, *problem.y.shape[1:]), fit)
         fit, residual = fit._replace(intercept=fit.intercept[0]), residual / unit
-        memory = _Memory(unknown, CG.start(residual, _dots))
+        memory = _Memory(unknown, CG.start(residual, column_dots))
         return state._replace(**fit._asdict(), error=xp.max(_norms(residual)), memory=memory)
 
 
@@ -171,7 +171,7 @@ def _precondition(prepared: Prepared, residual: Array) -> Array:
     solved = residual if inverse is None else inverse(residual)
     if system.normal is None or solved_normal is None:
         return solved
-    along = _dots(system.normal, solved) / xp.sum(system.normal * solved_normal)
+    along = column_dots(system.normal, solved) / xp.sum(system.normal * solved_normal)
     return system.confine(solved - along * solved_normal)
 
 
@@ -179,9 +179,5 @@ def _unscaled(inverse: Inverse, scale: Array, vector: Array) -> Array:
     return (scale * inverse(scale * vector[:, None]))[:, 0]
 
 
-def _dots(a: Array, b: Array) -> Array:
-    return xp.sum(a * b, 0, keepdims=True)
-
-
 def _norms(a: Array) -> Array:
-    return xp.sqrt(_dots(a, a))
+    return xp.sqrt(column_dots(a, a))
