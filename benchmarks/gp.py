@@ -58,6 +58,7 @@ def by_scikit_learn(X: Any, y: Any) -> Predictor:
 def by_gpytorch(X: Any, y: Any) -> Predictor:
     torch, gpytorch = installed("torch"), installed("gpytorch")
     X, y, positive = torch.tensor(X), torch.tensor(y), gpytorch.constraints.Positive
+    torch.set_flush_denormal(True)  # far rows have kernel values that would slow it severalfold
     logs: Any = {"transform": torch.exp, "inv_transform": torch.log}
 
     class Model(gpytorch.models.ExactGP):  # type: ignore[name-defined]

@@ -25,9 +25,10 @@ from kernax._gaussian.route import (
 )
 from kernax._geometry.route import map_tiles
 from kernax._linalg import blas
+from kernax._linalg.distances import known_accurate
 from kernax._linalg.products import dot
 from kernax._operators import tiles
-from kernax._runtime.arrays import is_on_host, xp
+from kernax._runtime.arrays import empty, is_on_host, xp
 from kernax._runtime.programs import program, start
 
 _FLOATS_AT_ONCE = 2**24
@@ -41,7 +42,7 @@ class Exact(Route):
 
     @classmethod
     def condition(cls, process: Process, rank: int | None = None) -> tuple[Self, Solved]:
-        matrix = _with_noise(process.operator(process.X)._dense(), process.noises())
+        matrix = _with_noise(_upper_triangle(process.operator(process.X)), process.noises())
         diagonal = xp.array(xp.diagonal(matrix))
         return cls(blas.cholesky(matrix.T).T)._solved(process, diagonal)
 
@@ -85,6 +86,17 @@ class Exact(Route):
         return -blas.solve_factored(self.upper.T, prior + errors)
 
 
+def _upper_triangle(gram: Any) -> Array:
+    """The host leaves the rest of the matrix unset."""
+    if not is_on_host() or (count := gram.shape[0]) <= tiles.SIDE:
+        return gram._dense()  # type: ignore[no-any-return]
+    matrix: Any = empty(gram.shape, gram.dtype)
+    for first in range(0, count, tiles.SIDE):
+        sides = (batches.cut(gram.sides[0], first, stop) for stop in (first + tiles.SIDE, count))
+        tiles.dense(gram._replace(sides=tuple(sides)), matrix[first : first + tiles.SIDE, first:])
+    return matrix  # type: ignore[no-any-return]
+
+
 def _with_noise(matrix: Any, noises: Array) -> Array:
     if not is_on_host():
         return matrix + jnp.diag(noises)
@@ -117,8 +129,10 @@ def _pulled_back(process: Process, moving: Moving, weights: Array, rows: Batch |
 
     def total(leaves: Any) -> Array:
         own = with_leaves(leaves)
-        sides = (own.X,) if rows is None else (rows, own.X)
-        return jnp.sum(weights * own.operator(*sides)._dense())
+        gram = own.operator(own.X) if rows is None else own.operator(rows, own.X)
+        if gram.dtype == np.float64:  # distances by products have digits to spare for a gradient
+            gram = known_accurate(gram)
+        return jnp.sum(weights * gram._dense())
 
     return jax.grad(total)(leaves)
 
