@@ -36,6 +36,7 @@ nav:
       - multiclass.md
       - gradients.md
       - tuning.md
+      - gp.md
       - conformal.md
       - structured.md
       - validity.md

@@ -65,6 +65,14 @@ def curve() -> tuple[np.ndarray, np.ndarray]:
     return _announced(credit, scale(X[:, [2]]), scale(y))
 
 
+def raw_table() -> tuple[np.ndarray, np.ndarray]:
+    """Features and a target in their own units."""
+    if FOLDER:
+        return _announced("California housing (Pace and Barry)", *_table("california", 3000))
+    X, y = datasets.load_diabetes(return_X_y=True, scaled=False)
+    return _announced("Diabetes (Efron, Hastie, Johnstone and Tibshirani)", X, y)
+
+
 def texts() -> tuple[list[str], np.ndarray]:
     if FOLDER:
         lines = Path(FOLDER, "strings", "sms_spam.tsv").read_text("utf-8").strip().split("\n")
