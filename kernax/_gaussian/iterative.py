@@ -24,6 +24,8 @@ from kernax._gaussian.route import (
 )
 from kernax._linalg.krylov import column_dots
 from kernax._linalg.lanczos import Quadrature, solve_with_quadrature
+from kernax._linalg.pivoted_cholesky import LowRank
+from kernax._loop.iteration import Limits
 from kernax._losses.piecewise import Squared
 from kernax._operators.base import Gram, require_memory
 from kernax._problem.problem import Problem
@@ -33,9 +35,11 @@ from kernax._runtime.derivatives import constant, with_value
 from kernax._runtime.programs import program
 from kernax._runtime.status import Status, nan_unless
 from kernax._solvers.ridge.conjugate_gradient import ConjugateGradient
+from kernax._solvers.ridge.preconditioners import Inverse
+from kernax._solvers.ridge.systems import System
 
 # Far below the error that the random probes bring.
-_TOL, _MAX_STEPS = 1e-3, 2000
+_TOL, _MAX_STEPS = 3e-3, 2000
 
 
 def _ridge(process: Process, gram: Gram, y: Array) -> Problem:
@@ -44,10 +48,32 @@ def _ridge(process: Process, gram: Gram, y: Array) -> Problem:
     return Problem(gram, y, Squared(), one, 1 / process.noises(), False, may_be_hard_margin=False)
 
 
-def solve(process: Process, sides: Array) -> tuple[Array, Array]:
-    """A^-1 sides, and the status."""
+class _MeanSolver(ConjugateGradient):
+    """It stops sooner than for ridge, since the posterior's own doubt is far above the residual."""
+
+    images: Array | None
+
+    def __init__(self, images: Array | None, tol: float) -> None:
+        super().__init__(tol=tol)
+        self.images = images
+
+    def _limits(self, problem: Problem, max_steps: int = 10_000) -> Limits:
+        limits = super()._limits(problem, max_steps)
+        return limits._replace(aim=limits.tol / 10, first_tol=limits.tol / 10)
+
+    def _invert(self, problem: Problem, system: System) -> Inverse | None:
+        """The cache is a better factor of K than the solver's own, and is there already."""
+        if self.images is None:
+            return super()._invert(problem, system)
+        sizes = problem.row_norms() ** 2
+        leftover = xp.maximum(sizes - xp.sum(self.images**2, 1), 0)
+        return LowRank(self.images.T, leftover, sizes, sizes).inverse(problem.weights, problem.reg)
+
+
+def solve(process: Process, sides: Array, images: Array | None = None) -> tuple[Array, Array]:
+    """A^-1 sides, and the status. `images` are those of the cache, if there is one."""
     problem = _ridge(process, process.operator(process.X), sides)
-    solver = ConjugateGradient(tol=1e-6 if process.is_wide else None)
+    solver = _MeanSolver(images, 1e-3 if process.dtype == np.float32 else 1e-5)
     solution = solve_problem(problem, solver, None, None, False, (), reports=False)
     return solution.coef, solution.status
 
@@ -66,8 +92,8 @@ class Iterative(Route):
         rank = min(rank or _rank(process.count, 2 * device.tuning().rank), process.count)
         require_memory((process.count, 5 * rank), process.dtype, "Use a lower rank, or inducing.")
         sides, gram = process.sides(), process.operator(process.X)
-        coef, status = solve(process, sides)
         own = cls(*cache.Cache.of(_ridge(process, gram, sides), rank))
+        coef, status = solve(process, sides, own.images)
         return own, Solved.of(sides, coef, status)
 
     @classmethod
@@ -119,7 +145,9 @@ class Iterative(Route):
         return cache.Cache(self.directions, self.images).covariance(process, Z)
 
     def update(self, process: Process, prior: Array, white: Array) -> Array:
-        coef, status = solve(process, prior + xp.sqrt(process.noises())[:, None] * white)
+        coef, status = solve(
+            process, prior + xp.sqrt(process.noises())[:, None] * white, self.images
+        )
         return -nan_unless(status == Status.CONVERGED.value, coef)
 
 

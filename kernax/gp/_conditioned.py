@@ -79,11 +79,11 @@ def covariance(process: Process, own: Conditioned, Z: Batch) -> Array:
     return plain + own.constant_variance * dot(shares, shares.T)
 
 
-def variance_by_solves(process: Process, Z: Batch) -> Array:
+def variance_by_solves(process: Process, route: Route, Z: Batch) -> Array:
     """Given all of the data. An error in the solve counts only squared."""
     cross = process.operator(Z, process.X)._dense().T
     sides = xp.concatenate([cross, process.sides()[:, -1:]], 1)
-    coef, status = iterative.solve(process, sides)
+    coef, status = iterative.solve(process, sides, getattr(route, "images", None))
     images = process.operator(process.X)._matmul(coef) + process.noises()[:, None] * coef
     known = xp.sum(coef * (2 * sides - images), 0)
     exact = process.operator(Z)._diagonal() - known[:-1]

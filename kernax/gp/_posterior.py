@@ -126,7 +126,7 @@ class Posterior(eqx.Module):
         own = exact = self._variance(rows)
         if self.route in ("iterative", "inducing"):
             require_memory((process.count, 12 * len(own)), process.dtype, "Give fewer rows in Z.")
-            exact = run(conditioned.variance_by_solves, process, queries=rows)
+            exact = run(conditioned.variance_by_solves, process, self._given.route, queries=rows)
         return self._frame.spreads(own - exact)
 
     def covariance(self, Z: Rows) -> Array:
@@ -378,4 +378,5 @@ def _has_enough_digits(found: Posterior) -> bool:
     if concrete(found.status) != Status.CONVERGED:
         return False
     rows, prior = some_rows(found._process)
-    return bool(np.median(np.asarray(constant(found)._variance(rows)) - LEAST_SHARE * prior) >= 0)
+    least = LEAST_SHARE / (5 if found.route == "iterative" else 1)  # a bound needs fewer digits
+    return bool(np.median(np.asarray(constant(found)._variance(rows)) - least * prior) >= 0)

@@ -6,8 +6,8 @@ _require("sklearn", "scikit-learn", "kernax.sklearn")
 
 from kernax.sklearn._cluster import KernelKMeans, SpectralClustering  # noqa: E402
 from kernax.sklearn._decomposition import KernelCCA, KernelPCA  # noqa: E402
-from kernax.sklearn._gpc import GaussianProcessClassifier  # noqa: E402
-from kernax.sklearn._gpr import GaussianProcessRegressor  # noqa: E402
+from kernax.sklearn._gp.classifier import GaussianProcessClassifier  # noqa: E402
+from kernax.sklearn._gp.regressor import GaussianProcessRegressor  # noqa: E402
 from kernax.sklearn._logistic import KernelLogisticRegression  # noqa: E402
 from kernax.sklearn._ridge import KernelRidge, KernelRidgeCV  # noqa: E402
 from kernax.sklearn._svc import SVC, NuSVC  # noqa: E402

@@ -15,8 +15,8 @@ from kernax._data.types import Numbers
 from kernax._gaussian.precision import TwoParts
 from kernax._operators.build import diagonal_of, gram
 from kernax.sklearn._base import assign
-from kernax.sklearn._gp import Covariance, GaussianProcess, Optimizer, evaluated, require_theta
-from kernax.sklearn._gp_kernels import translated
+from kernax.sklearn._gp.base import Covariance, GaussianProcess, Optimizer, evaluated, require_theta
+from kernax.sklearn._gp.kernels import translated
 from kernax.sklearn._types import Samples, Seed
 
 

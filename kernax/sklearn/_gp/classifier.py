@@ -16,8 +16,8 @@ from kernax._data.types import Labels, Numbers
 from kernax._gaussian.evidence import PROBES
 from kernax.gp._laplace import as_laplace, for_each_class, laplace_estimate
 from kernax.sklearn._base import assign
-from kernax.sklearn._gp import Covariance, GaussianProcess, Optimizer, evaluated, require_theta
-from kernax.sklearn._gp_kernels import has_white, translated
+from kernax.sklearn._gp.base import Covariance, GaussianProcess, Optimizer, evaluated, require_theta
+from kernax.sklearn._gp.kernels import has_white, translated
 from kernax.sklearn._types import Samples, Seed
 
 
