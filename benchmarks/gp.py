@@ -2,12 +2,13 @@
 
 Every fit has a new process, so its time includes compilation. The peers start from length scales of
 sqrt(features) / 2, an amplitude of 1 and a noise of 0.1. They use a Cholesky factor, and SciPy's
-L-BFGS-B with a tolerance like that of kernax.
+L-BFGS-B until a step gains less than 1e-5 for each row, as kernax does.
 """
 
 import multiprocessing
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from typing import Any
 
 import jax
@@ -32,10 +33,13 @@ Predictor = Callable[[Any], tuple[Any, Any]]
 """From rows to the means and the variances of their targets."""
 
 
-def minimised(objective: Any, start: Any, bounds: Any = None) -> tuple[Any, float]:
+def minimised(rows: int, objective: Any, start: Any, bounds: Any = None) -> tuple[Any, float]:
+    def for_each_row(point: Any) -> Any:
+        return tuple(part / rows for part in objective(point))
+
     bounds = [np.log([1e-5, 1e5])] * len(start) if bounds is None else bounds
-    options = {"method": "L-BFGS-B", "jac": True, "bounds": bounds, "options": {"ftol": 3e-6}}
-    found = scipy.optimize.minimize(objective, start, **options)
+    options = {"method": "L-BFGS-B", "jac": True, "bounds": bounds, "options": {"ftol": 1e-5}}
+    found = scipy.optimize.minimize(for_each_row, start, **options)
     return found.x, found.fun
 
 
@@ -51,7 +55,9 @@ def by_kernax(X: Any, y: Any) -> Predictor:
 def by_scikit_learn(X: Any, y: Any) -> Predictor:
     kernel = 1.0 * kernels.RBF(np.ones(X.shape[1])) + kernels.WhiteKernel()
     kernel = kernel.clone_with_theta(first_logs(X.shape[1]))
-    model = GaussianProcessRegressor(kernel, optimizer=minimised).fit(np.float64(X), y)
+    model = GaussianProcessRegressor(kernel, optimizer=partial(minimised, len(y))).fit(
+        np.float64(X), y
+    )
     return lambda Z: (model.predict(Z), model.predict(Z, return_std=True)[1] ** 2)
 
 
@@ -83,7 +89,7 @@ def by_gpytorch(X: Any, y: Any) -> Predictor:
             slopes = torch.autograd.grad(loss, own)
         return loss.item(), torch.cat([slope.ravel() for slope in slopes]).double().numpy()
 
-    best = minimised(objective, first_logs(X.shape[1]))[0]
+    best = minimised(len(y), objective, first_logs(X.shape[1]))[0]
     torch.nn.utils.vector_to_parameters(torch.tensor(best, dtype=X.dtype), own)
 
     def predict(Z: Any) -> tuple[Any, Any]:
@@ -107,7 +113,7 @@ def by_tinygp(X: Any, y: Any) -> Predictor:
         value, slopes = loss(point, X, y)  # SciPy would stop at a value that is not finite
         return float(np.nan_to_num(value, nan=1e9, posinf=1e9)), np.nan_to_num(np.float64(slopes))  # type: ignore[return-value]
 
-    best = minimised(objective, first_logs(X.shape[1]))[0]
+    best = minimised(len(y), objective, first_logs(X.shape[1]))[0]
 
     def predict(Z: Any) -> tuple[Any, Any]:
         found = process(best, X).condition(y, Z / np.exp(best[1:-1]), diag=np.exp(best[-1])).gp
