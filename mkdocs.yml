@@ -36,6 +36,8 @@ nav:
       - multiclass.md
       - gradients.md
       - tuning.md
+      - metric.md
+      - networks.md
       - gp.md
       - conformal.md
       - structured.md

@@ -2,6 +2,7 @@
 
 from benchmarks import (
     first_calls,
+    gp,
     memory,
     methods,
     products,
@@ -20,6 +21,8 @@ PARTS: dict[str, report.Part] = {
     "products": products.results,
     "ridge": ridge.results,
     "scale": scale.results,
+    "gp": gp.fits,
+    "gp-scale": gp.at_scale,
     "qp": qp.results,
     "structured": structured.results,
     "methods": methods.results,
@@ -29,7 +32,7 @@ PARTS: dict[str, report.Part] = {
 
 def main(argv: list[str] | None = None) -> None:
     tasks = {*svm.TASKS, *svm.TABLES, *ridge.TASKS, *scale.TASKS, *structured.TASKS, *methods.TASKS}
-    report.run(__doc__, PARTS, sorted(tasks), argv)
+    report.run(__doc__, PARTS, sorted({*tasks, *gp.TASKS}), argv)
 
 
 if __name__ == "__main__":

@@ -5,9 +5,7 @@ sqrt(features) / 2, an amplitude of 1 and a noise of 0.1. They use a Cholesky fa
 L-BFGS-B until a step gains less than 1e-5 for each row, as kernax does.
 """
 
-import multiprocessing
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -21,9 +19,9 @@ from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 import kernax as kx
 from benchmarks import data as sets
 from benchmarks.data import Data
-from benchmarks.harness import Timing, chosen, installed, once
+from benchmarks.harness import Timing, chosen, in_new_process, installed, once
 from benchmarks.memory import peak_gigabytes_so_far
-from benchmarks.report import Peer, Result, run
+from benchmarks.report import Peer, Result
 
 TASKS = "kin40k", "protein", "elevators"
 # Equal optima differ by this much in the mean log-density of the test rows.
@@ -135,11 +133,6 @@ def fitted(fit: Callable[[Any, Any], Predictor], data: Data, calls: int) -> tupl
     return density, *(seconds for _, seconds in runs)
 
 
-def in_new_process(work: Callable[..., Any], *arguments: Any) -> Any:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(work, *arguments).result()
-
-
 def table(name: str, args: Any, rows: int | None) -> Data:
     data = sets.generated_regression() if args.folder is None else sets.load(args.folder, name)
     return data.head(rows).standardised().with_standard_targets()
@@ -184,11 +177,3 @@ def at_scale(args: Any) -> Iterator[Result]:
         learned = jax.device_get((post.kernel, post.noise))
         found = in_new_process(on_all_rows, data, learned, 512 if is_sine else None)
         yield Result(f"GP, {name}, {len(data.y):,}", None, *found)
-
-
-def main(argv: list[str] | None = None) -> None:
-    run(__doc__, {"gp": fits, "gp-scale": at_scale}, [*TASKS, "sine"], argv)
-
-
-if __name__ == "__main__":
-    main()

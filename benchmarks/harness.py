@@ -2,10 +2,12 @@
 
 import argparse
 import importlib.util
+import multiprocessing
 import os
 import statistics
 import time
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -41,6 +43,11 @@ def timed_peer(fn: Callable[[], Any]) -> tuple[Any, float]:
     if seconds < 2:
         seconds = min(seconds, once(fn)[1], once(fn)[1])
     return result, seconds
+
+
+def in_new_process(work: Callable[..., Any], *arguments: Any) -> Any:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(work, *arguments).result()
 
 
 def rbf_product(X: np.ndarray, coef: np.ndarray, gamma: float, rows: Any = None) -> np.ndarray:

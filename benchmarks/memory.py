@@ -1,9 +1,7 @@
 """The peak memory of a fresh process, for work whose matrix would not fit."""
 
-import multiprocessing
 import re
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +10,7 @@ import numpy as np
 
 import kernax as kx
 from benchmarks import data as sets
+from benchmarks.harness import in_new_process
 from benchmarks.report import Result
 
 
@@ -39,8 +38,7 @@ def peak_gigabytes_so_far() -> float:
 
 
 def peak_gigabytes(work: Callable[..., Any], *arguments: Any) -> float:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(_peak_gigabytes, work, *arguments).result()
+    return in_new_process(_peak_gigabytes, work, *arguments)  # type: ignore[no-any-return]
 
 
 def results(args: Any) -> Iterator[Result]:

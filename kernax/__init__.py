@@ -11,8 +11,10 @@ from kernax import (
     gp,
     graphs,
     images,
+    metric,
     multiclass,
     neighbors,
+    networks,
     plot,
     qp,
     semisupervised,
@@ -32,7 +34,15 @@ from kernax._kernels.coregionalized import Coregionalized
 from kernax._kernels.dot_product import Linear, Polynomial, Sigmoid
 from kernax._kernels.functions import as_kernel
 from kernax._kernels.spectral_mixture import SpectralMixture
-from kernax._kernels.stationary import RBF, Laplacian, Matern, Periodic, RationalQuadratic
+from kernax._kernels.stationary import (
+    RBF,
+    ExponentialPower,
+    Laplacian,
+    Matern,
+    Periodic,
+    RationalQuadratic,
+)
+from kernax._kernels.tabular import Categorical, Mixture, Projected
 from kernax._loop.iteration import SolverState
 from kernax._losses.base import Loss
 from kernax._losses.logistic import Logistic
@@ -70,12 +80,14 @@ __all__ = [
     "SAGA",
     "SDCA",
     "SGD",
+    "Categorical",
     "Cholesky",
     "ConjugateGradient",
     "ConvergenceWarning",
     "CoordinateDescent",
     "Coregionalized",
     "EpsilonInsensitive",
+    "ExponentialPower",
     "Gram",
     "Hinge",
     "Huber",
@@ -85,10 +97,12 @@ __all__ = [
     "Logistic",
     "Loss",
     "Matern",
+    "Mixture",
     "Model",
     "Newton",
     "Periodic",
     "Polynomial",
+    "Projected",
     "ProjectedGradient",
     "Quantile",
     "RationalQuadratic",
@@ -123,8 +137,10 @@ __all__ = [
     "images",
     "load",
     "logistic",
+    "metric",
     "multiclass",
     "neighbors",
+    "networks",
     "nu_svm",
     "nu_svr",
     "one_class_svm",

@@ -28,10 +28,10 @@ def _announced(credit: str, X, y) -> tuple:
     return X, y
 
 
-def images() -> tuple[np.ndarray, np.ndarray]:
+def images(rows: int = 6000) -> tuple[np.ndarray, np.ndarray]:
     """Flat square images in [0, 1], and their digits."""
     if FOLDER:
-        X, digit = _table("mnist", 6000)
+        X, digit = _table("mnist", rows)
         return _announced("MNIST (LeCun, Cortes and Burges)", X / 255, digit)
     X, digit = datasets.load_digits(return_X_y=True)
     return _announced("Handwritten digits (Alpaydin and Kaynak, UCI)", X / 16, digit)

@@ -15,10 +15,10 @@ MODULES = {
 }
 # A package may import only from itself and from those before it. docs/code.md draws them.
 LAYERS = """
-    _runtime _data _linalg _kernels _losses _operators features strings graphs images
+    _runtime _data _linalg _kernels _losses _operators features strings graphs images networks
     _loop _problem _solvers _implicit _fitting
     _geometry _gaussian qp tuning multiclass neighbors embed cluster semisupervised stats
-    conformal gp
+    conformal gp metric
     _saving plot sklearn
 """.split()  # noqa: SIM905
 

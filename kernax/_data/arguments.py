@@ -16,7 +16,7 @@ from kernax._runtime.programs import check, is_local
 from kernax._runtime.status import Status, warn_caller
 from kernax._runtime.tracing import MOST_INDEXED, ceil_divide, concrete, is_traced, known_false
 
-Sign = Literal["positive", "non-negative", "between 0 and 1", "real"]
+Sign = Literal["positive", "non-negative", "between 0 and 1", "above 0 and at most 2", "real"]
 
 _SAMPLE = 256
 
@@ -123,6 +123,7 @@ def has_sign(value: Any, sign: Sign) -> Any:
         "positive": value > 0,
         "non-negative": value >= 0,
         "between 0 and 1": (value > 0) & (value < 1),
+        "above 0 and at most 2": (value > 0) & (value <= 2),
         "real": True,
     }[sign]
 

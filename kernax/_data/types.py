@@ -1,6 +1,6 @@
 """Names for the kinds of argument that public functions take."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import equinox as eqx
@@ -27,6 +27,9 @@ Matrix = TypeAliasType(
 
 Rows = TypeAliasType("Rows", "Matrix | tuple[Any, ...] | Mapping[Any, Any] | eqx.Module")
 """A batch of n examples: a table (n, features), encoded strings or graphs, or a pytree of parts."""
+
+Names = TypeAliasType("Names", Iterable[Any])
+"""The names of a table's columns, or a DataFrame that has them."""
 
 KernelLike = TypeAliasType("KernelLike", Callable[[Any, Any], Any])
 """A `Kernel`, or any JAX function k(x, z) of two examples."""

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from jax import Array
 
 from kernax._data import batches
-from kernax._kernels.closure import Warped
+from kernax._kernels.closure import Mapped
 from kernax._kernels.separation import _Euclidean, _FromValues, _Manhattan
 from kernax._linalg.distances import _LOSS
 from kernax._runtime.arrays import is_array, is_on_host, stop_gradient, xp
@@ -30,7 +30,7 @@ class Leeway(NamedTuple):
     @classmethod
     def of(cls, gram: Any) -> "Leeway":
         kernel, sides = constant((getattr(gram, "kernel", None), gram.sides))
-        while isinstance(kernel, Warped):
+        while isinstance(kernel, Mapped):
             kernel = kernel.kernel
         norms = by_root = flat = xp.zeros(gram.shape[0], gram.dtype)
         if isinstance(kernel, _Euclidean):

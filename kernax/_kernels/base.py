@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import ModuleType
 from typing import Any, ClassVar
 
@@ -19,7 +19,7 @@ from kernax._data.computed import ComputedRows
 from kernax._data.parametric import Parametric, is_built_in
 from kernax._data.ragged import Ragged
 from kernax._data.sparse import SparseRows
-from kernax._data.types import Example, Examples
+from kernax._data.types import Example, Examples, Names
 from kernax._linalg.products import Table, at_full_precision
 from kernax._linalg.ragged_pairs import ragged_pairs
 from kernax._runtime import device
@@ -142,6 +142,26 @@ class Kernel(Parametric):
         """
         return _closure().Warped(self, fn)
 
+    def on(self, columns: int | str | Iterable[int | str], table: Names | None = None) -> "Kernel":
+        """k on some columns of each row. Add or multiply such kernels to treat columns apart.
+
+        Args:
+            columns: Their indices from 0, or with `table` their names.
+            table: A DataFrame like the data, or the names of all of its columns in order.
+
+        Returns:
+            A new `Kernel`. It holds the indices, so later tables must have the same order.
+
+        Raises:
+            ValueError: If `table` has no column of such a name.
+
+        >>> kx.RBF().on(["age", "pay"], ["town", "age", "pay"]) * kx.Categorical().on(0)
+        RBF(lengthscale=1).on([1, 2]) * Categorical(lengthscale=1).on([0])
+        """
+        from kernax._kernels.tabular import OnColumns  # it derives from Kernel
+
+        return OnColumns.of(self, columns, table)
+
     def conformal(self, fn: Callable[[Example], Array]) -> "Kernel":
         """fn(x) k(x, z) fn(z).
 
@@ -198,6 +218,11 @@ class Kernel(Parametric):
     def _splits_into_tiles(self) -> bool:
         """Whether encoding a tile of rows costs only its share of encoding them all."""
         return not self._computed_width and all(k._splits_into_tiles for k in self._children)
+
+    @property
+    def _is_costly(self) -> bool:
+        """Whether rows that only fill a shape would cost more than compiling for another."""
+        return any(k._is_costly for k in self._children)
 
     @property
     def _reads_sparse(self) -> bool:

@@ -24,7 +24,7 @@ def multiply(kernel: Kernel, other: Any) -> Kernel:
     return Product(kernel, as_kernel(other)) if callable(other) else Scaled(kernel, other)
 
 
-def _operand(kernel: Kernel, binding: int) -> str:
+def operand(kernel: Kernel, binding: int = _CALL) -> str:
     """The kernel's `repr`, in brackets if an operator that binds this tightly needs them."""
     return f"({kernel!r})" if getattr(kernel, "_binding", _CALL) < binding else repr(kernel)
 
@@ -87,7 +87,7 @@ class Product(Elementwise):
         return values[0] * values[1]
 
     def __repr__(self) -> str:
-        return f"{_operand(self.left, _PRODUCT)} * {_operand(self.right, _PRODUCT)}"
+        return f"{operand(self.left, _PRODUCT)} * {operand(self.right, _PRODUCT)}"
 
 
 class _WithConstant(Elementwise):
@@ -109,7 +109,7 @@ class Scaled(_WithConstant):
         return jnp.sqrt(self._constant_like(features)) * features
 
     def __repr__(self) -> str:
-        return f"{show(self.constant)} * {_operand(self.kernel, _PRODUCT)}"
+        return f"{show(self.constant)} * {operand(self.kernel, _PRODUCT)}"
 
 
 class Shifted(_WithConstant):
@@ -135,7 +135,7 @@ class Power(Elementwise):
         return values[0] ** self.exponent
 
     def __repr__(self) -> str:
-        return f"{_operand(self.kernel, _CALL)} ** {self.exponent}"
+        return f"{operand(self.kernel)} ** {self.exponent}"
 
 
 class Exp(Elementwise):
@@ -145,22 +145,26 @@ class Exp(Elementwise):
         return jnp.exp(values[0])
 
     def __repr__(self) -> str:
-        return f"{_operand(self.kernel, _CALL)}.exp()"
+        return f"{operand(self.kernel)}.exp()"
 
 
-class Warped(_Composite):
+class Mapped(_Composite):
+    """A kernel on a function of each example."""
+
     kernel: Kernel
-    fn: Function = eqx.field(converter=Function)
     _reads_sparse = False
 
+    @abc.abstractmethod
+    def _map(self, x: Any) -> Any: ...
+
     def __call__(self, x: Any, z: Any) -> Array:
-        return self.kernel(self.fn(as_example(x)), self.fn(as_example(z)))
+        return self.kernel(self._map(as_example(x)), self._map(as_example(z)))
 
     def features(self, x: Any) -> Array:
-        return self.kernel.features(self.fn(as_example(x)))
+        return self.kernel.features(self._map(as_example(x)))
 
     def _encode(self, *sides: Batch) -> tuple[Batch, ...]:
-        return self.kernel._encode(*(map_examples(self.fn, side) for side in sides))
+        return self.kernel._encode(*(map_examples(self._map, side) for side in sides))
 
     def _block(self, a: Batch, b: Batch) -> Array:
         return self.kernel._block(a, b)
@@ -168,8 +172,15 @@ class Warped(_Composite):
     def _diagonal(self, a: Batch) -> Array:
         return self.kernel._diagonal(a)
 
+
+class Warped(Mapped):
+    fn: Function = eqx.field(converter=Function)
+
+    def _map(self, x: Any) -> Any:
+        return self.fn(x)
+
     def __repr__(self) -> str:
-        return f"{_operand(self.kernel, _CALL)}.warp({self.fn!r})"
+        return f"{operand(self.kernel)}.warp({self.fn!r})"
 
 
 class Rescaled(_Composite):
@@ -214,7 +225,7 @@ class Conformal(Rescaled):
         return factor.reshape(())
 
     def __repr__(self) -> str:
-        return f"{_operand(self.kernel, _CALL)}.conformal({self.fn!r})"
+        return f"{operand(self.kernel)}.conformal({self.fn!r})"
 
 
 class Normalized(Rescaled):
@@ -225,7 +236,7 @@ class Normalized(Rescaled):
         return _inverse_root(self.kernel._diagonal(encoded))
 
     def __repr__(self) -> str:
-        return f"{_operand(self.kernel, _CALL)}.normalize()"
+        return f"{operand(self.kernel)}.normalize()"
 
 
 def _inverse_root(value: Array) -> Array:

@@ -105,5 +105,32 @@ class Sigmoid(DotProduct):
         return jnp.tanh(_affine(product, self.scale, self.offset))
 
 
+class OfProducts(StagedKernel):
+    """A function of x . z, x . x and z . z, each as a mean over the features."""
+
+    _reads_sparse = True
+
+    @abc.abstractmethod
+    def _combine(self, between: Array, left: Array, right: Array) -> Array: ...
+
+    def __call__(self, x: Example, z: Example) -> Array:
+        x, z = as_vectors(x, z)
+        return self._combine(jnp.mean(x * z), jnp.mean(x * x), jnp.mean(z * z))
+
+    def _encode(self, *sides: Batch) -> tuple[tuple[Operand, Array], ...]:
+        def encoded(table: Table) -> tuple[Operand, Array]:
+            unit = jnp.asarray(table.shape[1] ** -0.5, table.dtype)
+            rows = table * unit if isinstance(table, Array) else table.scale_columns(unit)
+            return operand(rows), squared_norms(rows)
+
+        return tuple(encoded(as_table(side, self)) for side in sides)
+
+    def _block(self, a: tuple[Operand, Array], b: tuple[Operand, Array]) -> Array:
+        return self._combine(inner(a[0], b[0]), a[1][:, None], b[1][None])
+
+    def _diagonal(self, a: tuple[Operand, Array]) -> Array:
+        return self._combine(a[1], a[1], a[1])
+
+
 def _affine(product: Array, scale: Array, offset: Array) -> Array:
     return jnp.asarray(scale, product.dtype) * product + jnp.asarray(offset, product.dtype)

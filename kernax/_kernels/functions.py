@@ -137,7 +137,7 @@ def fingerprint(kernel: Kernel, example: Any) -> Hashable:
     variable that the function reads. As a static argument, this makes it trace again.
     """
     if not has_user_code(kernel):
-        return None
+        return Costly() if kernel._is_costly else None
     arrays, others = eqx.partition(kernel, eqx.is_array)
     trace = jax.make_jaxpr(lambda arrays, x, z: eqx.combine(arrays, others)(x, z))
     try:
@@ -157,7 +157,7 @@ def fingerprint(kernel: Kernel, example: Any) -> Hashable:
         digest.update(np.asarray(jax.random.key_data(constant) if is_key else constant).tobytes())
     size = sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(example))
     is_costly = _pair_work(traced.jaxpr, len(jax.tree.leaves(example))) > _COSTLY_PAIR + 8 * size
-    return (Costly if is_costly else bytes)(digest.digest())
+    return (Costly if is_costly or kernel._is_costly else bytes)(digest.digest())
 
 
 def _pair_work(jaxpr: Jaxpr, parts: int) -> int:

@@ -18,6 +18,7 @@ from kernax._kernels.base import Kernel
 from kernax._kernels.closure import Elementwise, Normalized, Scaled, Shifted
 from kernax._kernels.dot_product import Linear
 from kernax._kernels.stationary import Stationary
+from kernax._kernels.tabular import OnColumns, Projected
 from kernax._runtime.derivatives import constant
 from kernax._runtime.status import warn_caller
 from kernax._runtime.tracing import concrete, is_traced
@@ -44,6 +45,8 @@ def is_stationary(kernel: Any) -> bool:
     """Whether its values stay the same when the rows move, and it is `moved` with them."""
     if isinstance(kernel, Elementwise | Normalized | Movable):
         return getattr(kernel, "_can_move", True) and all(map(is_stationary, kernel._children))
+    if isinstance(kernel, OnColumns | Projected):  # centres inside it are in other coordinates
+        return is_stationary(kernel.kernel) and not has_centres(kernel)
     return isinstance(kernel, Stationary)
 
 
@@ -145,6 +148,11 @@ def near_origin(
 def _shortest(kernel: Kernel, shape: tuple[int, ...]) -> np.ndarray:
     """For each column, the least length over which the kernel changes. A traced one may be any."""
     least = np.full(shape, np.inf)
+    if isinstance(kernel, Projected):
+        return least
+    if isinstance(kernel, OnColumns):
+        np.put(least, kernel.columns, _shortest(kernel.kernel, (len(kernel.columns),)), "wrap")
+        return least
     for name in (name for name in ("lengthscale", "period") if hasattr(kernel, name)):
         known = concrete(getattr(kernel, name))
         known = np.zeros(()) if known is None else known

@@ -14,7 +14,7 @@ from jax.tree_util import Partial
 from kernax._data import batches
 from kernax._data.batches import Batch
 from kernax._kernels.base import Kernel, StagedKernel, as_table
-from kernax._kernels.closure import Scaled, Shifted, Warped
+from kernax._kernels.closure import Mapped, Scaled, Shifted
 from kernax._kernels.dot_product import Linear
 from kernax._kernels.stationary import Laplacian, Radial
 from kernax._linalg.distances import Points, points, squared_distances
@@ -31,10 +31,10 @@ def separation(kernel: Kernel) -> tuple[Kernel, Partial]:
         return _Euclidean(kernel), Partial(_of_radial, kernel)
     if isinstance(kernel, Laplacian):
         return _Manhattan(kernel), Partial(_of_laplacian)
-    if not isinstance(kernel, Scaled | Shifted | Warped):
+    if not isinstance(kernel, Scaled | Shifted | Mapped):
         return _FromValues(kernel), Partial(unchanged)
     inner, squared = separation(kernel.kernel)
-    if isinstance(kernel, Warped):
+    if isinstance(kernel, Mapped):
         return eqx.tree_at(lambda own: own.kernel, kernel, inner), squared
     if isinstance(kernel, Scaled):
         return inner, Partial(_scaled, kernel.constant, squared)

@@ -237,6 +237,42 @@ def _matern_jvp(nu: float, primals: Any, tangents: Any) -> tuple[Array, Array]:
     return value, slope * tangent
 
 
+class ExponentialPower(Radial):
+    """exp(-(|x - z| / lengthscale) ** power). A power of 1 is Matern 1/2, and 2 is a Gaussian.
+
+    Args:
+        lengthscale: Above 0: a scalar, or one for each feature, (features,).
+        power: Above 0 and at most 2. A smaller one gives rougher functions.
+
+    >>> print(f"{kx.ExponentialPower(1.0, power=0.5)([4.0], [0.0]):.3f}")
+    0.135
+    """
+
+    power: Array = leaf("power", "above 0 and at most 2")
+
+    def __init__(self, lengthscale: Numbers = 1.0, *, power: Scalar = 1.0) -> None:
+        super().__init__(lengthscale)  # type: ignore[arg-type]
+        self.power = power  # type: ignore[assignment]
+
+    @property
+    def _is_rough(self) -> bool:
+        return True
+
+    def _exponent(self, squared: Array) -> Array:
+        """At a distance of 0 its slope is 0, the mean of the cusp's two sides."""
+        is_apart = squared > 0
+        logarithm = jnp.log(jnp.where(is_apart, squared, 1.0))
+        return jnp.where(
+            is_apart, -jnp.exp(0.5 * self.power.astype(squared.dtype) * logarithm), 0.0
+        )
+
+    def _profile(self, squared: Array) -> Array:
+        return jnp.exp(self._exponent(squared))
+
+    def _complement(self, squared: Array) -> Array:
+        return -jnp.expm1(self._exponent(squared))
+
+
 class Laplacian(Stationary):
     """exp(-sum_j |x_j - z_j| / lengthscale), as in scikit-learn.
 

@@ -217,8 +217,8 @@ def require_possible(kernel: Kernel, sides: tuple[Batch, ...], mode: str) -> Non
         )
     if mode == "fused" and not (kernel._computed_width or _is_fusable(kernel, sides)):
         raise ValueError(
-            'mode="fused" needs dense rows, and at most four radial, Laplacian, periodic or '
-            f'dot-product kernels, got {kernel!r}. Use mode="auto".'
+            'mode="fused" needs dense rows, and at most four radial, Laplacian, categorical, '
+            f'periodic or dot-product kernels, got {kernel!r}. Use mode="auto".'
         )
     if mode == "dense":
         require_memory((rows, batches.size(sides[-1])), dtype)

@@ -15,6 +15,8 @@ from kernax import (
     gp,
     graphs,
     images,
+    metric,
+    networks,
     semisupervised,
     strings,
     tuning,
@@ -28,7 +30,7 @@ from kernax._gaussian.iterative import Iterative
 from kernax._gaussian.precision import TwoParts
 from kernax._gaussian.process import Process
 from kernax._geometry.votes import Votes
-from kernax._kernels import closure, dot_product, stationary
+from kernax._kernels import closure, dot_product, stationary, tabular
 from kernax._kernels.coregionalized import Coregionalized
 from kernax._kernels.functions import FunctionKernel
 from kernax._kernels.spectral_mixture import SpectralMixture
@@ -53,6 +55,10 @@ CLASSES: dict[str, type] = {
     **_from(stationary, "RBF", "Matern", "Laplacian", "RationalQuadratic", "Periodic"),
     **_from(closure, "Sum", "Product", "Scaled", "Shifted", "Power", "Exp"),
     **_from(closure, "Warped", "Conformal", "Normalized"),
+    **_from(stationary, "ExponentialPower"),
+    **_from(tabular, "OnColumns", "Projected", "Categorical", "Mixture"),
+    **_from(networks, "FullyConnected", "Convolutional", "Empirical"),
+    **_from(metric, "Learned"),
     **_from(features, "Nystrom", "RandomFourier", "Mercer", "Monomials", "Taylor", "Powers"),
     **_from(strings, "Text", "Spectrum", "WeightedDegree", "Subsequence"),
     **_from(graphs, "Graph", "WeisfeilerLehman", "ShortestPath", "RandomWalk"),

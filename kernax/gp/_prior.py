@@ -16,7 +16,8 @@ from kernax._kernels.base import Kernel, as_dense_table
 from kernax._kernels.coregionalized import Coregionalized
 from kernax._kernels.dot_product import Linear, Polynomial
 from kernax._kernels.spectral_mixture import SpectralMixture
-from kernax._kernels.stationary import RBF, Laplacian, Periodic, Radial, Stationary
+from kernax._kernels.stationary import RBF, Laplacian, Matern, Periodic, Radial, RationalQuadratic
+from kernax._kernels.tabular import Mixture
 from kernax._linalg import blas
 from kernax._linalg.products import dot
 from kernax._runtime.tracing import ceil_divide
@@ -26,6 +27,7 @@ _FEATURES, _ROWS_AT_ONCE = 2048, 2048
 # Paths that share their features also share those features' error in the covariance.
 _MOST_SETS = 32
 _JITTER_IN_EPS = 64
+_WITH_SPECTRUM = RBF | Matern | RationalQuadratic | Laplacian | Periodic | SpectralMixture
 
 
 def normal(key: Array, shape: tuple[int, ...], like: Array) -> Array:
@@ -34,9 +36,9 @@ def normal(key: Array, shape: tuple[int, ...], like: Array) -> Array:
 
 
 def has_random_features(kernel: Kernel) -> bool:
-    if kernel.has_features or isinstance(kernel, Stationary | Polynomial):
+    if kernel.has_features or isinstance(kernel, _WITH_SPECTRUM | Polynomial):
         return True
-    rules = closure.Elementwise | closure.Warped | closure.Rescaled | Coregionalized
+    rules = closure.Elementwise | closure.Mapped | closure.Rescaled | Coregionalized
     is_rule = isinstance(kernel, rules) and not isinstance(kernel, closure.Exp)
     return is_rule and all(map(has_random_features, kernel._children))
 
@@ -76,12 +78,18 @@ def _features(kernel: Kernel, key: Array, X: Batch) -> Array:
             return product([kernel.scale * Linear() + kernel.offset] * kernel.degree)
         case closure.Sum():
             return _features(kernel.left, first, X) + _features(kernel.right, second, X)
+        case Mixture():
+            keys = jax.random.split(key, len(kernel.kernels))
+            parts = jnp.stack(
+                [_features(*own, X) for own in zip(kernel.kernels, keys, strict=True)]
+            )
+            return jnp.sum(jnp.sqrt(kernel.weights).astype(parts.dtype)[:, None, None] * parts, 0)
         case closure.Product():
             return product(kernel._children)
         case closure.Power():
             return product([kernel.kernel] * kernel.exponent)
-        case closure.Warped():
-            return _features(kernel.kernel, key, batches.map_examples(kernel.fn, X))
+        case closure.Mapped():
+            return _features(kernel.kernel, key, batches.map_examples(kernel._map, X))
         case Coregionalized():
             rows, loadings = kernel._parts(X)
             return _features(kernel.kernel, first, rows) * mixed(second, loadings)

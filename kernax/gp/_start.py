@@ -16,6 +16,7 @@ from kernax._kernels.base import Kernel
 from kernax._kernels.coregionalized import Coregionalized
 from kernax._kernels.spectral_mixture import SpectralMixture
 from kernax._kernels.stationary import Laplacian, Radial
+from kernax._kernels.tabular import Mixture
 from kernax._operators.build import diagonal_of
 from kernax._runtime.arrays import is_array, xp
 from kernax._runtime.programs import check
@@ -40,15 +41,17 @@ def _summands(kernel: Kernel, prefix: str = "") -> Iterator[tuple[str, Kernel]]:
 
 
 def _parts(kernel: Kernel) -> list[tuple[str, Kernel]]:
+    if isinstance(kernel, Mixture):
+        return [(f"kernels.{k}", part) for k, part in enumerate(kernel.kernels)]
     named = ((field.name, getattr(kernel, field.name)) for field in dataclasses.fields(kernel))
     return [(name, part) for name, part in named if isinstance(part, Kernel)]
 
 
 def _own_factor(kernel: Kernel) -> str | None:
     """The name of a parameter that multiplies the whole kernel."""
-    if isinstance(kernel, closure.Scaled | SpectralMixture):
+    if isinstance(kernel, closure.Scaled | SpectralMixture | Mixture):
         return "constant" if isinstance(kernel, closure.Scaled) else "weights"
-    if isinstance(kernel, closure.Product | closure.Warped | closure.Conformal | Coregionalized):
+    if isinstance(kernel, closure.Product | closure.Mapped | closure.Conformal | Coregionalized):
         inner = ((name, _own_factor(part)) for name, part in _parts(kernel))
         return next((f"{name}.{factor}" for name, factor in inner if factor), None)
     return None
@@ -74,8 +77,8 @@ def _distances(kernel: Kernel, rows: Batch, prefix: str = "") -> Iterator[tuple[
         each = None if is_wide else median_lengthscale(rows, per_feature=True)
         yield f"{prefix}lengthscale", median_lengthscale(rows), each
         return
-    if isinstance(kernel, closure.Warped):
-        rows = batches.map_examples(kernel.fn, batches.densify(rows))
+    if isinstance(kernel, closure.Mapped):
+        rows = batches.map_examples(kernel._map, batches.densify(rows))
         rows = rows[:, None] if is_array(rows) and rows.ndim == 1 else rows
     elif isinstance(kernel, Coregionalized):
         rows = kernel._parts(rows)[0]

@@ -2,6 +2,7 @@
 
 from kernax.plot._doubt import band, calibration
 from kernax.plot._fits import decision_boundary, regression
+from kernax.plot._metric import importances
 from kernax.plot._progress import convergence, tuning_history
 from kernax.plot._spaces import embedding, gram, spectrum
 
@@ -12,6 +13,7 @@ __all__ = [
     "decision_boundary",
     "embedding",
     "gram",
+    "importances",
     "regression",
     "spectrum",
     "tuning_history",

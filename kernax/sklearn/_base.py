@@ -58,18 +58,9 @@ class KernelEstimator(BaseEstimator):
     def _view(self, kernel: Any, X: Any) -> View:
         return View.of(resolve(self, kernel, X), X)
 
-    def _targets(self, X: Any, y: Any, *, is_numeric: bool, multi_output: bool = False) -> Any:
-        if y is None:
-            name = type(self).__name__
-            raise ValueError(f"{name} requires y to be passed, but the target y is None.")
-        # Without X, this would forget the names of the features.
-        y = validate_data(BaseEstimator(), y=y, multi_output=multi_output, y_numeric=is_numeric)
-        check_consistent_length(np.empty(X.shape[0]), y)
-        return check_array(y, dtype=FLOATS, ensure_2d=False, input_name="y") if is_numeric else y
-
     def _classes(self, X: Any, y: Any, sample_weight: Any) -> tuple[np.ndarray, np.ndarray]:
         """Sets `classes_`, without those of no weight. Returns each row's class and weight."""
-        y = self._targets(X, y, is_numeric=False)
+        y = as_targets(self, X, y, is_numeric=False)
         check_classification_targets(y)
         classes, codes = np.unique(y, return_inverse=True)
         weights = as_weights(sample_weight, len(y))
@@ -124,6 +115,18 @@ def _encoded(X: Any) -> Ragged | None:
     if isinstance(first, list | tuple) and any(isinstance(word, str) for row in X for word in row):
         return strings.encode(X, by="words")
     return None
+
+
+def as_targets(
+    estimator: Any, X: Any, y: Any, *, is_numeric: bool, multi_output: bool = False
+) -> Any:
+    if y is None:
+        name = type(estimator).__name__
+        raise ValueError(f"{name} requires y to be passed, but the target y is None.")
+    # Without X, this would forget the names of the features.
+    y = validate_data(BaseEstimator(), y=y, multi_output=multi_output, y_numeric=is_numeric)
+    check_consistent_length(np.empty(X.shape[0]), y)
+    return check_array(y, dtype=FLOATS, ensure_2d=False, input_name="y") if is_numeric else y
 
 
 def as_weights(sample_weight: Any, rows: int) -> np.ndarray:

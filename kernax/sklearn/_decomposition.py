@@ -19,7 +19,7 @@ from kernax._kernels.dot_product import Linear
 from kernax._kernels.lookup import Lookup
 from kernax._kernels.origin import in_two_parts
 from kernax._runtime.float64 import narrowed
-from kernax.sklearn._base import FLOATS, KernelEstimator, assign
+from kernax.sklearn._base import FLOATS, KernelEstimator, as_targets, assign
 from kernax.sklearn._kernels import gamma_for
 from kernax.sklearn._precision import with_enough_digits
 from kernax.sklearn._ridge import ridge_like
@@ -282,7 +282,7 @@ class KernelCCA(_Transformer):
             ValueError: If a parameter or an argument has a wrong shape or value.
         """
         X, view = self._training(X)
-        y = self._targets(X, y, is_numeric=True, multi_output=True)
+        y = as_targets(self, X, y, is_numeric=True, multi_output=True)
         y = y.reshape(len(y), -1).astype(getattr(X, "dtype", np.float64))
         y_view = self._view(self.kernel if self.kernel_y is None else self.kernel_y, y)
         count = min(whole_number(self.n_components, "n_components"), len(y))

@@ -10,18 +10,18 @@ import sklearn.kernel_ridge
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.model_selection import BaseCrossValidator, GridSearchCV
 
-from kernax._data.arguments import float_type, hyperparameter
-from kernax._data.batches import as_batch, in_type
+from kernax._data.arguments import hyperparameter, whole_number
 from kernax._data.types import Numbers
 from kernax._fitting.fit import ridge
-from kernax._geometry.outcome import OVERFLOW
+from kernax._kernels.base import Kernel
 from kernax._operators.base import require_memory
-from kernax._operators.build import gram
 from kernax._problem.solution import Solution
 from kernax._runtime.status import SolveError
-from kernax.sklearn._base import KernelEstimator, as_weights, assign, side_by_side
-from kernax.sklearn._precision import in_float64, with_enough_digits
-from kernax.sklearn._rows import Scorer, View
+from kernax.features._nystrom import Nystrom
+from kernax.sklearn._base import KernelEstimator, as_targets, as_weights, assign, side_by_side
+from kernax.sklearn._kernels import resolve
+from kernax.sklearn._precision import with_enough_digits
+from kernax.sklearn._rows import Scorer, View, as_solution
 from kernax.sklearn._types import Gamma, KernelChoice, Samples
 from kernax.tuning import LeaveOneOut
 
@@ -31,7 +31,7 @@ class _Ridge(MultiOutputMixin, RegressorMixin, KernelEstimator):
 
     def _checked(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, View, Any, np.ndarray]:
         X, view = self._training(X)
-        y = self._targets(X, y, is_numeric=True, multi_output=True)
+        y = as_targets(self, X, y, is_numeric=True, multi_output=True)
         return X, view, y, as_weights(sample_weight, len(y))
 
     def _fit(self, alpha: Any, X: Any, view: View, y: np.ndarray, weights: np.ndarray) -> None:
@@ -73,17 +73,10 @@ class _Ridge(MultiOutputMixin, RegressorMixin, KernelEstimator):
 
 def _by_least_squares(alpha: Any, X: Any, view: View, y: Any, weights: np.ndarray) -> Solution:
     """For a system that may be singular, scikit-learn's own solver on the float64 matrix."""
-    with in_float64(True):
-        kernel, rows = view.inputs(X)
-        require_memory((len(y), 3 * len(y)), np.dtype(float), "Use a larger alpha, or fewer rows.")
-        matrix = np.asarray(gram(kernel, in_type(as_batch(rows, "X"), float_type())), np.float64)
-    if not np.isfinite(matrix).all():
-        raise ValueError(OVERFLOW)
+    require_memory((len(y), 3 * len(y)), np.dtype(float), "Use a larger alpha, or fewer rows.")
+    matrix = view.matrix(X)
     solver = sklearn.kernel_ridge.KernelRidge(alpha, kernel="precomputed")
-    coef: Any = solver.fit(matrix, y, weights).dual_coef_
-    unknown, zero = np.array(np.inf), np.zeros((), np.int32)
-    parts: Any = np.zeros(y.shape[1:]), unknown, unknown, unknown, zero, zero, None
-    return Solution(coef, *parts)
+    return as_solution(solver.fit(matrix, y, weights).dual_coef_)
 
 
 class KernelRidge(_Ridge):
@@ -98,6 +91,8 @@ class KernelRidge(_Ridge):
         degree: The power of the "poly" kernel.
         coef0: The constant in the "poly" and "sigmoid" kernels.
         kernel_params: Keywords for a kernel that is a function. Other kernels ignore them.
+        n_centres: For very many rows, the number of them to draw as Nystrom centres. None fits
+            exactly.
 
     Attributes:
         dual_coef_: The coefficient of each training row, (n,) or (n, targets).
@@ -117,8 +112,16 @@ class KernelRidge(_Ridge):
         degree: int = 3,
         coef0: float = 1,
         kernel_params: dict[str, Any] | None = None,
+        n_centres: int | None = None,
     ) -> None:
         assign(self, locals())
+
+    def _view(self, kernel: Any, X: Any) -> View:
+        if self.n_centres is None or whole_number(self.n_centres, "n_centres") >= X.shape[0]:
+            return super()._view(kernel, X)
+        if not isinstance(own := resolve(self, kernel, X), Kernel):
+            raise ValueError("n_centres needs a kernel that JAX can run. Use a name such as 'rbf'.")
+        return View.of(Nystrom.uniform(own, X, self.n_centres), X)
 
     def fit(self, X: Samples, y: Numbers, sample_weight: Numbers | None = None) -> Self:
         """Solves for the coefficients.
@@ -144,7 +147,7 @@ class _RidgeWithIntercept(KernelRidge):
 
 def ridge_like(estimator: Any, *, fit_intercept: bool = False) -> KernelRidge:
     """With the kernel of another estimator."""
-    names = KernelRidge().get_params().keys() - {"alpha"}
+    names = KernelRidge().get_params().keys() - {"alpha", "n_centres"}
     cls = _RidgeWithIntercept if fit_intercept else KernelRidge
     return cls(**{name: getattr(estimator, name) for name in names})
 

@@ -9,14 +9,17 @@ import numpy as np
 import scipy.sparse
 
 from kernax._data.arguments import float_type, on_device
+from kernax._data.batches import as_batch, in_type
 from kernax._data.ragged import Ragged
 from kernax._data.sparse import SparseRows
 from kernax._fitting.model import Model
+from kernax._geometry.outcome import OVERFLOW
 from kernax._kernels.base import Kernel
 from kernax._kernels.dot_product import Linear
 from kernax._kernels.functions import has_user_code
 from kernax._kernels.lookup import Lookup
 from kernax._kernels.origin import as_given, has_centres, in_two_parts, is_stationary, moved
+from kernax._operators.build import gram
 from kernax._problem.arguments import as_operator
 from kernax._problem.solution import Solution
 from kernax._runtime import device
@@ -77,6 +80,15 @@ class View:
         kept = _symmetric(matrix if rows is None else matrix[np.ix_(rows, rows)])
         return Lookup(as_operator(kept, "X")[0].dense()), (np.arange(len(kept), dtype=np.int32),)
 
+    def matrix(self, X: Any) -> np.ndarray:
+        """The Gram matrix in float64."""
+        with in_float64(True):
+            kernel, rows = self.inputs(X)
+            matrix = np.asarray(gram(kernel, in_type(as_batch(rows, "X"), float_type())), float)
+        if not np.isfinite(matrix).all():
+            raise ValueError(OVERFLOW)
+        return matrix
+
     def values(self, X: Any, Z: Any) -> np.ndarray:
         assert isinstance(self.kernel, OnHost)
         sides = (side.given if isinstance(side, Objects) else side for side in (X, Z))
@@ -116,6 +128,13 @@ def _symmetric(matrix: np.ndarray) -> np.ndarray:
     difference = np.linalg.norm(across - down)
     is_noisy = 1e-6 < difference / (np.linalg.norm(across) or 1) < _MOST_ASYMMETRY
     return matrix / 2 + matrix.T / 2 if is_noisy else matrix
+
+
+def as_solution(coef: Any) -> Solution:
+    """For coefficients that no solver of kernax's has certified."""
+    unknown, zero = np.array(np.inf), np.zeros((), np.int32)
+    parts: Any = np.zeros(coef.shape[1:]), unknown, unknown, unknown, zero, zero, None
+    return Solution(coef, *parts)
 
 
 def solution_of(model: Model) -> Solution:

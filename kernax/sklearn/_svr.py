@@ -7,7 +7,7 @@ from sklearn.base import OutlierMixin, RegressorMixin
 
 from kernax._data.types import Numbers
 from kernax._fitting.fit import nu_svr, one_class_svm, svr
-from kernax.sklearn._base import assign
+from kernax.sklearn._base import as_targets, assign
 from kernax.sklearn._support import SupportVectorMachine
 from kernax.sklearn._types import Gamma, KernelChoice, Samples
 
@@ -28,7 +28,7 @@ class _Regressor(RegressorMixin, SupportVectorMachine):
             ValueError: If a parameter or an argument has a wrong shape or value.
         """
         X, view = self._training(X)
-        self._fit_targets(X, view, self._targets(X, y, is_numeric=True), sample_weight)
+        self._fit_targets(X, view, as_targets(self, X, y, is_numeric=True), sample_weight)
         return self
 
     def predict(self, X: Samples) -> np.ndarray:

@@ -30,6 +30,14 @@ def mixture(t, X, Z):
     return 2 * rbf(X, Z, t) * waves + rbf(X, Z, 2 * t)
 
 
+def erf_network(t, X, Z):
+    def first(A, B):
+        return t * A @ B.T / A.shape[1] + 0.1
+
+    u, v = (1 + 2 * np.diag(first(A, A)) for A in (X, Z))
+    return t * 2 / np.pi * np.arcsin(2 * first(X, Z) / np.sqrt(np.outer(u, v))) + 0.1
+
+
 def cauchy(t, x, z):
     return 1 / (1 + jnp.sum((x - z) ** 2) / t)
 
@@ -75,6 +83,24 @@ CATALOGUE = {
     "spectral mixture": (
         lambda t, X: kx.SpectralMixture([2, 1], np.outer([0.03, 0], spread(X)), [t, 2 * t]),
         mixture,
+    ),
+    "exponential power": (
+        lambda t, _: kx.ExponentialPower(t, power=1.5),
+        lambda t, X, Z: np.exp(-((cdist(X, Z) / t) ** 1.5)),
+    ),
+    "categorical": (
+        lambda t, _: kx.Categorical(t).warp(jnp.sign),
+        lambda t, X, Z: np.exp(-cdist(np.sign(X), np.sign(Z), "hamming") * X.shape[1] / t),
+    ),
+    "mixture on columns": (
+        lambda t, X: kx.Mixture(
+            [kx.RBF(t).on([2, 0]), kx.Projected(kx.RBF(9.0), spread(X))], [t, 1]
+        ),
+        lambda t, X, Z: t * rbf(X[:, [2, 0]], Z[:, [2, 0]], t) + rbf(X, Z, 9 / spread(X)),
+    ),
+    "network": (
+        lambda t, _: kx.networks.FullyConnected(1, "erf", kind="nngp", weight_variance=t),
+        erf_network,
     ),
     "sum": (
         lambda t, _: kx.RBF(t) + kx.Linear(),

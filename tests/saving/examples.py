@@ -148,6 +148,21 @@ def from_processes(saved):
     return np.hstack(list(map(np.ravel, parts)))
 
 
+def learned():
+    found, networks = kx.metric.learn(kx.ExponentialPower(), X, Y, reg=1, rounds=1), kx.networks
+    parts = [found.kernel, kx.Categorical().on([0]), networks.FullyConnected(2, "gelu")]
+    return (
+        found,
+        kx.Mixture([*parts, networks.Empirical(network(0), outputs=2)]),
+        networks.Convolutional(),
+    )
+
+
+def from_learned(saved):
+    values = kx.gram(saved[1], Z), kx.gram(saved[2], Z.reshape(-1, 2, 2))
+    return np.hstack([saved[0].importances, *map(np.ravel, values)])
+
+
 EXAMPLES = {
     "tables": (on_tables, lambda model: model(Z)),
     "own_code": (own_code, lambda model: model(Z)),
@@ -172,6 +187,7 @@ EXAMPLES = {
     "kmeans": (lambda: kx.cluster.kmeans(kx.RBF(), X, 2), lambda model: model.predict(Z)),
     "records": (records, from_records),
     "conformal": (conformal, lambda saved: np.hstack([np.ravel(one(Z, 0.8)) for one in saved])),
+    "learned": (learned, from_learned),
     "processes": (processes, from_processes),
 }
 

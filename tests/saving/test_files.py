@@ -35,7 +35,7 @@ def test_every_format_keeps_predicting(path):
 
 
 def test_every_built_in_kernel_can_be_saved_and_every_class_has_a_file():
-    modules = kx, kx.features, kx.strings, kx.graphs, kx.images
+    modules = kx, kx.features, kx.strings, kx.graphs, kx.images, kx.networks
     public = {getattr(module, name) for module in modules for name in module.__all__} - {Kernel}
     assert {c for c in public if isinstance(c, type) and issubclass(c, Kernel)} <= {
         *CLASSES.values()

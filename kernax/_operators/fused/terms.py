@@ -4,6 +4,7 @@ import equinox as eqx
 import jax.numpy as jnp
 from jax import Array, lax
 
+from kernax._kernels.tabular import mismatch
 from kernax._linalg.distances import CENTRAL_NORM
 from kernax._linalg.products import Operand, halves, power_of_two, squared_norms
 
@@ -28,7 +29,7 @@ class Exact(eqx.Module):
     scales: Array | None
     """For the difference in each feature."""
     kind: str = eqx.field(static=True)
-    """Whether it sums "products", or the "squares" or "magnitudes" of differences."""
+    """Whether it sums "products", "mismatches", or the "squares" or "magnitudes" of differences."""
 
 
 Term = Split | Exact
@@ -40,6 +41,8 @@ def summand(kind: str, x: Array, z: Array, scale: Array | None) -> Array:
     """What one feature adds to an `Exact` term."""
     if kind == "products":
         return x * z
+    if kind == "mismatches":
+        return mismatch(x, z, scale)
     difference = x - z if scale is None else (x - z) * scale
     return difference * difference if kind == "squares" else jnp.abs(difference)
 

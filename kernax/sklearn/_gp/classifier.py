@@ -15,7 +15,7 @@ from kernax import gp
 from kernax._data.types import Labels, Numbers
 from kernax._gaussian.evidence import PROBES
 from kernax.gp._laplace import as_laplace, for_each_class, laplace_estimate
-from kernax.sklearn._base import assign
+from kernax.sklearn._base import as_targets, assign
 from kernax.sklearn._gp.base import Covariance, GaussianProcess, Optimizer, evaluated, require_theta
 from kernax.sklearn._gp.kernels import has_white, translated
 from kernax.sklearn._types import Samples, Seed
@@ -83,7 +83,7 @@ class GaussianProcessClassifier(ClassifierMixin, GaussianProcess):
                 f"multi_class must be 'one_vs_rest' or 'one_vs_one', got {self.multi_class!r}."
             )
         X = self._table(X, reset=True)
-        y = self._targets(X, y, is_numeric=False)
+        y = as_targets(self, X, y, is_numeric=False)
         check_classification_targets(y)
         self.classes_, codes = np.unique(y, return_inverse=True)
         self.n_classes_, self._pairs = len(self.classes_), None

@@ -14,7 +14,7 @@ from kernax._data.batches import as_batch
 from kernax._data.types import Numbers
 from kernax._gaussian.precision import TwoParts
 from kernax._operators.build import diagonal_of, gram
-from kernax.sklearn._base import assign
+from kernax.sklearn._base import as_targets, assign
 from kernax.sklearn._gp.base import Covariance, GaussianProcess, Optimizer, evaluated, require_theta
 from kernax.sklearn._gp.kernels import translated
 from kernax.sklearn._types import Samples, Seed
@@ -78,7 +78,7 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, GaussianProcess
             SolveError: If the covariance of `y` is singular.
         """
         X = self._table(X, reset=True)
-        y = self._targets(X, y, is_numeric=True, multi_output=True).astype(np.float64)
+        y = as_targets(self, X, y, is_numeric=True, multi_output=True).astype(np.float64)
         if self.n_targets not in (None, y.size // len(y)):
             raise ValueError(f"y has shape {y.shape}, and n_targets is {self.n_targets}.")
         alpha = self._alpha(len(y))

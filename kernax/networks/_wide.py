@@ -1,0 +1,83 @@
+"""What a layer of infinite width does to the covariance of its inputs."""
+
+import math
+from typing import Literal, NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+from jax import Array
+
+from kernax._data.parametric import leaf
+from kernax._kernels.base import StagedKernel
+
+Activation = Literal["relu", "erf", "gelu"]
+Kind = Literal["ntk", "nngp"]
+
+# A smaller squared sine is the rounding of 0, which the root would magnify.
+_LEAST_IN_EPS = 16
+
+
+class Pair(NamedTuple):
+    """The two kernels between the units of a layer."""
+
+    covariance: Array
+    tangent: Array
+
+
+def _relu(c: Array, u: Array, v: Array) -> tuple[Array, Array]:
+    """At the cusp, where the two inputs are parallel, the angle's slope is 0."""
+    squared = u * v - c * c
+    is_apart = squared > _LEAST_IN_EPS * float(jnp.finfo(c.dtype).eps) * u * v
+    sine = jnp.sqrt(jnp.where(is_apart, squared, 1.0))
+    turns = jnp.arctan2(c, sine) / (2 * math.pi)
+    share = 0.25 + jnp.where(is_apart, turns, jnp.where(c < 0, -0.25, 0.25))
+    return jnp.where(is_apart, sine / (2 * math.pi), 0.0) + share * c, share
+
+
+def _erf(c: Array, u: Array, v: Array) -> tuple[Array, Array]:
+    root = jnp.sqrt(1 + 2 * (u + v) + 4 * jnp.maximum(u * v - c * c, 0.0))
+    return 2 / math.pi * jnp.arctan2(2 * c, root), 4 / math.pi / root
+
+
+def _gelu(c: Array, u: Array, v: Array) -> tuple[Array, Array]:
+    whole, rest = (1 + u) * (1 + v), 1 + u + v + jnp.maximum(u * v - c * c, 0.0)
+    root, top = jnp.sqrt(rest), c * c + u * v * rest
+    angle = jnp.arctan2(c, root)
+    slope = c * (2 * (1 - u * v) + top / rest) / (whole * root) + angle + c / root
+    return c / 4 + (top / (whole * root) + c * angle) / (2 * math.pi), 0.25 + slope / (2 * math.pi)
+
+
+# For normal a and b of covariance c and variances u and v: E[f(a) f(b)] and E[f'(a) f'(b)].
+_MOMENTS = {"relu": _relu, "erf": _erf, "gelu": _gelu}
+
+
+class Wide(StagedKernel):
+    """A layer is sqrt(weight_variance / inputs) W x + sqrt(bias_variance) b, for normal W, b."""
+
+    activation: Activation = eqx.field(static=True)
+    kind: Kind = eqx.field(static=True)
+    weight_variance: Array = leaf("weight_variance", "positive")
+    bias_variance: Array = leaf("bias_variance", "non-negative")
+
+    def __check_init__(self) -> None:
+        if self.activation not in _MOMENTS:
+            raise ValueError(
+                f"activation must be one of {list(_MOMENTS)}, got {self.activation!r}."
+            )
+        if self.kind not in ("ntk", "nngp"):
+            raise ValueError(f'kind must be "ntk" or "nngp", got {self.kind!r}.')
+
+    def _affine(self, inputs: Pair) -> Pair:
+        weight, bias = (
+            a.astype(inputs[0].dtype) for a in (self.weight_variance, self.bias_variance)
+        )
+        covariance = weight * inputs.covariance + bias
+        return Pair(covariance, covariance + weight * inputs.tangent)
+
+    def _activated(self, units: Pair, u: Array, v: Array) -> Pair:
+        """`u` and `v` are the variances of the units at the two examples."""
+        covariance, slopes = _MOMENTS[self.activation](units.covariance, u, v)
+        return Pair(covariance, slopes * units.tangent)
+
+    def _chosen(self, output: Pair) -> Array:
+        return output.tangent if self.kind == "ntk" else output.covariance

@@ -1,0 +1,1 @@
+"""The estimators that learn their kernel, and how they read a raw table."""

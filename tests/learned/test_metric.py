@@ -1,0 +1,72 @@
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import scipy.sparse
+
+import kernax as kx
+from kernax.metric._gradients import gradients
+from tests.reference import assert_close, table
+
+full = pytest.mark.full
+X = table(600, 50)
+Y = X[:, 3] * X[:, 7] + np.sin(X[:, 3]) + 0.1 * table(600, 1, seed=1)[:, 0]
+
+
+def cauchy(x, z):
+    return 1 / (1 + jnp.sum((x - z) ** 2) / 100)
+
+
+@pytest.mark.parametrize(
+    "kernel",
+    [kx.ExponentialPower(2.0, power=1.4), kx.RBF([1, 2, 3]), pytest.param(cauchy, marks=full)],
+)
+def test_gradients_match_central_differences(kernel, x64):
+    rows = X[:40, :3] + 100
+    model = kx.ridge(kernel, rows, X[:40, 3:5], reg=0.1)
+    slopes = [(model(rows + step) - model(rows - step))[:, 1] / 2e-5 for step in 1e-5 * np.eye(3)]
+    assert_close(gradients(model, rows, 1), np.transpose(slopes), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        *(
+            pytest.param(o, marks=full)
+            for o in ({"form": "diagonal"}, {"rank": 4}, {"centres": 300})
+        ),
+    ],
+    ids=str,
+)
+def test_two_relevant_features_among_fifty_get_the_trace(options):
+    learned = kx.metric.learn(kx.RBF(10.0), X, Y, reg=0.01, rounds=7, **options)
+    diagonal = np.diagonal(learned.matrix)
+    assert diagonal[[3, 7]].sum() > 0.9 * diagonal.sum()
+    assert learned.losses.min() < learned.losses[0] / 10
+    assert {line.split()[0] for line in learned.table(2).splitlines()[1:]} == {"x3", "x7"}
+
+
+@pytest.mark.parametrize("kernel", [kx.RBF(3.0), pytest.param(cauchy, marks=full)])
+def test_a_direction_is_found_from_labels_and_serves_another_method(kernel):
+    rows, direction = X[:, :6], np.array([0.6, 0, -0.8, 0, 0, 0])
+    labels = np.where(np.abs(rows @ direction) > 0.7, 1, -1)
+    learned = kx.metric.learn(kernel, rows, labels, kx.Logistic(), reg=0.01, rounds=3)
+    assert abs(learned.directions()[1][:, 0] @ direction) > 0.99
+    votes = kx.neighbors.classify(learned.kernel, rows[:400], labels[:400], rows[400:])
+    assert np.mean(votes.labels == labels[400:]) > 0.95
+
+
+@pytest.mark.parametrize(
+    ("message", "change"),
+    [
+        ("gradient in the rows is 0", {"kernel": kx.Categorical()}),
+        ("dense table", {"X": scipy.sparse.csr_array(X[:30, :3])}),
+        ("its targets", {"y": Y}),
+        ("form must be", {"form": "diagonal", "rank": 2}),
+        ("rank is 9", {"rank": 9}),
+        ("validation must have", {"validation": (X, Y)}),
+    ],
+)
+def test_bad_input_is_named(message, change):
+    with pytest.raises((ValueError, TypeError), match=message):
+        kx.metric.learn(**{"kernel": kx.RBF(), "X": X[:30, :3], "y": Y[:30], "reg": 1} | change)
