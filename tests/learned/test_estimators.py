@@ -81,7 +81,7 @@ ROWS = table(200, 3)
 @pytest.mark.parametrize(
     "options",
     [{"gamma": 0.3}, {"kernel": "poly", "n_components": 9}, {"kernel": np.dot, "n_components": 3}],
-    ids=str,
+    ids=["rbf", "poly", "function"],
 )
 def test_nystroem_gives_scikit_learns_features(options):
     options = {"n_components": 30, "random_state": 1} | options
