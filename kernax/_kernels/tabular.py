@@ -26,11 +26,18 @@ class OnColumns(Mapped):
 
     @classmethod
     def of(cls, kernel: Kernel, columns: Any, table: Any) -> "OnColumns":
+        if getattr(table, "ndim", 1) == 2 and not hasattr(table, "columns"):
+            table = range(table.shape[1])
         names = None if table is None else list(getattr(table, "columns", table))
-        wanted = [columns] if isinstance(columns, str | numbers.Integral) else list(columns)
+        if isinstance(columns, slice):
+            raise TypeError(f"columns is {columns}. List them, such as range(2).")
+        wanted = columns.tolist() if hasattr(columns, "tolist") else columns
+        wanted = [wanted] if isinstance(wanted, str | numbers.Integral) else list(wanted)
         if not wanted:
             raise ValueError("columns is empty. Give the index or the name of at least one.")
         if all(isinstance(own, bool | np.bool_) for own in wanted):
+            if names is not None and len(names) != len(wanted):
+                raise ValueError(f"columns has {len(wanted)} flags. Give {len(names)}, one each.")
             return cls.of(kernel, np.flatnonzero(np.array(wanted)), None)
         return cls(kernel, tuple(_place(own, names) for own in wanted))
 
@@ -128,9 +135,12 @@ def mismatch(x: Array, z: Array, scale: Any) -> Array:
 class Mixture(Elementwise):
     """sum_i weights_i kernels_i(x, z), whose weights `kx.tuning.tune` and `kx.gp.fit` can learn.
 
+    It has no features, since their square roots would have no derivative at a weight of 0.
+
     Args:
         kernels: The parts: each a `Kernel`, or any function k(x, z) of two examples.
-        weights: One for each, at least 0. None gives each the same, and a sum of 1.
+        weights: One for each, at least 0. A search leaves a 0 as it is. None gives each the same,
+            and a sum of 1.
 
     Raises:
         ValueError: If there is no kernel, or `weights` has another length.
@@ -162,10 +172,6 @@ class Mixture(Elementwise):
     def _combine(self, *values: Array) -> Array:
         terms = [self.weights[k].astype(value.dtype) * value for k, value in enumerate(values)]
         return sum(terms[1:], terms[0])
-
-    def features(self, x: Any) -> Array:
-        parts = [kernel.features(x) for kernel in self.kernels]
-        return jnp.hstack([jnp.sqrt(self.weights[k]) * part for k, part in enumerate(parts)])
 
     def __repr__(self) -> str:
         return f"Mixture({list(self.kernels)}, weights={show(self.weights)})"

@@ -52,30 +52,30 @@ def gradients(model: Model, rows: np.ndarray, output: int) -> np.ndarray:
     return 2 * (sums[:, :1] * (rows - middle) - sums[:, 1:]) / np.asarray(kernel.lengthscale) ** 2  # type: ignore[index]
 
 
-def outer_product(model: Model, rows: np.ndarray) -> np.ndarray:
-    """The mean of g g' over the rows, summed over the outputs."""
-    outputs, rng = np.size(model.intercept), np.random.default_rng(0)
-    count = min(len(rows), max(_MOST_ROWS // outputs, _LEAST_ROWS))
-    each = (gradients(model, rows[rng.permutation(len(rows))[:count]], k) for k in range(outputs))
-    return sum(own.T @ own for own in each) / count  # type: ignore[return-value]
-
-
 def project(X: np.ndarray, root: np.ndarray) -> np.ndarray:
     return (X * root if root.ndim == 1 else X @ root).astype(X.dtype)
 
 
-def next_root(
-    model: Model, X: np.ndarray, root: np.ndarray, form: Form, rank: int | None
-) -> np.ndarray | None:
-    """From a fit to `project(X, root)`. It is None if the fit is flat, or has no derivative."""
-    moments = outer_product(model, project(X, root))
-    moments = root[:, None] * moments * root if root.ndim == 1 else root @ moments @ root.T
-    if not (np.isfinite(moments).all() and moments.any()):
-        return None
+def outer_product(model: Model, X: np.ndarray, root: np.ndarray) -> np.ndarray:
+    """The mean of g g' at rows of X, summed over the outputs of a fit to `project(X, root)`.
+
+    It is 0 if the fit has no finite derivative.
+    """
+    outputs, rng = np.size(model.intercept), np.random.default_rng(0)
+    count = min(len(X), max(_MOST_ROWS // outputs, _LEAST_ROWS))
+    samples = (project(X[rng.permutation(len(X))[:count]], root) for _ in range(outputs))
+    each = (project(gradients(model, rows, k), root.T) for k, rows in enumerate(samples))
+    moments: Any = sum(own.T @ own for own in each) / count
+    return moments if np.isfinite(moments).all() else np.zeros_like(moments)  # type: ignore[no-any-return]
+
+
+def root_of(moments: np.ndarray, form: Form, rank: int | None, *, is_thin: bool) -> np.ndarray:
+    """A thin root has a column for each direction. In the other, each feature keeps its place."""
     if form == "diagonal":
-        return np.sqrt(np.maximum(np.diagonal(moments), 0))
-    values, vectors = np.linalg.eigh(moments)
-    return (vectors * np.sqrt(np.maximum(values, 0)))[:, ::-1][:, :rank]
+        return np.sqrt(np.diagonal(moments))
+    values, vectors = (part[..., ::-1][..., :rank] for part in np.linalg.eigh(moments))
+    root = vectors * np.sqrt(np.maximum(values, 0))
+    return root if is_thin else root @ vectors.T
 
 
 def spread(X: np.ndarray, root: np.ndarray) -> float:

@@ -14,13 +14,14 @@ from kernax._fitting.model import Model
 from kernax._kernels.base import Kernel
 from kernax._kernels.functions import as_kernel
 from kernax._kernels.origin import is_stationary
+from kernax._kernels.stationary import Radial
 from kernax._kernels.tabular import Projected
 from kernax._losses.base import Loss
 from kernax._losses.piecewise import Squared
 from kernax._runtime.derivatives import is_eager
 from kernax._runtime.tracing import is_traced
 from kernax.features._nystrom import Nystrom
-from kernax.metric._gradients import Form, next_root, project, spread
+from kernax.metric._gradients import Form, outer_product, project, root_of, spread
 
 _MOST_HELD_OUT = 5000
 
@@ -30,14 +31,15 @@ class Learned(NamedTuple):
 
     Attributes:
         kernel: The kernel under that metric, a `Projected`. Any method takes it.
-        losses: The mean validation loss of each round. Round 0 has no metric yet.
-        spreads: The standard deviation of each feature, (features,).
+        losses: The mean validation loss of each round, of which the first has no metric yet. An
+            estimator keeps only the first and the best.
+        moments: The mean outer product of the best fit's gradients, in the standardised features.
         names: The names of the features.
     """
 
     kernel: Projected
     losses: np.ndarray
-    spreads: np.ndarray
+    moments: np.ndarray
     names: tuple[str, ...]
 
     @property
@@ -48,17 +50,17 @@ class Learned(NamedTuple):
 
     @property
     def importances(self) -> np.ndarray:
-        """Each feature's share of the metric's trace, in units of its own spread. They add to 1."""
-        sizes = np.diagonal(self.matrix) * self.spreads**2
+        """Each feature's share of the trace of `moments`. They add to 1."""
+        sizes = np.diagonal(self.moments)
         return sizes / (sizes.sum() or 1)
 
     def directions(self) -> tuple[np.ndarray, np.ndarray]:
-        """The eigenvectors of the metric on the standardised features, the most important first.
+        """The eigenvectors of `moments`, along which the fit changes, the most important first.
 
         Returns:
             Each one's share of the trace, (features,), and the unit vectors as columns.
         """
-        values, vectors = np.linalg.eigh(self.matrix * np.outer(self.spreads, self.spreads))
+        values, vectors = np.linalg.eigh(self.moments)
         values, vectors = np.maximum(values[::-1], 0), vectors[:, ::-1]
         largest = np.take_along_axis(vectors, np.abs(vectors).argmax(0)[None], 0)
         return values / (values.sum() or 1), vectors * np.sign(largest)
@@ -85,8 +87,7 @@ class Learned(NamedTuple):
         return "\n".join([f"{'feature':<{width}}{'share':>8}{heads}", *lines])
 
     def __repr__(self) -> str:
-        best = int(np.argmin(self.losses))
-        return f"Learned({self.kernel!r}, round {best}, loss={self.losses[best]:.6g})"
+        return f"Learned({self.kernel!r}, loss={self.losses.min():.6g})"
 
 
 def learn(
@@ -139,35 +140,57 @@ def learn(
     """
     if is_traced((kernel, X, y, reg)) or not is_eager(()):
         raise TypeError("learn cannot be traced. For a gradient, tune the root of kx.Projected.")
-    if form not in ("full", "diagonal") or (rank is not None and form != "full"):
-        raise ValueError(f'form must be "full", or without a rank "diagonal", got {form!r}.')
+    if form not in ("full", "diagonal"):
+        raise ValueError(f'form must be "full" or "diagonal", got {form!r}.')
+    if rank is not None and form != "full":
+        raise ValueError('A diagonal metric has no rank. Use form="full", or rank=None.')
     kernel, loss = as_kernel(kernel), Squared() if loss is None else loss
-    names, (X, y) = getattr(X, "columns", None), _as_table(X, y, "X")
+    columns, (X, y) = getattr(X, "columns", None), _as_table(X, y, "X")
     rank = None if rank is None else count_up_to(rank, "rank", X.shape[1])
-    (rows, targets), (others, truth) = _split(X, y, validation)
+    (rows, targets), (others, truth) = _split(X, y, validation, columns)
     # A kernel that is not stationary would see a move of the origin.
     middle = rows.mean(0) if is_stationary(kernel) else 0
     rows, others = ((own - middle).astype(float_type(X.dtype)) for own in (rows, others))
+    # Ridge does not depend on the targets' units, and float32 does.
+    level, unit = (y.mean(0), y.std(0).max() or 1) if isinstance(loss, Squared) else (0, 1)
+    targets, truth = ((own - level) / unit for own in (targets, truth))
 
-    root, roots, losses = np.ones(X.shape[1]), [], []
-    first_spread = spread(rows, root)
+    root, losses, found = np.ones(X.shape[1]), [], []
     for turn in trange(whole_number(rounds, "rounds") + 1, desc="learn", disable=not progress):
         model = fitted(kernel, project(rows, root), targets, loss, reg, centres)
         scores = model(project(others, root))
-        losses.append(float(np.mean(loss(truth.astype(scores.dtype), scores))))
-        roots.append(root)
-        if turn == rounds:
-            break
-        if (new := next_root(model, rows, root, form, rank)) is None:
+        losses.append(unit**2 * float(np.mean(loss(truth.astype(scores.dtype), scores))))
+        found.append((root, moments := outer_product(model, rows, root)))
+        if not moments.any():
             if turn or not np.ptp(targets):
                 break
             raise ValueError(
                 f"kernel {kernel!r} gives a fit whose gradient in the rows is 0 or not finite. Use "
                 "a kernel with a derivative, at a length scale near the distance between rows."
             )
-        root = new * (first_spread / spread(rows, new))
-    best = Projected(kernel, roots[int(np.argmin(losses))])
-    return Learned(best, np.array(losses), X.std(0), names_of(names, X.shape[1]))
+        root = _next_root(kernel, rows, moments, form, rank)
+    first = int(rank is not None and len(found) > 1)  # round 0 keeps every direction
+    root, moments = found[first + int(np.argmin(losses[first:]))]
+    names = names_of(columns, X.shape[1])
+    return Learned(Projected(kernel, root), np.array(losses), standardised(moments, X), names)
+
+
+def _next_root(
+    kernel: Kernel, X: np.ndarray, moments: np.ndarray, form: Form, rank: int | None
+) -> np.ndarray:
+    """Columns without a gradient, such as the codes of categories, stay as they are."""
+    is_thin = isinstance(kernel, Radial) and not np.ndim(kernel.lengthscale)
+    root, is_idle = root_of(moments, form, rank, is_thin=is_thin), np.diagonal(moments) == 0
+    root = root * (spread(X, 1.0 * ~is_idle) / spread(X, root))
+    if is_thin:
+        return root
+    if root.ndim == 1:
+        return root + is_idle
+    return np.where(is_idle | is_idle[:, None], np.eye(len(root)), root)
+
+
+def standardised(moments: np.ndarray, X: np.ndarray) -> np.ndarray:
+    return moments * np.outer(*2 * [X.std(0, np.float64)])
 
 
 def fitted(kernel: Kernel, X: Any, y: Any, loss: Loss, reg: Any, centres: int | None) -> Model:
@@ -193,11 +216,15 @@ def _as_table(X: Any, y: Any, name: str) -> tuple[np.ndarray, np.ndarray]:
             "features), and a target for each row."
         )
     require_finite((X, y), f"{name} or its targets")
-    return X.astype(np.result_type(X.dtype, np.float32)), y
+    return X.astype(np.result_type(X.dtype, np.float32)), y.astype(np.float64)
 
 
-def _split(X: np.ndarray, y: np.ndarray, validation: Any) -> tuple[Any, Any]:
+def _split(X: np.ndarray, y: np.ndarray, validation: Any, columns: Any) -> tuple[Any, Any]:
     if validation is not None:
+        if not isinstance(validation, tuple | list) or len(validation) != 2:
+            raise TypeError(f"validation must be a pair (X, y), got {validation!r:.80}.")
+        if columns is not None and list(getattr(validation[0], "columns", columns)) != [*columns]:
+            raise ValueError("validation must have the columns of X, in the same order.")
         others = _as_table(*validation, "validation")  # type: ignore[call-arg]
         if (others[0].shape[1:], others[1].shape[1:]) != (X.shape[1:], y.shape[1:]):
             raise ValueError("validation must have the features of X, and the targets of y.")

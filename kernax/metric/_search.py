@@ -12,7 +12,7 @@ from kernax._fitting.fit import ridge
 from kernax._fitting.model import Model
 from kernax._kernels.stationary import RBF, ExponentialPower, Matern, Radial
 from kernax._runtime.status import SolveError, held_warnings
-from kernax.metric._gradients import Form, next_root, project, spread
+from kernax.metric._gradients import Form, outer_product, project, root_of, spread
 
 _ROWS = 2000, 6000
 _MOST_HELD_OUT, _MOST_RANK = 4000, 128
@@ -49,6 +49,15 @@ class Trial(NamedTuple):
     scores: Any
 
 
+class Found(NamedTuple):
+    best: Trial
+    moments: np.ndarray
+    held: np.ndarray
+    """The rows that judged the trials."""
+    losses: np.ndarray
+    """The squared loss, half the error, of the first trial and of the best."""
+
+
 class _Judge:
     """Fits on some rows, and scores on others."""
 
@@ -67,14 +76,17 @@ class _Judge:
     def unit(self, root: np.ndarray) -> np.ndarray:
         return root / spread(self.X, root)
 
+    def moments(self, trial: Trial) -> np.ndarray:
+        if trial.model is None:
+            return np.zeros(2 * self.X.shape[1:])
+        return outer_product(trial.model, self.X, trial.setting.root)
+
     def rounds(self, trial: Trial, form: Form, most: int) -> Iterator[Trial]:
         """Updates of the metric, for as long as they help."""
         for _ in range(most):
-            root = trial.model and next_root(
-                trial.model, self.X, trial.setting.root, form, _MOST_RANK
-            )
-            if root is None:
+            if not (moments := self.moments(trial)).any():
                 return
+            root = root_of(moments, form, _MOST_RANK, is_thin=True)
             yield (new := self(trial.setting._replace(root=self.unit(root), form=form)))
             if new.error > trial.error * (1 - 5 * _LEAST_GAIN):
                 return
@@ -116,13 +128,8 @@ def _best(*trials: Trial) -> Trial:
     return min(trials, key=lambda trial: trial.error)
 
 
-def search(
-    X: np.ndarray, y: np.ndarray, is_plain: np.ndarray, order: np.ndarray
-) -> tuple[Trial, np.ndarray, np.ndarray]:
-    """The best trial, the rows that judged it, and the errors of the first and the last trial.
-
-    The columns that `is_plain` marks also get a tuned RBF, with no metric, as a rival.
-    """
+def search(X: np.ndarray, y: np.ndarray, is_plain: np.ndarray, order: np.ndarray) -> Found:
+    """The columns that `is_plain` marks also get a tuned RBF, with no metric, as a rival."""
     held, rest = np.split(order, [min(max(len(X) // 4, 1), _MOST_HELD_OUT)])
     judge = _Judge(X, y, rest[: _ROWS[0]], held)
     plain = Setting(judge.unit(1.0 * is_plain), None, _SMOOTH, 0.8, 0.05)
@@ -140,4 +147,4 @@ def search(
     best = _best(best, *judge.rounds(best, best.setting.form or "full", 3))
     if len(rest) > 1.25 * _ROWS[0]:
         best = judge.refined(best, ("reg", "lengthscale"))
-    return best, held, np.array([first.error, best.error]) / 2
+    return Found(best, judge.moments(best), held, np.array([first.error, best.error]) / 2)

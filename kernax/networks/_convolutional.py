@@ -12,6 +12,7 @@ from jax import Array, lax
 from kernax._data.arguments import as_floats, whole_number
 from kernax._data.batches import Batch
 from kernax._data.types import Example, Scalar
+from kernax._kernels.base import as_vectors
 from kernax._linalg.products import dot
 from kernax._runtime import device
 from kernax._runtime.tracing import ceil_divide
@@ -71,6 +72,7 @@ class Convolutional(Wide):
         self.weight_variance, self.bias_variance = weight_variance, bias_variance  # type: ignore[assignment]
 
     def __call__(self, x: Example, z: Example) -> Array:
+        as_vectors(x, z)  # refuses two sizes
         return super().__call__(as_floats(x, "x"), as_floats(z, "z"))
 
     def _images(self, side: Batch) -> Array:

@@ -16,17 +16,18 @@ from kernax._data.batches import Batch
 from kernax._data.computed import ComputedRows
 from kernax._data.types import PyTree
 from kernax._kernels.functions import Function
+from kernax._linalg.products import dot
 from kernax._runtime.tracing import even_size
 from kernax.features._expansion import Builder, Expansion
 
-_ROWS_AT_ONCE = 256
+_ROWS_AT_ONCE, _FLOATS_AT_ONCE = 256, 2**24
 
 
 class Empirical(Expansion):
     """g(x) . g(z), where g is the gradient of a network's output in its parameters.
 
     A product with its Gram matrix is one `vjp` and one `jvp` over the rows. The Jacobian is stored
-    only while it is small, or for a dense matrix such as that of `kx.gram`.
+    only while it is small. Single values come from a few of its rows at a time.
 
     Args:
         fn: An Equinox model or another callable pytree, whose float arrays are the parameters.
@@ -50,7 +51,7 @@ class Empirical(Expansion):
 
     def __init__(self, fn: Callable[..., Any], params: PyTree = None, *, outputs: int = 1) -> None:
         self.fn, self.outputs = Function(fn), whole_number(outputs, "outputs")
-        self.params = jax.tree.map(jnp.asarray, params)
+        self.params = jax.tree.map(lambda a: jnp.asarray(a) if eqx.is_array_like(a) else a, params)
         if not self._computed_width:
             raise ValueError(f"fn {fn!r} has no float arrays. Give its parameters as params.")
 
@@ -63,6 +64,20 @@ class Empirical(Expansion):
 
     def _computed_rows(self, X: Batch, build: Builder) -> ComputedRows:
         return _Jacobian(self, X)
+
+    def _encode(self, *sides: Batch) -> tuple[Batch, ...]:
+        return sides
+
+    def _in_tiles(self, fn: Callable[[Array], Array], rows: Batch) -> Array:
+        size = max(_FLOATS_AT_ONCE // self._computed_width, 1)
+        of_rows = jax.checkpoint(lambda own: fn(self._feature_rows(own)))
+        return batches.map_tiles(of_rows, rows, size)  # type: ignore[no-any-return]
+
+    def _block(self, a: Batch, b: Batch) -> Array:
+        return self._in_tiles(lambda x: self._in_tiles(lambda z: dot(z, x.T), b).T, a)
+
+    def _diagonal(self, a: Batch) -> Array:
+        return self._in_tiles(lambda x: jnp.sum(x * x, 1), a)
 
     def _flat(self) -> tuple[Array, Callable[[Array, Any], Array]]:
         """The parameters as a vector, and the network as a function of that and one example."""

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from kernax._data.parametric import leaf
 from kernax._kernels.base import StagedKernel
@@ -24,27 +24,35 @@ class Pair(NamedTuple):
     tangent: Array
 
 
+def _is_apart(c: Array, u: Array, v: Array) -> Array:
+    return u * v - c * c > _LEAST_IN_EPS * float(jnp.finfo(c.dtype).eps) * u * v
+
+
+def _determinant(c: Array, u: Array, v: Array) -> Array:
+    """Its rounding is taken out of the value, and its derivatives stay."""
+    return (whole := u * v - c * c) - lax.stop_gradient(jnp.where(_is_apart(c, u, v), 0.0, whole))
+
+
 def _relu(c: Array, u: Array, v: Array) -> tuple[Array, Array]:
     """At the cusp, where the two inputs are parallel, the angle's slope is 0."""
-    squared = u * v - c * c
-    is_apart = squared > _LEAST_IN_EPS * float(jnp.finfo(c.dtype).eps) * u * v
-    sine = jnp.sqrt(jnp.where(is_apart, squared, 1.0))
+    is_apart = _is_apart(c, u, v)
+    sine = jnp.sqrt(jnp.where(is_apart, u * v - c * c, 1.0))
     turns = jnp.arctan2(c, sine) / (2 * math.pi)
     share = 0.25 + jnp.where(is_apart, turns, jnp.where(c < 0, -0.25, 0.25))
     return jnp.where(is_apart, sine / (2 * math.pi), 0.0) + share * c, share
 
 
 def _erf(c: Array, u: Array, v: Array) -> tuple[Array, Array]:
-    root = jnp.sqrt(1 + 2 * (u + v) + 4 * jnp.maximum(u * v - c * c, 0.0))
+    root = jnp.sqrt(1 + 2 * (u + v) + 4 * _determinant(c, u, v))
     return 2 / math.pi * jnp.arctan2(2 * c, root), 4 / math.pi / root
 
 
 def _gelu(c: Array, u: Array, v: Array) -> tuple[Array, Array]:
-    whole, rest = (1 + u) * (1 + v), 1 + u + v + jnp.maximum(u * v - c * c, 0.0)
-    root, top = jnp.sqrt(rest), c * c + u * v * rest
-    angle = jnp.arctan2(c, root)
-    slope = c * (2 * (1 - u * v) + top / rest) / (whole * root) + angle + c / root
-    return c / 4 + (top / (whole * root) + c * angle) / (2 * math.pi), 0.25 + slope / (2 * math.pi)
+    whole, rest = (1 + u) * (1 + v), 1 + u + v + _determinant(c, u, v)
+    root, share = jnp.sqrt(rest), u * v / whole
+    top, angle = c * c / whole + share * rest, jnp.arctan2(c, root)
+    slope = c / root * (1 + 2 * (1 / whole - share) + top / rest) + angle
+    return c / 4 + (top / root + c * angle) / (2 * math.pi), 0.25 + slope / (2 * math.pi)
 
 
 # For normal a and b of covariance c and variances u and v: E[f(a) f(b)] and E[f'(a) f'(b)].

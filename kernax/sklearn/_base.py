@@ -123,6 +123,8 @@ def as_targets(
     if y is None:
         name = type(estimator).__name__
         raise ValueError(f"{name} requires y to be passed, but the target y is None.")
+    if hasattr(y, "isna") and np.any(y.isna()):
+        raise ValueError("y contains NaN or another missing value. Drop those rows.")
     # Without X, this would forget the names of the features.
     y = validate_data(BaseEstimator(), y=y, multi_output=multi_output, y_numeric=is_numeric)
     check_consistent_length(np.empty(X.shape[0]), y)

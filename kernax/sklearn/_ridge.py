@@ -14,6 +14,7 @@ from kernax._data.arguments import hyperparameter, whole_number
 from kernax._data.types import Numbers
 from kernax._fitting.fit import ridge
 from kernax._kernels.base import Kernel
+from kernax._kernels.dot_product import Sigmoid
 from kernax._operators.base import require_memory
 from kernax._problem.solution import Solution
 from kernax._runtime.status import SolveError
@@ -95,7 +96,8 @@ class KernelRidge(_Ridge):
             exactly.
 
     Attributes:
-        dual_coef_: The coefficient of each training row, (n,) or (n, targets).
+        dual_coef_: The coefficient of each training row, (n,) or (n, targets). With `n_centres`
+            they go with the approximate kernel, `model_.kernel`, which holds the centres.
         X_fit_: The training rows.
 
     >>> from kernax.sklearn import KernelRidge
@@ -119,8 +121,10 @@ class KernelRidge(_Ridge):
     def _view(self, kernel: Any, X: Any) -> View:
         if self.n_centres is None or whole_number(self.n_centres, "n_centres") >= X.shape[0]:
             return super()._view(kernel, X)
-        if not isinstance(own := resolve(self, kernel, X), Kernel):
-            raise ValueError("n_centres needs a kernel that JAX can run. Use a name such as 'rbf'.")
+        if not isinstance(own := resolve(self, kernel, X), Kernel) or isinstance(own, Sigmoid):
+            raise ValueError(
+                f"n_centres needs a valid kernel that JAX can run, got {kernel!r}. Use 'rbf'."
+            )
         return View.of(Nystrom.uniform(own, X, self.n_centres), X)
 
     def fit(self, X: Samples, y: Numbers, sample_weight: Numbers | None = None) -> Self:

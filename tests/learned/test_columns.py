@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -33,3 +34,11 @@ def test_a_mixture_learns_which_kernel_matters():
     weights = kx.gp.fit(kernel, X, y, frozen="lengthscale").kernel.weights
     assert weights[1] > 0.99 * weights.sum()
     assert weights.min() >= 0
+
+
+def test_a_weight_of_zero_has_its_derivative():
+    def total(weights):
+        kernel = kx.Mixture([kx.Linear().on(0), kx.Linear().on(1)], weights)
+        return kx.gram(kernel, X).sum()
+
+    assert_close(jax.grad(total)(np.array([1.0, 0.0])), X[:, :2].sum(0) ** 2, rtol=1e-4)

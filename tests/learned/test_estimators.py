@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+import scipy.stats
 import sklearn.kernel_approximation
 from matplotlib.figure import Figure
 from sklearn.pipeline import make_pipeline
@@ -17,6 +18,7 @@ from kernax.sklearn import (
     Nystroem,
     RBFSampler,
 )
+from kernax.sklearn._learned.tables import Encoder
 from tests.reference import assert_close, rbf, table
 
 full = pytest.mark.full
@@ -73,6 +75,40 @@ def test_labels_get_calibrated_probabilities(most):
     accuracy = model.score(Z, truth)
     assert accuracy > 0.85
     assert_close(model.predict_proba(Z).max(1).mean(), accuracy, atol=0.06)
+
+
+def test_a_rare_class_keeps_its_small_chance():
+    labels = np.random.default_rng(0).choice(3, 500, p=[0.8, 0.18, 0.02])
+    chances = LearnedKernelClassifier().fit(X, labels).predict_proba(Z).mean(0)
+    assert_close(chances, np.bincount(labels) / 500, rtol=0.5)
+
+
+DAYS = pd.Series(pd.date_range("2020-01-01", periods=50))
+COUNTS = pd.Series(np.arange(50))
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        *(DAYS.dt.date, DAYS.dt.to_period("D"), DAYS.astype(object), DAYS.astype(str)),
+        *(pd.to_timedelta(COUNTS, "us"), pd.to_datetime(COUNTS, unit="m").dt.time),
+        COUNTS.astype(str),
+    ],
+)
+def test_every_kind_of_time_and_numeral_is_a_number(column):
+    frame = column.to_frame()
+    assert_close(Encoder.of(frame)(frame)[:, 0], scipy.stats.zscore(COUNTS), atol=1e-6)
+
+
+def test_columns_that_change_after_the_fit():
+    frame = pd.DataFrame({1: pd.Categorical(COUNTS % 3), 2: DAYS, 3: [0.3, 0.1 + 0.2] * 25})
+    encode = Encoder.of(frame)
+    same = pd.DataFrame({1: (COUNTS % 3).astype("Float32"), 2: DAYS.astype(str), 3: 0.31})
+    assert_close(encode(same), encode(frame), atol=1e-6)
+    with pytest.raises(ValueError, match="columns of the fit, in order"):
+        encode(frame[[2, 1, 3]])
+    with pytest.raises(ValueError, match="Column 2 of X held times"):
+        encode(pd.DataFrame({1: 0, 2: COUNTS, 3: 0.3}))
 
 
 ROWS = table(200, 3)

@@ -62,7 +62,7 @@ def test_a_direction_is_found_from_labels_and_serves_another_method(kernel):
         ("gradient in the rows is 0", {"kernel": kx.Categorical()}),
         ("dense table", {"X": scipy.sparse.csr_array(X[:30, :3])}),
         ("its targets", {"y": Y}),
-        ("form must be", {"form": "diagonal", "rank": 2}),
+        ("has no rank", {"form": "diagonal", "rank": 2}),
         ("rank is 9", {"rank": 9}),
         ("validation must have", {"validation": (X, Y)}),
     ],
@@ -70,3 +70,12 @@ def test_a_direction_is_found_from_labels_and_serves_another_method(kernel):
 def test_bad_input_is_named(message, change):
     with pytest.raises((ValueError, TypeError), match=message):
         kx.metric.learn(**{"kernel": kx.RBF(), "X": X[:30, :3], "y": Y[:30], "reg": 1} | change)
+
+
+def test_columns_keep_their_places_and_targets_their_digits():
+    rows = np.column_stack([X[:, :3], np.arange(600) % 3, X[:, 4]])
+    y = 1e9 + np.sin(2 * rows[:, 0]) + (rows[:, 3] == 1)
+    kernel = kx.RBF(2.0).on([0, 1, 2]) * kx.Categorical().on(3)
+    learned = kx.metric.learn(kernel, rows, y, reg=0.01, rounds=2)
+    assert 0 < learned.losses[2] < learned.losses[0] / 3
+    assert learned.importances[0] > 0.99

@@ -86,6 +86,17 @@ def test_derivatives_are_finite_on_equal_rows_and_at_zero():
     assert_close(np.diag(kx.gram(kernel, rows)), 6 * np.mean(rows**2, 1), rtol=1e-5)
 
 
+@pytest.mark.parametrize("name", ["erf", "gelu"])
+def test_smooth_kernels_are_right_on_equal_rows(name):
+    kernel = kx.networks.FullyConnected(1, name)
+    found = np.diag(kx.gram(kernel, 1e5 * X))
+    with jax.enable_x64():
+        along = jax.jit(lambda t: kernel(jnp.array([1, t]), jnp.array([1.0, 0.0])))
+        curvature = (along(1e-3) + along(-1e-3) - 2 * along(0.0)) / 1e-6
+        assert_close(jax.jit(jax.hessian(along))(0.0), curvature, rtol=1e-4)
+        assert_close(found, np.diag(kx.gram(kernel, 1e5 * X)), rtol=1e-4)
+
+
 def test_convolutional_kernels_are_the_means_over_wide_networks():
     def convolved(filters, bias, x):
         sums = lax.conv_general_dilated(
@@ -119,12 +130,14 @@ def test_the_empirical_kernel_is_that_of_explicit_jacobians(outputs):
     assert_close(found, product, atol=1e-4 * np.abs(product).max())
 
 
-def test_an_empirical_fit_builds_no_large_jacobian():
-    params, rows = {"a": table(4, 2000), "b": table(2000, 1, seed=1)}, table(8000, 4)
+@pytest.mark.parametrize("is_alone", [True, False])
+def test_an_empirical_product_builds_no_large_jacobian(is_alone):
+    params, rows = {"a": table(4, 2000), "b": table(2000, 1, seed=1)}, table(50_000, 4)
     kernel = kx.networks.Empirical(lambda p, x: jnp.tanh(x @ p["a"]) @ p["b"], params)
-    fit = jax.jit(lambda y: kx.ridge(kernel, rows, y, reg=10.0, mode="streamed")(X))
-    used = fit.lower(rows[:, 0]).compile().memory_analysis().temp_size_in_bytes
-    assert used < 8000 * 10_000 * 4 / 5
+    kernel = kernel if is_alone else kernel + kx.RBF()
+    product = jax.jit(lambda X: kx.gram_operator(kernel, X, mode="streamed") @ X[:, 0])
+    used = product.lower(rows).compile().memory_analysis().temp_size_in_bytes
+    assert used < len(rows) * 10_000 * 4 / 5
 
 
 @pytest.mark.parametrize(

@@ -17,10 +17,10 @@ from kernax._fitting.model import Model
 from kernax._kernels.tabular import Projected
 from kernax._runtime.status import Words
 from kernax.features._nystrom import Nystrom
-from kernax.metric._learn import Learned, names_of
+from kernax.metric._learn import Learned, names_of, standardised
 from kernax.metric._search import search, solved
 from kernax.sklearn._base import as_targets, assign
-from kernax.sklearn._learned.tables import Encoder, Numeric
+from kernax.sklearn._learned.tables import RANK, Categories, Encoder
 from kernax.sklearn._precision import in_float64, in_own_words
 from kernax.sklearn._types import Seed
 
@@ -50,13 +50,14 @@ class _LearnedKernel(BaseEstimator):
         return self._encoder(self._table(X, reset=False))
 
     def _table(self, X: Any, *, reset: bool) -> Any:
-        is_mixed = any(
-            not isinstance(own, Numeric) for own in ([] if reset else self._encoder.columns)
-        )
-        if not (hasattr(X, "columns") and hasattr(X, "items")):
-            if is_mixed:
+        if reset or self._encoder.labels is not None:
+            if hasattr(X, "columns") and hasattr(X, "items"):
+                return self._frame(X, reset)
+            if not reset and any(isinstance(own, Categories) for own in self._encoder.columns):
                 raise TypeError("X must be a DataFrame, as in the fit, which had categories.")
-            return validate_data(self, X, reset=reset, dtype=float, ensure_all_finite="allow-nan")
+        return validate_data(self, X, reset=reset, dtype=float, ensure_all_finite="allow-nan")
+
+    def _frame(self, X: Any, reset: bool) -> Any:
         if 0 in X.shape:
             raise ValueError(f"X is empty, with shape {X.shape}. Give it a row and a column.")
         return validate_data(self, X, reset=reset, skip_check_array=True)
@@ -67,25 +68,23 @@ class _LearnedKernel(BaseEstimator):
         if len(y) < 2:
             raise ValueError("X has 1 sample, so none can be set aside. Give at least two.")
         self._encoder = Encoder.of(X)
-        rows, y, sources = self._encoder(X), np.float32(y), self._encoder.sources  # type: ignore[assignment]
-        is_plain = np.array([suffix != " (rank)" for _, suffix in sources])
-        best, held, losses = search(rows, y, is_plain, order)
-        self.kernel_, self.alpha_ = (
-            Projected(best.setting.kernel, best.setting.root),
-            best.setting.reg,
-        )
+        rows, sources = self._encoder(X), self._encoder.sources
+        y = y.astype(np.float32)
+        found = search(rows, y, np.array([suffix != RANK for _, suffix in sources]), order)
+        setting = found.best.setting
+        self.kernel_, self.alpha_ = Projected(setting.kernel, setting.root), setting.reg
         kernel: Any = self.kernel_
         if len(y) > most:
             kernel = Nystrom(kernel, rows[order[: min(most, _CENTRES)]])
         with in_own_words(Words("fewer rows", "max_exact_rows", "another random_state")):
             self._model = jax.device_get(solved(kernel, rows, y, self.alpha_))
 
-        columns = names_of(getattr(self, "feature_names_in_", None), self.n_features_in_)
+        columns = names_of(self._encoder.labels, self.n_features_in_)
         names = tuple(columns[k] + suffix for k, suffix in sources)
-        self.metric_ = Learned(self.kernel_, losses, rows.std(0, np.float64), names)
+        self.metric_ = Learned(self.kernel_, found.losses, standardised(found.moments, rows), names)
         places = [k for k, _ in sources]
         self.feature_importances_ = np.bincount(places, self.metric_.importances, len(columns))
-        return held, best.scores
+        return found.held, found.best.scores
 
     def _scores(self, X: Any) -> np.ndarray:
         rows = self.encode(X)
@@ -112,7 +111,7 @@ class LearnedKernelRegressor(MultiOutputMixin, RegressorMixin, _LearnedKernel):
         random_state: The seed that chooses the rows to set aside.
 
     Attributes:
-        feature_importances_: Each column's share of the metric, (columns,).
+        feature_importances_: Each column's share of the fit's squared gradient, (columns,).
         metric_: A `kx.metric.Learned`, on the features that `encode` gives.
         kernel_: Its kernel.
         alpha_: The weight of the penalty.
@@ -140,7 +139,8 @@ class LearnedKernelRegressor(MultiOutputMixin, RegressorMixin, _LearnedKernel):
         y = np.float64(as_targets(self, X, y, is_numeric=True, multi_output=True))
         self._level, self._scale = y.mean(0), np.where(y.std(0) > 0, y.std(0), 1)
         order = check_random_state(self.random_state).permutation(X.shape[0])
-        self._fit(X, (y - self._level) / self._scale, order)
+        standard = (y - self._level) / self._scale
+        self._fit(X, standard.ravel() if y.size == len(y) else standard, order)
         return self
 
     def predict(self, X: Numbers) -> np.ndarray:
@@ -152,14 +152,13 @@ class LearnedKernelRegressor(MultiOutputMixin, RegressorMixin, _LearnedKernel):
         Returns:
             The predictions, (m,) or (m, targets), as `y` was.
         """
-        return self._scores(X) * self._scale + self._level
+        return self._scores(X).reshape(-1, *self._level.shape) * self._scale + self._level
 
 
 class LearnedKernelClassifier(ClassifierMixin, _LearnedKernel):
     """`LearnedKernelRegressor` for labels. It fits a column of 0 and 1 for each class.
 
-    The probabilities are a softmax of those scores, at the temperature that suits the rows that
-    were set aside.
+    Those scores estimate the chances, which are then calibrated on the rows that were set aside.
 
     Args:
         max_exact_rows: Past this many rows, the last fit is on up to 8,192 Nystrom centres.
@@ -167,7 +166,7 @@ class LearnedKernelClassifier(ClassifierMixin, _LearnedKernel):
 
     Attributes:
         classes_: The labels, sorted.
-        feature_importances_: Each column's share of the metric, (columns,).
+        feature_importances_: Each column's share of the fit's squared gradient, (columns,).
         metric_: A `kx.metric.Learned`, on the features that `encode` gives.
         kernel_: Its kernel.
         alpha_: The weight of the penalty.
@@ -193,12 +192,12 @@ class LearnedKernelClassifier(ClassifierMixin, _LearnedKernel):
         """
         X = self._table(X, reset=True)
         check_classification_targets(y := as_targets(self, X, y, is_numeric=False))
-        self.classes_, codes = np.unique(y, return_inverse=True)
-        if (count := len(self.classes_)) < 2:
+        classes, codes = np.unique(y, return_inverse=True)
+        if (count := len(classes)) < 2:
             raise ValueError("y has only 1 class. Give rows of at least two classes.")
-        columns = codes - 0.5 if count == 2 else codes[:, None] == np.arange(count)
+        columns = codes if count == 2 else codes[:, None] == np.arange(count)
         held, scores = self._fit(X, columns, _stratified(codes, self.random_state))
-        self._sharpness = _sharpness(_by_class(scores), codes[held])
+        self.classes_, self._link = classes, _fitted_link(scores, codes[held])
         return self
 
     def predict_proba(self, X: Numbers) -> np.ndarray:
@@ -210,8 +209,7 @@ class LearnedKernelClassifier(ClassifierMixin, _LearnedKernel):
         Returns:
             (m, classes), in the order of `classes_`.
         """
-        scores = _by_class(self._scores(X))
-        return scipy.special.softmax(self._sharpness * scores, 1)  # type: ignore[no-any-return]
+        return np.exp(_log_chances(self._scores(X), self._link))
 
     def predict(self, X: Numbers) -> np.ndarray:
         """The most probable class.
@@ -226,24 +224,29 @@ class LearnedKernelClassifier(ClassifierMixin, _LearnedKernel):
         return self.classes_[best]  # type: ignore[no-any-return]
 
 
-def _by_class(scores: np.ndarray) -> np.ndarray:
-    return np.stack([-scores, scores], 1) if scores.ndim == 1 else scores
-
-
 def _stratified(codes: np.ndarray, random_state: Any) -> np.ndarray:
     """A random order, in any stretch of which each class has about its share."""
     order = check_random_state(random_state).permutation(len(codes))
-    order, counts = order[np.argsort(codes[order], kind="stable")], np.bincount(codes)
-    places = np.arange(len(codes)) - np.repeat(np.cumsum(counts) - counts, counts)
-    return order[np.argsort((places + 0.5) / np.repeat(counts, counts), kind="stable")]
+    order = order[np.argsort(codes[order], kind="stable")]
+    places = np.concatenate([(np.arange(count) + 0.5) / count for count in np.bincount(codes)])
+    return order[np.argsort(places, kind="stable")]
 
 
-def _sharpness(scores: np.ndarray, codes: np.ndarray) -> float:
+def _log_chances(scores: np.ndarray, link: np.ndarray) -> np.ndarray:
+    """Each score is made positive by a softplus of some width, and raised to some power."""
+    power, width = np.exp(link)
+    scores = np.stack([1 - scores, scores], 1) if scores.ndim == 1 else scores
+    positive = np.logaddexp(0, np.maximum(np.float64(scores) / width, -500))
+    return scipy.special.log_softmax(power * np.log(positive), 1)  # type: ignore[no-any-return]
+
+
+def _fitted_link(scores: np.ndarray, codes: np.ndarray) -> np.ndarray:
     """As in Platt's scaling, the labels are softened, so that a clean sample gives no certainty."""
     doubt = 1 / (len(codes) + 2)
-    truth = (1 - doubt) * np.eye(scores.shape[1])[codes] + doubt / scores.shape[1]
 
-    def loss(logarithm: float) -> float:
-        return -np.sum(truth * scipy.special.log_softmax(np.exp(logarithm) * scores, 1))  # type: ignore[no-any-return]
+    def loss(link: np.ndarray) -> float:
+        logs = _log_chances(scores, link)
+        return -(1 - doubt) * logs[np.arange(len(codes)), codes].mean() - doubt * logs.mean()  # type: ignore[no-any-return]
 
-    return float(np.exp(scipy.optimize.minimize_scalar(loss, bounds=(-2, 5)).x))
+    bounds = np.log([[0.1, 100], [1e-3, 1]])
+    return scipy.optimize.minimize(loss, np.log([1, 0.05]), bounds=bounds).x  # type: ignore[no-any-return]

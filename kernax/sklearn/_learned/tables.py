@@ -11,6 +11,7 @@ _MOST_CATEGORIES, _QUANTILES = 64, 256
 _FAR = 5.0
 # Ranks that correlate better than this with the values say nothing new.
 _MOST_LIKENESS = 0.98
+RANK = " (rank)"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Numeric:
         room = 3 * (high - low) or np.inf
         usual = np.clip(known, low - room, high + room)
         own = cls(known[len(known) // 2], usual.mean(), usual.std(), None, len(known) < len(values))
-        if known[0] == known[-1]:
+        if known[-1] - known[0] <= 4 * np.spacing(abs(known[0])):  # only rounding varies
             return dataclasses.replace(own, deviation=np.inf)
         marks = np.unique(np.quantile(known, np.linspace(0, 1, _QUANTILES), method="nearest"))
         ranks = sum(np.searchsorted(known, marks, side) for side in ("left", "right"))  # type: ignore[call-overload]
@@ -43,7 +44,7 @@ class Numeric:
 
     @property
     def suffixes(self) -> list[str]:
-        return ["", *[" (rank)"] * (self.quantiles is not None), *[" (missing)"] * self.has_gaps]
+        return ["", *[RANK] * (self.quantiles is not None), *[" (missing)"] * self.has_gaps]
 
     def __call__(self, values: np.ndarray) -> list[np.ndarray]:
         filled = np.where(is_gap := np.isnan(values), self.median, values)
@@ -78,16 +79,35 @@ class Categories:
 @dataclasses.dataclass(frozen=True)
 class Encoder:
     columns: list[Numeric | Categories]
+    labels: list[Any] | None
+    """Those of a DataFrame's columns. Only such a table has `readers`, and it needs pandas."""
+    readers: list[Any]
 
     @classmethod
     def of(cls, X: Any) -> Self:
-        kinds = [Numeric if _is_numeric(column) else Categories for column in _columns(X)]
-        both = zip(kinds, _columns(X), strict=True)
-        return cls([kind.of(_values(column, kind)) for kind, column in both])
+        own = cls([], None, [])
+        if not isinstance(X, np.ndarray):
+            from kernax.sklearn._learned.reading import reader_of
+
+            own = cls([], list(X.columns), [reader_of(column) for _, column in X.items()])
+        own.columns.extend(
+            (Categories if v.dtype == object else Numeric).of(v) for v in own._read(X)
+        )
+        return own
+
+    def _read(self, X: Any) -> list[np.ndarray]:
+        if self.labels is None:
+            return list(np.asarray(X, np.float64).T)
+        from kernax.sklearn._learned.reading import pd, read
+
+        X = pd.DataFrame(X, columns=self.labels) if isinstance(X, np.ndarray) else X
+        if list(X.columns) != self.labels:
+            raise ValueError(f"X must have the columns of the fit, in order: {self.labels!r:.200}.")
+        return [read(own, reader) for (_, own), reader in zip(X.items(), self.readers, strict=True)]
 
     def __call__(self, X: Any) -> np.ndarray:
-        both = zip(self.columns, _columns(X), strict=True)
-        features = [part for own, column in both for part in own(_values(column, type(own)))]
+        both = zip(self.columns, self._read(X), strict=True)
+        features = [part for own, values in both for part in own(values)]
         return np.stack(features or [np.zeros(len(X))], 1, dtype=np.float32)
 
     @property
@@ -95,38 +115,3 @@ class Encoder:
         """For each feature, the column that it comes from, and what it is of that."""
         found = [(k, suffix) for k, own in enumerate(self.columns) for suffix in own.suffixes]
         return found or [(0, "")]
-
-
-def _columns(X: Any) -> list[Any]:
-    return list(X.T) if isinstance(X, np.ndarray) else [column for _, column in X.items()]
-
-
-def _is_numeric(column: Any) -> bool:
-    """Times count as numbers, and so do numbers in a column of objects."""
-    if column.dtype.kind != "O" or column.dtype.name == "category":
-        return column.dtype.kind in "biufmM"
-    from pandas.api.types import infer_dtype
-
-    return infer_dtype(column) in ("integer", "floating", "mixed-integer-float", "decimal", "empty")
-
-
-def _values(column: Any, kind: type) -> np.ndarray:
-    if isinstance(column, np.ndarray):
-        return column.astype(np.float64)
-    if kind is Categories:
-        # A column of whole numbers turns into floats as soon as it has a gap.
-        text = (str(int(v) if isinstance(v, float) and v % 1 == 0 else v) for v in column)
-        return np.where(column.isna(), "(missing)", np.array(list(text), object))
-    if column.dtype.kind in "mM":
-        ticks = column.dt.as_unit("ms").array.asi8  # the same in any time zone
-        return np.where(column.isna(), np.nan, ticks)
-    try:
-        values = column.astype(object).where(column.notna(), np.nan).to_numpy(np.float64)
-    except (TypeError, ValueError) as error:
-        raise ValueError(
-            f"Column {column.name!r} of X held numbers in the fit, and now does not ({error}). "
-            "Convert it, and write a gap as NaN."
-        ) from error
-    if np.isinf(values).any():
-        raise ValueError(f"Column {column.name!r} of X holds infinity. Write a gap as NaN.")
-    return values
