@@ -186,3 +186,9 @@ def distance(rows):
 def test_bad_input(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+def test_an_estimators_scores_by_pair_give_small_sets():
+    names = NAMES[np.digitize(POOL[:, 0], [-0.5, 0.5])]
+    model = SVC(decision_function_shape="ovo").fit(POOL[:100], names[:100])
+    assert conformal.class_sets(model, POOL[100:], names[100:])(X, 0.9).sum(1).mean() < 1.2

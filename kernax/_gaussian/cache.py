@@ -62,7 +62,10 @@ class Cache(NamedTuple):
 
         rounds = ceil_divide(len(directions), size)
         images = arrays.fori_loop(0, rounds, add_images, xp.zeros_like(directions))
-        lower = _factor(dot(directions, images.T))
+        # Rounding shows as a lack of symmetry, and no direction below that level can be trusted.
+        core = dot(directions, images.T)
+        doubt = xp.sqrt(xp.max(xp.sum((core - core.T) ** 2, 1)))
+        lower = _factor((core + core.T) / 2, 1 + xp.full(len(core), doubt / _jitter(core)))
         directions = _whitened(lower, directions)
         return cls(directions, _whitened(lower, images))
 
@@ -88,6 +91,7 @@ class Cache(NamedTuple):
         images = process.operator(process.X)._matmul(near.T) + process.noises()[:, None] * near.T
         gains = dot(near, cross.T) - dot(shared, along.T)
         own = dot(near, images) - dot(shared, shared.T)
+        prior = jnp.fill_diagonal(prior, _widened(jnp.diagonal(prior)), inplace=False)
         return prior - dot(along, along.T) - gains - gains.T + own
 
     def _explain(
@@ -95,7 +99,7 @@ class Cache(NamedTuple):
     ) -> tuple[Array, Array, _Local]:
         """The coordinates along the directions, the variance that they leave, and the rest."""
         along, noises = dot(cross, self.directions), process.noises()
-        left, most = prior - jnp.sum(along**2, 1), min(_MANY_NEIGHBOURS, process.count)
+        left, most = _widened(prior) - jnp.sum(along**2, 1), min(_MANY_NEIGHBOURS, process.count)
         likeness = constant(jnp.abs(cross) * lax.rsqrt(gram._diagonal() + noises)[None])
         nearest = lax.top_k(likeness.astype(jnp.float32), most)[1]
 
@@ -131,6 +135,11 @@ class Cache(NamedTuple):
         return along, left, lax.map(jax.checkpoint(of_query), (nearest, values, along, left))
 
 
+def _widened(prior: Array) -> Array:
+    """By the rounding of what is taken from it."""
+    return prior * (1 + 2 * _jitter(prior))
+
+
 def _times(matrix: Array, images: Array, vector: Array) -> Array:
     return dot(matrix, vector) - dot(images, dot(vector, images))
 
@@ -147,10 +156,13 @@ def _directions(problem: Problem, rank: int) -> Array:
     return directions
 
 
-def _factor(matrix: Array, sizes: Array | None = None) -> Array:
+def _jitter(like: Array) -> float:
+    return _JITTER_IN_EPS * float(xp.finfo(like.dtype).eps)
+
+
+def _factor(matrix: Array, sizes: Array) -> Array:
     """Its jitter stands for more noise, so a variance can only widen by it."""
-    sizes = xp.ones(len(matrix), matrix.dtype) if sizes is None else sizes
-    return blas.cholesky(matrix + xp.diag(_JITTER_IN_EPS * xp.finfo(matrix.dtype).eps * sizes))
+    return blas.cholesky(matrix + xp.diag(_jitter(matrix) * sizes))
 
 
 def _whitened(lower: Array, rows: Array) -> Array:

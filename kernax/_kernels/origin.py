@@ -16,6 +16,7 @@ from kernax._data.arguments import (
 from kernax._data.batches import is_dense_input
 from kernax._kernels.base import Kernel
 from kernax._kernels.closure import Elementwise, Normalized, Scaled, Shifted
+from kernax._kernels.coregionalized import Coregionalized
 from kernax._kernels.dot_product import Linear
 from kernax._kernels.stationary import Stationary
 from kernax._kernels.tabular import OnColumns, Projected
@@ -45,7 +46,7 @@ def is_stationary(kernel: Any) -> bool:
     """Whether its values stay the same when the rows move, and it is `moved` with them."""
     if isinstance(kernel, Elementwise | Normalized | Movable):
         return getattr(kernel, "_can_move", True) and all(map(is_stationary, kernel._children))
-    if isinstance(kernel, OnColumns | Projected):  # centres inside it are in other coordinates
+    if isinstance(kernel, OnColumns | Projected | Coregionalized):  # its centres could not follow
         return is_stationary(kernel.kernel) and not has_centres(kernel)
     return isinstance(kernel, Stationary)
 
@@ -149,6 +150,9 @@ def _shortest(kernel: Kernel, shape: tuple[int, ...]) -> np.ndarray:
     """For each column, the least length over which the kernel changes. A traced one may be any."""
     least = np.full(shape, np.inf)
     if isinstance(kernel, Projected):
+        return least
+    if isinstance(kernel, Coregionalized):  # the output's number is exact, and stays
+        least[:-1] = _shortest(kernel.kernel, least[:-1].shape)
         return least
     if isinstance(kernel, OnColumns):
         np.put(least, kernel.columns, _shortest(kernel.kernel, (len(kernel.columns),)), "wrap")

@@ -70,7 +70,7 @@ def class_sets(model: Predictor, X: Rows, y: Labels, *, classes: Labels | None =
     Args:
         model: A fitted classifier: a `Classifier`, an estimator with `predict_proba` or
             `decision_function`, or a `Model` or function that gives scores, (m, classes). One score
-            a row, (m,), speaks for the second of two classes.
+            a row, (m,), is a margin, above 0 for the second of two classes. A chance is none.
         X: The n calibration rows. They must have had no part in fitting or tuning.
         y: Their labels, (n,).
         classes: The label of each column of scores. None means the model's own, or else -1 and +1
@@ -132,6 +132,9 @@ def _class_scores(model: Any, X: Any) -> tuple[Any, Any]:
     space, scores = on_one_side(given)
     if scheme == "one_vs_one":
         return given, _worst_margins(space, scores, len(model.classes))
+    is_by_pair = getattr(model, "decision_function_shape", "") == "ovo" and scores.ndim == 2
+    if is_by_pair and not hasattr(model, "predict_proba"):
+        return given, _worst_margins(space, scores, len(model.classes_))
     return given, space.stack([-scores, scores], 1) if scores.ndim == 1 else scores
 
 

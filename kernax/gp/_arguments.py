@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
@@ -130,6 +131,8 @@ def as_process(
             "factored" is exact on a kernel's features. "auto" is exact while that fits.
         mesh: Devices over which to share out the rows. None means one device.
     """
+    if type(kernel).__module__.startswith("sklearn."):
+        raise TypeError("kernel is scikit-learn's. Give it to a process from kernax.sklearn.")
     mesh, given = as_mesh(mesh), X
     kernel, X, shift = near_origin(kernel, X, is_centred=False)
     kernel, X, validity = checked_inputs(kernel, adopted(X, mesh))
@@ -215,8 +218,10 @@ def _for_outputs(value: Any, name: str, outputs: int, dtype: np.dtype) -> Array:
         raise ValueError(
             f"{name} has shape {value.shape}. Give a scalar, or one for each of {outputs} outputs."
         )
-    module: Any = jnp if is_traced(value) else np
-    return as_floats(module.broadcast_to(value, (outputs,)), name, dtype)
+    if is_traced(value):
+        return as_floats(jnp.broadcast_to(value, (outputs,)), name, dtype)
+    with jax.ensure_compile_time_eval():  # so that under jit too a level comes off in float64
+        return as_floats(np.broadcast_to(value, (outputs,)), name, dtype)
 
 
 def _require_scales(frame: Frame) -> Array:

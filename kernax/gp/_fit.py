@@ -127,15 +127,21 @@ def _firsts(origin: Any, box: Any, restarts: int, key: Array | None) -> list[Sea
 
 
 @check
-def _balanced(targets: Array, has_constant: bool) -> tuple[Array, Array, Array]:
-    """Targets whose outputs have one variance, the scales that this takes, and that variance."""
+def _balanced(targets: Array, has_constant: bool, is_wanted: bool) -> tuple[Array, Array, Array]:
+    """Targets whose outputs all have the least one's variance, their scales, and that variance."""
     centred = targets - has_constant * xp.mean(targets, 0, keepdims=True)
-    variances = xp.mean(centred**2, 0)
-    is_varied = variances > 0
-    count = xp.maximum(xp.sum(is_varied, dtype=targets.dtype), 1)
-    variance = xp.where(xp.any(is_varied), xp.sum(variances) / count, 1)
-    scales = xp.sqrt(xp.where(is_varied, variances / variance, 1))
+    variances, is_varied = xp.mean(centred**2, 0), xp.any(centred != 0, 0)
+    variance = xp.where(xp.any(is_varied), xp.min(xp.where(is_varied, variances, np.inf)), 1)
+    scales = xp.sqrt(xp.where(is_varied & is_wanted, variances / variance, 1))
     return targets / scales[None], scales, variance
+
+
+@check
+def _first_noise(noise: Array, variance: Array) -> Array:
+    """From a start that is far too low, a search finds a spike on each row and stays there."""
+    usual = xp.mean(noise)
+    first = xp.clip(usual, _SHARE_OF_NOISE / 10 * variance, 5 * _SHARE_OF_NOISE * variance)
+    return first / xp.where(usual > 0, usual, 1) if noise.ndim else first
 
 
 @options_of(_learn)
@@ -153,16 +159,17 @@ def fit(
 ) -> Posterior:
     """Learns the kernel's hyperparameters and the noise by maximising the marginal likelihood.
 
-    Neither `X` nor `y` needs scaling. Each summand of the kernel gets an amplitude if it has none.
-    For a length scale for each feature, give a kernel that has them, as `kx.RBF(np.ones(d))` does.
+    `y` needs no scaling, nor does `X` for a kernel with a length scale. Each summand gets an
+    amplitude if it has none. For a length scale for each feature, give `kx.RBF(np.ones(d))`.
 
     Args:
         kernel: A `Kernel`, or any function k(x, z). Its values are one of several starts.
         X: The n training rows.
         y: The targets, (n,) or (n, outputs). The outputs share the hyperparameters, and each gets
-            a scale.
-        noise: The variance of the errors to start from. With one for each row, (n,), a common
-            factor is learned. None starts from a tenth of the variance of `y`.
+            a scale of at least 1 unless the noise is frozen.
+        noise: The variance of the errors. Unless it is frozen, the search starts from the nearest
+            value between 1% and 50% of the variance of `y`, or for None from 10%. With one for
+            each row, (n,), a common factor is learned.
         mean: The prior mean: "constant" for an unknown one, a number, one for each output, or a
             JAX function of one example.
         inducing: As in `posterior`. The points are not moved.
@@ -187,13 +194,20 @@ def fit(
     process, frame = as_process(kernel, X, y, noise=1 if noise is None else noise, **shared)
     if count is not None:
         whole_number(count, "inducing")
-    targets, scales, variance = to_device(_balanced(process.targets, process.has_constant))
+    frozen = options.get("frozen", ())
+    is_known = "noise" in ([frozen] if isinstance(frozen, str) else frozen)
+    if is_known and noise is None:
+        raise ValueError("frozen holds the noise, so give its value as noise=.")
+    targets, scales, variance = to_device(
+        _balanced(process.targets, process.has_constant, not is_known)
+    )
+    known, limits = concrete(variance), np.finfo(process.dtype)
+    if known is not None and not limits.tiny**0.75 < known < limits.max**0.75:
+        raise ValueError(f"y has a variance too far from 1 for {process.dtype}. Rescale it.")
     process, frame = process._replace(targets=targets), frame._replace(scales=scales)
     if noise is None:
-        if "noise" in np.atleast_1d(options.get("frozen", "")):
-            raise ValueError("frozen holds the noise, so give its value as noise=.")
         process = process._replace(noise=_SHARE_OF_NOISE * constant(variance))
-    first = np.ones((), process.dtype) if process.noise.ndim else constant(process.noise)
+    first = to_device(_first_noise(*constant((process.noise, variance))))
     parts: Any = estimate_well, constant(variance), {"noise": first}, count
     return as_posterior(*_learn(as_kernel(kernel), process, *parts, **options), frame)
 

@@ -23,9 +23,9 @@ from kernax._runtime.arrays import xp
 from kernax._runtime.derivatives import constant, is_eager
 from kernax._runtime.programs import check, to_device
 from kernax._runtime.status import Status
-from kernax._runtime.tracing import concrete
+from kernax._runtime.tracing import concrete, is_traced
 from kernax.gp import _conditioned as conditioned
-from kernax.gp._arguments import Frame, as_noise, as_outputs, as_process
+from kernax.gp._arguments import Frame, as_noise, as_outputs, as_process, require_noise
 from kernax.gp._conditioned import Conditioned, for_each_query
 from kernax.gp._likelihood import Evidence, evidence_of, is_kept
 from kernax.gp._paths import Paths, draw
@@ -38,7 +38,7 @@ class Posterior(eqx.Module):
     result has a last axis for them. Calling it gives `mean`.
 
     Attributes:
-        kernel: The prior covariance.
+        kernel: The prior covariance, to read or to use again. Changing it changes no result.
         status: A `Status`. Under `jit` or `vmap`, all results are NaN unless it is `CONVERGED`.
     """
 
@@ -198,8 +198,8 @@ class Posterior(eqx.Module):
 
     def _predictive(self, Z: Rows, noise: Any) -> tuple[Array, Array]:
         variance = self._variance(self._rows(Z))
-        noise, _ = self._new_noise(noise, len(variance))
-        return self.mean(Z), self._frame.spreads(_added(variance, noise))
+        noise = self._new_noise(noise, len(variance))
+        return self.mean(Z), self._frame.spreads(_with_noise(variance, *noise))
 
     def sample(self, key: Key, count: int = 1, *, anchors: Rows | None = None) -> Paths:
         """Draws functions, each of which can be evaluated anywhere, as often as you like.
@@ -252,10 +252,11 @@ class Posterior(eqx.Module):
             targets=to_device(batches.concatenate_arrays(old.targets, targets)),
             is_valid=to_device(all_hold((old.is_valid, is_noise, require_finite(targets, "y")))),
         )
-        if noise is not None:
+        if noise is not None and not _is_one_noise(old.noise, new_noise):
             noises = _for_rows(old.noise, old.targets), _for_rows(new_noise, targets)
             process = process._replace(noise=to_device(batches.concatenate_arrays(*noises)))
         if old.route != "exact":
+            require_noise(process)
             return as_posterior(self.kernel, process, self._frame)
         require_memory((process.count, 8 * process.count), old.dtype, "Use kx.gp.posterior anew.")
         withholds = not is_eager((self, process))
@@ -306,9 +307,15 @@ class Posterior(eqx.Module):
         return f"Posterior({self.kernel!r}, noise={show(self.noise)}, {rows} rows, {self.route})"
 
 
+def _is_one_noise(old: Array, new: Array) -> bool:
+    return not (old.ndim or new.ndim or is_traced((old, new))) and concrete(old) == concrete(new)
+
+
 @check
 def _ends(mean: Array, variance: Array, reach: Any) -> tuple[Array, Array]:
-    return mean - reach * xp.sqrt(variance), mean + reach * xp.sqrt(variance)
+    """The root has no derivative at 0, which a noiseless row gives."""
+    deviation = xp.where(variance == 0, 0, xp.sqrt(xp.where(variance == 0, 1, variance)))
+    return mean - reach * deviation, mean + reach * deviation
 
 
 @check
@@ -316,7 +323,7 @@ def _log_density(mean: Array, variance: Array, y: Array) -> Array:
     return -((y - mean) ** 2 / variance + xp.log(2 * np.pi * variance)) / 2
 
 
-_added = check(lambda a, b: a + b)
+_with_noise = check(lambda variance, noise, is_valid: xp.where(is_valid, variance + noise, np.nan))
 _for_rows = check(lambda noise, targets: xp.broadcast_to(noise, targets.shape[:1]))
 
 

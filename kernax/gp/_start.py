@@ -14,6 +14,7 @@ from kernax._gaussian.process import Process
 from kernax._kernels import closure
 from kernax._kernels.base import Kernel
 from kernax._kernels.coregionalized import Coregionalized
+from kernax._kernels.dot_product import Linear, Polynomial
 from kernax._kernels.spectral_mixture import SpectralMixture
 from kernax._kernels.stationary import Laplacian, Radial
 from kernax._kernels.tabular import Mixture
@@ -23,7 +24,7 @@ from kernax._runtime.programs import check
 from kernax._runtime.tracing import concrete
 from kernax.features._fourier import RandomFourier
 from kernax.tuning._median import median_lengthscale
-from kernax.tuning._parameters import parameters
+from kernax.tuning._parameters import parameters, with_values
 
 Values = dict[str, Array]
 
@@ -70,20 +71,25 @@ def with_amplitudes(kernel: Kernel, amplitudes: Any) -> Kernel:
     return visit(kernel)
 
 
-def _distances(kernel: Kernel, rows: Batch, prefix: str = "") -> Iterator[tuple[str, Any, Any]]:
-    """For each length scale: its name, a usual distance, and one for each column or None."""
-    if isinstance(kernel, Radial | Laplacian | RandomFourier):
-        is_wide = not is_array(rows) or batches.example_size(rows) == 1
-        each = None if is_wide else median_lengthscale(rows, per_feature=True)
-        yield f"{prefix}lengthscale", median_lengthscale(rows), each
-        return
+def _with_rows(kernel: Kernel, rows: Batch, prefix: str = "") -> Iterator[tuple[str, Any, Batch]]:
+    """Each part with the start of its parameters' names, and the rows as it sees them."""
+    yield prefix, kernel, rows
     if isinstance(kernel, closure.Mapped):
         rows = batches.map_examples(kernel._map, batches.densify(rows))
         rows = rows[:, None] if is_array(rows) and rows.ndim == 1 else rows
     elif isinstance(kernel, Coregionalized):
         rows = kernel._parts(rows)[0]
     for name, part in _parts(kernel) if type(kernel).__module__.startswith("kernax.") else ():
-        yield from _distances(part, rows, f"{prefix}{name}.")
+        yield from _with_rows(part, rows, f"{prefix}{name}.")
+
+
+def _distances(kernel: Kernel, X: Batch) -> Iterator[tuple[str, Any, Any]]:
+    """For each length scale: its name, a usual distance, and one for each column or None."""
+    for prefix, part, rows in _with_rows(kernel, X):
+        if isinstance(part, Radial | Laplacian | RandomFourier):
+            is_wide = not is_array(rows) or batches.example_size(rows) == 1
+            each = None if is_wide else median_lengthscale(rows, per_feature=True)
+            yield f"{prefix}lengthscale", median_lengthscale(rows), each
 
 
 def candidates(
@@ -95,7 +101,13 @@ def candidates(
     have the same shapes.
     """
     kernel, rows, given = process.kernel, process.X, parameters(process.kernel)
-    summands = list(_summands(kernel))
+    # In a polynomial the products must be near the offset, or one power hides the others.
+    given |= {
+        f"{prefix}scale": _factor(diagonal_of(Linear(), own), np.ones((), process.dtype), 1)
+        for prefix, part, own in _with_rows(kernel, rows)
+        if isinstance(part, Polynomial) and f"{prefix}scale" not in frozen
+    }
+    summands = list(_summands(with_values(kernel, given)))
     factors = [_factor(diagonal_of(term, rows), variance, len(summands)) for _, term in summands]
     names = [(prefix, _own_factor(term)) for prefix, term in summands]
     scaled = {

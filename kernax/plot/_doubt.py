@@ -113,6 +113,10 @@ def calibration(
 
 
 def _of_posterior(model: Posterior, X: Any, y: Any) -> np.ndarray:
+    if model.noise.ndim:
+        raise ValueError(
+            "model has a noise for each row. Check its `interval` with noise= instead."
+        )
     mean, variance = map(np.asarray, model._predictive(X, None))
     errors = np.abs(np.asarray(model._like_targets(y, len(mean))) - mean) / np.sqrt(variance)
     return np.mean(errors.reshape(-1, 1) <= scipy.special.ndtri((1 + _LEVELS) / 2), 0)

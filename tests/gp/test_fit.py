@@ -145,3 +145,22 @@ def test_bad_options_are_named(message):
 def test_too_few_steps_warn():
     with pytest.warns(kx.ConvergenceWarning, match="still rising after 2 steps"):
         kx.gp.fit(kx.RBF(), X, Y, max_steps=2)
+
+
+@pytest.mark.quick(2)
+@pytest.mark.parametrize(
+    "noise", [0, 1e-3, 1e14, np.ones(len(X))], ids=["0", "low", "high", "each"]
+)
+def test_a_poor_start_of_the_noise_finds_the_same_maximum(noise):
+    found = kx.gp.fit(kx.RBF(), X, 1e3 * Y, noise=noise).noise
+    assert_close(np.mean(found), 1e6 * best()[2], rtol=0.03)
+
+
+def test_a_frozen_noise_is_that_of_every_output():
+    post = kx.gp.fit(kx.RBF(), X, np.column_stack([Y, 10 * Y]), noise=0.1, frozen={"noise"})
+    assert_close(post.noise * post.scales**2, [0.1, 0.1], rtol=1e-6)
+
+
+def test_a_polynomial_starts_in_the_units_of_the_rows():
+    post = kx.gp.fit(kx.Polynomial(degree=3), 1e3 * X, Y - np.sin(2 * X[:, 0]) + X[:, 0] ** 2)
+    assert_close(post.mean(1e3 * Z), Z[:, 1] + Z[:, 0] ** 2, atol=0.4)

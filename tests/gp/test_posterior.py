@@ -227,3 +227,31 @@ def test_bad_queries_and_a_singular_covariance_are_named():
         post.covariance(np.zeros((10**6, 3)))
     with pytest.raises(kx.SolveError, match="Use a larger noise"):
         kx.gp.posterior(kx.RBF(), [[0], [0]], [1, 2], noise=0)
+
+
+def test_a_jitted_iterative_posterior_stays_wide_at_little_noise(x32):
+    rows = np.random.default_rng(0).uniform(0, 10, (600, 1))
+    y, queries = np.sin(rows[:, 0]), rows[:20] + 0.1
+
+    @jax.jit
+    def moments(noise):
+        post = kx.gp.posterior(kx.RBF(), rows, y, noise=noise, mode="streamed")
+        return post.mean(queries), post.variance(queries)
+
+    for noise, most in (0.03, 1.05), (1e-3, 2):
+        (mean, variance), expected = moments(noise), exact.moments(smooth, rows, y, queries, noise)
+        assert_close(mean, expected[0], atol=2e-3)
+        assert np.all((variance >= np.diag(expected[1])) & (variance < most * np.diag(expected[1])))
+
+
+def test_far_targets_keep_their_digits_under_jit():
+    def evidence(y, scale):
+        return kx.gp.log_marginal_likelihood(kx.RBF(scale), X, y, noise=0.1, mean="constant")
+
+    assert_close(jax.jit(lambda scale: evidence(Y + 1e8, scale))(1.0), evidence(Y, 1.0), rtol=1e-4)
+
+
+def test_outputs_that_share_far_times():
+    rows = np.column_stack([X[:, 0], np.arange(len(X)) % 2])
+    kernel = kx.Coregionalized(kx.RBF(), [[1.0], [0.5]], [0.1, 0.1])
+    assert_close(kx.gram(kernel, rows + np.array([1.7e9, 0])), kx.gram(kernel, rows), atol=1e-5)

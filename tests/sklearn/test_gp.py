@@ -73,3 +73,23 @@ def test_the_classifier_is_a_drop_in(kernel, edges, scheme):
 def test_a_kernel_that_cannot_run_is_named(kernel):
     with pytest.raises(ValueError, match=r"^kernel"):
         ours.GaussianProcessRegressor(kernel).fit(X, Y)
+
+
+def test_targets_in_any_units_and_a_model_in_those():
+    def fitted(y, **options):
+        return ours.GaussianProcessRegressor(kx.RBF(), **options).fit(X, y)
+
+    expected = fitted(Y).predict(Z)
+    assert_close(fitted(Y + 1e8).predict(Z) - 1e8, expected, atol=5e-3)
+    assert_close(fitted(1e-6 * Y).predict(Z) * 1e6, expected, atol=5e-3)
+    assert_close(fitted(10 * Y + 100, normalize_y=True).model_(Z), 10 * expected + 100, atol=0.05)
+
+
+def test_coefficients_on_the_route_of_features():
+    rows, y = np.tile(X, (7, 1)), np.tile(Y, 7)
+    ours_, theirs_ = (
+        module.GaussianProcessRegressor(k.DotProduct(), alpha=0.1, optimizer=None).fit(rows, y)
+        for module in (ours, theirs)
+    )
+    assert_close(ours_.alpha_, theirs_.alpha_, atol=1e-5)
+    assert not hasattr(ours_, "L_")

@@ -1,5 +1,6 @@
 """Gaussian process regression."""
 
+import dataclasses
 from typing import Any, Self
 
 import jax
@@ -18,6 +19,9 @@ from kernax.sklearn._base import as_targets, assign
 from kernax.sklearn._gp.base import Covariance, GaussianProcess, Optimizer, evaluated, require_theta
 from kernax.sklearn._gp.kernels import translated
 from kernax.sklearn._types import Samples, Seed
+
+# The default alpha. It stands for no noise, also when the targets are tiny.
+_JITTER = 1e-10
 
 
 class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, GaussianProcess):
@@ -53,7 +57,7 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, GaussianProcess
         self,
         kernel: Covariance = None,
         *,
-        alpha: Numbers = 1e-10,
+        alpha: Numbers = _JITTER,
         optimizer: Optimizer = "fmin_l_bfgs_b",
         n_restarts_optimizer: int = 0,
         normalize_y: bool = False,
@@ -82,10 +86,12 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, GaussianProcess
         if self.n_targets not in (None, y.size // len(y)):
             raise ValueError(f"y has shape {y.shape}, and n_targets is {self.n_targets}.")
         alpha = self._alpha(len(y))
-        self._level = y.mean(0) if self.normalize_y else 0.0
+        learns_level = self._kernel is not None and self.optimizer is not None
+        self._level = y.mean(0) if self.normalize_y or learns_level else 0.0
         self._scale = np.where(y.std(0) > 0, y.std(0), 1) if self.normalize_y else 1.0
         self.X_train_ = X.copy() if self.copy_X_train and hasattr(X, "copy") else X
-        self.y_train_ = y = (y - self._level) / self._scale
+        given, y = y, (y - self._level) / self._scale
+        self.y_train_ = y if self.normalize_y else given
         with self._precision():
             if self._kernel is None:
                 self.kernel_ = self._best(self._given_kernel(), self._evidence)
@@ -94,6 +100,8 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, GaussianProcess
             elif self.optimizer is None:
                 found, self._white = gp.posterior(self.kernel, X, y, noise=alpha), 0.0
             else:
+                if np.all(alpha == _JITTER):
+                    alpha = alpha * min(np.var(y, 0).min() or 1, 1)
                 noise: Any = {"noise": alpha, "frozen": "noise"}
                 noise = noise if alpha.ndim else {"bounds": {"noise": (alpha, None)}}
                 found = gp.fit(self.kernel, X, y, **noise, **self._search_options())
@@ -150,15 +158,30 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, GaussianProcess
         return self.log_marginal_likelihood()  # type: ignore[no-any-return]
 
     @property
+    def model_(self) -> gp.Posterior:
+        """The differentiable posterior underneath, in the units of `y`."""
+        found = super().model_
+        frame = found._frame
+        scale, level = (np.asarray(a, frame.level.dtype) for a in (self._scale, self._level))
+        frame = frame._replace(level=frame.level * scale + level, scales=frame.scales * scale)
+        return dataclasses.replace(found, _frame=frame)  # type: ignore[no-any-return]
+
+    @property
     def alpha_(self) -> np.ndarray:
         """The coefficient of each training row, (n,) or (n, targets)."""
         check_is_fitted(self, "_fitted")
-        return _with_all_digits(self._fitted._given.coef)[:, :-1].reshape(self.y_train_.shape)
+        if (found := self._fitted).route != "features":
+            return _with_all_digits(found._given.coef)[:, :-1].reshape(self.y_train_.shape)
+        values = self.predict(self.X_train_).reshape(self.y_train_.shape)
+        values = (values - self._level) / self._scale if self.normalize_y else values
+        return ((self.y_train_ - values).T / found.noise).T  # type: ignore[no-any-return]
 
     @property
     def L_(self) -> np.ndarray:
         """The lower Cholesky factor of the targets' covariance. Only the exact route has it."""
         check_is_fitted(self, "_fitted")
+        if (route := self._fitted.route) != "exact":
+            raise AttributeError(f"L_ is not formed on the {route} route. Factor kernel_(X).")
         return _with_all_digits(self._fitted._given.route.upper).T
 
     def predict(self, X: Samples, return_std: bool = False, return_cov: bool = False) -> Any:
