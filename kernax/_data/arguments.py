@@ -143,7 +143,9 @@ def hyperparameter(value: Numbers, name: str, sign: Sign, *, axes: int = 0) -> A
     if known is not None and known.dtype.itemsize > dtype.itemsize:
         sizes, limits = np.abs(known[known != 0]), np.finfo(dtype)
         if np.any((sizes < float(limits.tiny)) | (sizes > float(limits.max))):
-            raise ValueError(f"{name} is {known}, which {dtype} cannot hold. Rescale the data.")
+            raise ValueError(
+                f"{name} is {known!s:.80}, which {dtype} cannot hold. Rescale the data."
+            )
     return as_floats(value, name, dtype)
 
 

@@ -19,6 +19,8 @@ Form = Literal["full", "diagonal"]
 
 # The mean is over a sample of the rows, which the outputs share out.
 _MOST_ROWS, _LEAST_ROWS = 4096, 512
+# A weight that shrinks in each round would in the end underflow.
+_NEGLIGIBLE = 1e-12
 
 
 class _Slope(Kernel):
@@ -71,11 +73,12 @@ def outer_product(model: Model, X: np.ndarray, root: np.ndarray) -> np.ndarray:
 
 def root_of(moments: np.ndarray, form: Form, rank: int | None, *, is_thin: bool) -> np.ndarray:
     """A thin root has a column for each direction. In the other, each feature keeps its place."""
-    if form == "diagonal":
-        return np.sqrt(np.diagonal(moments))
-    values, vectors = (part[..., ::-1][..., :rank] for part in np.linalg.eigh(moments))
-    root = vectors * np.sqrt(np.maximum(values, 0))
-    return root if is_thin else root @ vectors.T
+    root = np.sqrt(np.diagonal(moments))
+    if form == "full":
+        values, vectors = (part[..., ::-1][..., :rank] for part in np.linalg.eigh(moments))
+        root = vectors * np.sqrt(np.maximum(values, 0))
+        root = root if is_thin else root @ vectors.T
+    return np.where(np.abs(root) > _NEGLIGIBLE * np.abs(root).max(), root, 0)
 
 
 def spread(X: np.ndarray, root: np.ndarray) -> float:

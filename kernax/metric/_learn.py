@@ -168,7 +168,7 @@ def learn(
                 f"kernel {kernel!r} gives a fit whose gradient in the rows is 0 or not finite. Use "
                 "a kernel with a derivative, at a length scale near the distance between rows."
             )
-        root = _next_root(kernel, rows, moments, form, rank)
+        root = _next_root(kernel, rows, moments, np.diagonal(found[0][1]) == 0, form, rank)
     first = int(rank is not None and len(found) > 1)  # round 0 keeps every direction
     root, moments = found[first + int(np.argmin(losses[first:]))]
     names = names_of(columns, X.shape[1])
@@ -176,11 +176,11 @@ def learn(
 
 
 def _next_root(
-    kernel: Kernel, X: np.ndarray, moments: np.ndarray, form: Form, rank: int | None
+    kernel: Kernel, X: np.ndarray, moments: np.ndarray, is_idle: Any, form: Form, rank: int | None
 ) -> np.ndarray:
-    """Columns without a gradient, such as the codes of categories, stay as they are."""
+    """Columns that never had a gradient, such as the codes of categories, stay as they are."""
     is_thin = isinstance(kernel, Radial) and not np.ndim(kernel.lengthscale)
-    root, is_idle = root_of(moments, form, rank, is_thin=is_thin), np.diagonal(moments) == 0
+    root = root_of(moments, form, rank, is_thin=is_thin)
     root = root * (spread(X, 1.0 * ~is_idle) / spread(X, root))
     if is_thin:
         return root

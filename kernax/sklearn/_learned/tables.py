@@ -9,7 +9,7 @@ import scipy.special
 _MOST_CATEGORIES, _QUANTILES = 64, 256
 # In standard deviations. Beyond this a value grows only as its logarithm.
 _FAR = 5.0
-# Ranks that correlate better than this with the values say nothing new.
+# Ranks, plain or as normal scores, that correlate better than this with the values say nothing new.
 _MOST_LIKENESS = 0.98
 RANK = " (rank)"
 
@@ -40,7 +40,9 @@ class Numeric:
         ranks = sum(np.searchsorted(known, marks, side) for side in ("left", "right"))  # type: ignore[call-overload]
         scores = scipy.special.ndtri(ranks / (2 * len(known)))
         ranked = dataclasses.replace(own, quantiles=(marks, scores))
-        return ranked if np.corrcoef(ranked(known)[:2])[0, 1] < _MOST_LIKENESS else own
+        plain, normal = ranked(known)[:2]
+        likeness = np.corrcoef([plain, normal, scipy.special.ndtr(normal)])[0, 1:].max()
+        return ranked if likeness < _MOST_LIKENESS else own
 
     @property
     def suffixes(self) -> list[str]:
