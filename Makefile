@@ -64,7 +64,7 @@ $(VENV)/bin/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.%: pyproject.toml | $(VENV)/bin/python
-	$(VENV)/bin/python -m pip install -q -e ".[$*]" "$(JAX)"
+	$(VENV)/bin/python -m pip install -q --no-compile -e ".[$*]" "$(JAX)"
 	touch $@
 
 .venv-pallas/bin/python .venv-cuda/bin/python: %/bin/python:
@@ -72,9 +72,9 @@ $(VENV)/.%: pyproject.toml | $(VENV)/bin/python
 	else micromamba create -q -y -p ./$* -c conda-forge python=3.12 pip; fi
 
 .venv-pallas/.test: pyproject.toml | .venv-pallas/bin/python
-	.venv-pallas/bin/python -m pip install -q -e ".[test]" "$(JAX)>=0.11.2"
+	.venv-pallas/bin/python -m pip install -q --no-compile -e ".[test]" "$(JAX)>=0.11.2"
 	touch $@
 
 .venv-cuda/.test: pyproject.toml | .venv-cuda/bin/python
-	.venv-cuda/bin/python -m pip install -q -e ".[test]" "jax[cuda13]>=0.11.2"
+	.venv-cuda/bin/python -m pip install -q --no-compile -e ".[test]" "jax[cuda13]>=0.11.2"
 	touch $@

@@ -44,7 +44,7 @@ def pytest_collection_modifyitems(config, items):
 def pytest_collection_finish():
     """Tracing makes many objects, and each collection would walk through all modules again."""
     gc.freeze()
-    gc.set_threshold(20_000)
+    gc.set_threshold(200_000, 20, 100)
 
 
 @pytest.fixture(autouse=True)
@@ -52,12 +52,14 @@ def _names_for_examples(doctest_namespace):
     doctest_namespace.update(kx=kernax, jax=jax, jnp=jax.numpy, np=np)
 
 
-_tests_run = itertools.count(1)
+_tests_run, _MAPPINGS = itertools.count(1), Path("/proc/self/maps")
 
 
 @pytest.fixture(autouse=True)
 def _release_programs():
-    """Thousands of compiled programs would exhaust the process's memory mappings."""
+    """Thousands of compiled programs would exhaust the 65,530 memory mappings that Linux allows."""
     yield
-    if next(_tests_run) % 50 == 0:
+    if next(_tests_run) % 5:
+        return
+    if _MAPPINGS.exists() and _MAPPINGS.read_bytes().count(b"\n") > 20_000:
         jax.clear_caches()

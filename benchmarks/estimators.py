@@ -1,8 +1,6 @@
 """`SVC` beside scikit-learn's with only the import changed. Each first call has a new process."""
 
-import multiprocessing
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -16,7 +14,7 @@ import kernax.sklearn
 from benchmarks import data as sets
 from benchmarks import svm
 from benchmarks.data import Data
-from benchmarks.harness import Timing, once, timed
+from benchmarks.harness import Timing, in_new_process, once, timed
 from benchmarks.report import Peer, Result, run
 
 SIZES = 500, 2000, 5000, 8000, 20_000, None
@@ -47,8 +45,7 @@ def theirs(data: Data, C: float, gamma: float, is_search: bool) -> tuple[np.ndar
 
 
 def compare(name: str, data: Data, C: float, gamma: float, is_search: bool) -> Result:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        timing = process.submit(ours, data, C, gamma, is_search).result()
+    timing = in_new_process(ours, data, C, gamma, is_search)
     expected, seconds = theirs(data, C, gamma, is_search)
     agreement = np.mean(timing.result == expected)
     work = f"{'5 x 4 search' if is_search else 'SVC'}, {name}, {len(data.y):,}"

@@ -70,6 +70,9 @@ def every_profile(X: Array, y: Array, t: Array) -> list[Array]:
     kernels = [
         kx.Matern(t, nu=1.5) + kx.Matern(t, nu=2.5) * kx.RationalQuadratic(t) + kx.Periodic(t),
         (kx.Sigmoid(scale=t) + 2 * kx.Polynomial(3, scale=t).normalize()).exp() ** 2,
+        kx.networks.FullyConnected(2, weight_variance=t) * kx.Categorical(t).on([0, 1]),
+        kx.networks.FullyConnected(1, "gelu") + kx.Projected(kx.ExponentialPower(t), X[:FEATURES]),
+        kx.Mixture([kx.networks.FullyConnected(1, "erf"), kx.ExponentialPower(t, power=1.4)]),
         kx.features.RandomFourier(np.ones((2048, FEATURES)), t),
     ]
     return [kx.gram_operator(kernel, X, mode="fused") @ X[:, :9] for kernel in kernels]

@@ -1,6 +1,7 @@
 """The benchmarks run, and their two sides agree. Nothing here looks at a time."""
 
 import functools
+import operator
 
 import jax
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 
 import kernax as kx
 from benchmarks import __main__ as everything
-from benchmarks import demo, estimators, gradients, products, scale, stochastic, tuning
+from benchmarks import demo, estimators, gp, gradients, learned, products, scale, stochastic, tuning
 from tests.reference import labels, table, targets
 
 
@@ -63,9 +64,24 @@ def test_the_search_scores_as_its_peer_does(folder, capsys):
 def test_the_estimator_benchmark(folder, capsys, monkeypatch, searches):
     if not searches:
         compare = estimators.compare
+        monkeypatch.setattr(estimators, "in_new_process", operator.call)
         monkeypatch.setattr(estimators, "compare", lambda *task: compare(*task[:-1], False))
     estimators.main([str(folder), "--tasks", "cod_rna", "--out", str(folder)])
     assert [row["Verdict"] for row in rows_printed(capsys)] == ["ok", "ok"]
+
+
+def test_a_process_learns_as_well_as_its_peer(folder, capsys, monkeypatch):
+    monkeypatch.setattr(gp, "in_new_process", operator.call)
+    monkeypatch.setattr(gp, "PEERS", {"sklearn": gp.by_scikit_learn})
+    run(folder, "--parts gp --tasks protein --rows 150")
+    assert [(row["Peer"], row["Verdict"]) for row in rows_printed(capsys)] == [("sklearn", "ok")]
+
+
+def test_a_learned_kernel_is_near_a_tuned_one_on_a_smooth_table(folder, capsys, monkeypatch):
+    monkeypatch.setattr(learned, "in_new_process", operator.call)
+    learned.main([str(folder), "--tasks", "protein", "--methods", "kernax", "rbf"])
+    row = rows_printed(capsys)[0]
+    assert float(row["kernax"].split()[0]) < 1.1 * float(row["rbf"].split()[0])
 
 
 def test_the_gradient_benchmark(folder, capsys):

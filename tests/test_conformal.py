@@ -50,6 +50,7 @@ CLASSIFIERS = {
 
 
 @pytest.mark.parametrize("name", CLASSIFIERS)
+@pytest.mark.quick(2)
 def test_sets_cover_at_the_rate_of_their_rank_and_are_small(name):
     y, truth = (NAMES[np.digitize(values, [-0.3, 0.8])] for values in (Y, POOL_Y))
     model, rates, sizes = CLASSIFIERS[name](y), [], []

@@ -13,7 +13,7 @@ K = rbf(X, X, 2.0)
 
 
 @pytest.mark.cross(name=LOSSES, fit_intercept=[True, False])
-@pytest.mark.quick(11)
+@pytest.mark.quick(6)
 def test_weak_and_strong_duality(name, fit_intercept, x64):
     y, loss = targets_for(name, X), LOSSES[name].make()
     best, best_coef, best_intercept = optimum(name, K, y, 0.5, WEIGHTS, fit_intercept)

@@ -68,7 +68,7 @@ SOLVERS = {
     ("solver", "loss"),
     [(name, loss) for name, (_, losses) in SOLVERS.items() for loss in losses],
 )
-@pytest.mark.quick(4)
+@pytest.mark.quick(2)
 def test_solvers_and_losses_take_the_features(solver, loss, x64):
     y, chosen, loss = targets_for(loss, X), SOLVERS[solver][0](), LOSSES[loss].make()
     kernel, options = KERNELS["nystrom"][0](2.0), {"reg": 1.0, "fit_intercept": True}

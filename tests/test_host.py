@@ -43,6 +43,7 @@ FITS = {
 
 @pytest.mark.parametrize("is_double", [False, True])
 @pytest.mark.parametrize("name", FITS)
+@pytest.mark.quick(9)
 def test_a_fit_has_the_types_of_a_traced_one(name, is_double):
     with jax.enable_x64(is_double):
         fitted, traced = FITS[name](X), jax.eval_shape(FITS[name], X)

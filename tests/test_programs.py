@@ -101,6 +101,7 @@ PADDED = {
 
 
 @pytest.mark.parametrize("name", PADDED)
+@pytest.mark.quick(1)
 def test_other_fits_share_the_programs_of_a_size_class(name, tune):
     tune(shares_host_memory=name != "off the host")
     rows = SPARSE if name == "sparse" else X[:64]

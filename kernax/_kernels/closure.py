@@ -10,6 +10,7 @@ from jax import Array, lax
 from kernax._data.arguments import as_floats, show
 from kernax._data.batches import Batch, map_examples
 from kernax._data.parametric import leaf
+from kernax._data.types import Example
 from kernax._kernels.base import Kernel, StagedKernel, as_example
 from kernax._kernels.functions import Function, as_kernel
 
@@ -49,7 +50,7 @@ class Elementwise(_Composite):
     @abc.abstractmethod
     def _combine(self, *values: Array) -> Array: ...
 
-    def __call__(self, x: Any, z: Any) -> Array:
+    def __call__(self, x: Example, z: Example) -> Array:
         return self._combine(*(as_floats(k(x, z), "The kernel's value") for k in self._children))
 
     def _encode(self, *sides: Batch) -> tuple[Batch, ...]:
@@ -71,7 +72,7 @@ class Sum(Elementwise):
     def _combine(self, *values: Array) -> Array:
         return values[0] + values[1]
 
-    def features(self, x: Any) -> Array:
+    def features(self, x: Example) -> Array:
         return jnp.append(self.left.features(x), self.right.features(x))
 
     def __repr__(self) -> str:
@@ -104,7 +105,7 @@ class Scaled(_WithConstant):
     def _combine(self, *values: Array) -> Array:
         return self._constant_like(values[0]) * values[0]
 
-    def features(self, x: Any) -> Array:
+    def features(self, x: Example) -> Array:
         features = self.kernel.features(x)
         return jnp.sqrt(self._constant_like(features)) * features
 
@@ -118,7 +119,7 @@ class Shifted(_WithConstant):
     def _combine(self, *values: Array) -> Array:
         return values[0] + self._constant_like(values[0])
 
-    def features(self, x: Any) -> Array:
+    def features(self, x: Example) -> Array:
         features = self.kernel.features(x)
         return jnp.append(features, jnp.sqrt(self._constant_like(features)))
 
@@ -157,10 +158,10 @@ class Mapped(_Composite):
     @abc.abstractmethod
     def _map(self, x: Any) -> Any: ...
 
-    def __call__(self, x: Any, z: Any) -> Array:
+    def __call__(self, x: Example, z: Example) -> Array:
         return self.kernel(self._map(as_example(x)), self._map(as_example(z)))
 
-    def features(self, x: Any) -> Array:
+    def features(self, x: Example) -> Array:
         return self.kernel.features(self._map(as_example(x)))
 
     def _encode(self, *sides: Batch) -> tuple[Batch, ...]:
@@ -194,10 +195,10 @@ class Rescaled(_Composite):
     def _factors(self, side: Batch, encoded: Batch) -> Array:
         return map_examples(self._factor, side)
 
-    def __call__(self, x: Any, z: Any) -> Array:
+    def __call__(self, x: Example, z: Example) -> Array:
         return self._factor(x) * self.kernel(x, z) * self._factor(z)
 
-    def features(self, x: Any) -> Array:
+    def features(self, x: Example) -> Array:
         return self._factor(x) * self.kernel.features(x)
 
     def _encode(self, *sides: Batch) -> tuple[Batch, ...]:

@@ -92,8 +92,8 @@ def as_graphs(rows):
 
 DATA = {
     "table": (kx.RBF(), lambda rows: rows),
-    "sparse": (kx.RBF(), scipy.sparse.csr_array),
     "strings": (kx.strings.Spectrum(2).normalize(), as_texts),
+    "sparse": (kx.RBF(), scipy.sparse.csr_array),
     "graphs": (kx.graphs.WeisfeilerLehman(1).normalize(), as_graphs),
     "function": (lambda x, z: 1 / (1 + jnp.sum((x - z) ** 2)), lambda rows: rows),
 }

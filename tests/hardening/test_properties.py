@@ -103,7 +103,7 @@ def weight_on_kinks(loss, y, pulls, weights):
     return sum(weights @ ((a * inside < pulls) & (pulls < b * inside)) for _, a, b in pieces)
 
 
-@pytest.mark.quick(3)
+@pytest.mark.quick(2)
 @pytest.mark.cross(only=takes, solver=TAKEN, loss=LOSSES)
 def test_solvers_agree_and_their_certificates_are_honest(solver, loss):
     """In float32, with the rounding term that docs/precision.md states."""

@@ -83,7 +83,7 @@ OTHER_DATA = {
 }
 
 
-@pytest.mark.quick(3)
+@pytest.mark.quick(2)
 @pytest.mark.parametrize("x64", [False, True])
 @pytest.mark.parametrize("name", OTHER_DATA)
 def test_other_data_losses_and_solvers(name, x64):

@@ -35,7 +35,7 @@ FITS = {
 
 
 @pytest.mark.parametrize("name", FITS)
-@pytest.mark.quick(3)
+@pytest.mark.quick(2)
 def test_a_lane_that_is_far_off_is_nan_and_harms_no_other(name):
     stopped, finished = jax.vmap(lambda steps: FITS[name](max_steps=steps))(jnp.array([0, 100]))
     assert np.isnan(stopped).all()

@@ -59,7 +59,7 @@ def test_a_second_derivative_of_an_svm_in_reverse_twice(x64):
     solver=["WorkingSet", "ProjectedGradient", "SDCA"],
     inner=["plain", "jit", "scan"],
 )
-@pytest.mark.quick(2)
+@pytest.mark.quick(1)
 def test_a_loose_fit_that_is_differentiated_gives_the_optimum_and_its_slope(solver, inner):
     solver = getattr(kx, solver)(tol=0.1)
     fn = WRAPPERS[inner](lambda scale: svm_score(scale, solver=solver, keep_unconverged=True))

@@ -87,6 +87,7 @@ def test_derivatives_are_finite_on_equal_rows_and_at_zero():
 
 
 @pytest.mark.parametrize("name", ["erf", "gelu"])
+@pytest.mark.quick(1)
 def test_smooth_kernels_are_right_on_equal_rows(name):
     kernel = kx.networks.FullyConnected(1, name)
     found = np.diag(kx.gram(kernel, 1e5 * X))

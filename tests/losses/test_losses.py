@@ -52,6 +52,7 @@ def test_the_conjugate(name):
 
 
 @each_loss
+@pytest.mark.quick(5)
 def test_the_proximal_map_and_the_dual_step(name):
     (loss, y, v, _), value = sample(name), LOSSES[name].value
     step, prox = np.logspace(-4, 4, 100), jax.jit(lambda y, v, step: loss.prox(y, v, step))

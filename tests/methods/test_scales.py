@@ -43,7 +43,7 @@ ON_GRAPHS = {
     is_linear=[False, True],
     only=lambda name, is_linear: name in ON_ANY or not is_linear,
 )
-@pytest.mark.quick(10)
+@pytest.mark.quick(6)
 def test_units_and_origins(name, is_linear):
     def result(unit, factor, offset):
         kernel = factor * (kx.Linear() if is_linear else kx.RBF(3.0 * unit))

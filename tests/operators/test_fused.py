@@ -23,7 +23,7 @@ from tests.reference import assert_close, central_difference, labels, rbf, table
 pytestmark = pytest.mark.usefixtures("x32")
 
 FUSED = [name for name in CATALOGUE if name not in ("function", "spectral mixture")]
-SPLIT = [name for name in FUSED if name not in ("matern 1/2", "laplacian")]
+SPLIT = [name for name in FUSED if name not in ("matern 1/2", "laplacian", "categorical")]
 
 
 def assert_product(actual, K, V):

@@ -17,6 +17,7 @@ def small_tiles(tune):
 @pytest.mark.cross(
     mode=["dense", "streamed", "factored"], form=["dense", "narrow", "wide"], square=[True, False]
 )
+@pytest.mark.quick(4)
 def test_all_operators_give_one_matrix(mode, form, square, small_tiles):
     features = 500 if form == "wide" else 9
     X, Z = (table(n, features, n) * (table(n, features) > 2.2 * (form == "wide")) for n in (53, 37))
@@ -79,6 +80,7 @@ def test_streamed_lanes_may_have_different_zeros(small_tiles):
 @pytest.mark.parametrize(
     "kernel", [kx.RBF(2.0), kx.Laplacian(), lambda x, z: jnp.exp(-jnp.abs(x - z).max())]
 )
+@pytest.mark.quick(2)
 def test_a_product_and_its_gradient_take_bounded_memory(kernel):
     def total(X, Z, v):
         return jnp.sum((kx.gram_operator(kernel, X, Z, mode="streamed") @ v) ** 2)

@@ -29,7 +29,7 @@ CASES = {
 
 
 @pytest.mark.cross(solver=SOLVERS, wide=[False, True], elsewhere=[("solver", "wide")])
-@pytest.mark.quick(2)
+@pytest.mark.quick(1)
 def test_each_lane_gets_its_own_outcome(solver, wide):
     with jax.enable_x64(wide):
         Qs, cs, bs = (np.array([case[k] for case in CASES.values()], float) for k in range(3))
@@ -147,7 +147,7 @@ def exact_summary(program, active):
     only=lambda solver, wide: wide or solver == "InteriorPoint",
     elsewhere=[("solver", "wide")],
 )
-@pytest.mark.quick(3)
+@pytest.mark.quick(1)
 def test_gradients_match_central_differences(solver, wide):
     rng = np.random.default_rng(1)
     program, _, y = planted(rng, 5, 6, 1)

@@ -89,6 +89,7 @@ def test_supervised_estimators(name):
 )
 def test_parameters_and_defaults(peer):
     expected = {k: False if v == "deprecated" else v for k, v in peer().get_params().items()}
+    expected |= {"n_centres": None} if peer is kernel_ridge.KernelRidge else {}
     assert getattr(ks, peer.__name__)().get_params() == expected
 
 

@@ -31,6 +31,7 @@ X[1] = X[0]
     fit_intercept=[True, False],
     weighted=[True, False],
 )
+@pytest.mark.quick(5)
 def test_matches_an_independent_solution(solver, loss, mode, fit_intercept, weighted, x64):
     if mode == "factored":
         kernel, K, across = kx.Linear(), X @ X.T, QUERIES @ X.T

@@ -32,7 +32,7 @@ def is_valid(solver, loss, data, fit_intercept):
     return loss in SOLVERS[solver][1] and (has_features or solver != "CoordinateDescent")
 
 
-@pytest.mark.quick(14)
+@pytest.mark.quick(9)
 @pytest.mark.cross(
     only=is_valid,
     solver=SOLVERS,

@@ -61,6 +61,7 @@ def check_a_pass(X, data, size):
 
 @pytest.mark.native
 @pytest.mark.cross(route=ROUTES, data=["dense", "sparse", "kernel"], size=[1, 3, 32])
+@pytest.mark.quick(5)
 def test_a_pass_is_sequential(route, data, size, tune, monkeypatch):
     tune(**ROUTES[route])
     if route == "scan":
