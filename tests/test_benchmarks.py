@@ -1,5 +1,6 @@
 """The benchmarks run, and their two sides agree. Nothing here looks at a time."""
 
+import argparse
 import functools
 import operator
 
@@ -70,11 +71,11 @@ def test_the_estimator_benchmark(folder, capsys, monkeypatch, searches):
     assert [row["Verdict"] for row in rows_printed(capsys)] == ["ok", "ok"]
 
 
-def test_a_process_learns_as_well_as_its_peer(folder, capsys, monkeypatch):
-    monkeypatch.setattr(gp, "in_new_process", operator.call)
-    monkeypatch.setattr(gp, "PEERS", {"sklearn": gp.by_scikit_learn})
-    run(folder, "--parts gp --tasks protein --rows 150")
-    assert [(row["Peer"], row["Verdict"]) for row in rows_printed(capsys)] == [("sklearn", "ok")]
+def test_a_process_learns_about_as_its_peer_does(folder):
+    """The peer's mean is 0, and kernax learns one."""
+    data = gp.table("protein", argparse.Namespace(folder=folder), 150)
+    ours, theirs = (gp.fitted(fit, data, 1)[0] for fit in (gp.by_kernax, gp.by_scikit_learn))
+    assert ours == pytest.approx(theirs, abs=0.02)
 
 
 def test_a_learned_kernel_is_near_a_tuned_one_on_a_smooth_table(folder, capsys, monkeypatch):

@@ -143,7 +143,7 @@ _times = check(lambda a, b: a * b)
 
 
 @check
-def _factor(diagonal: Array, variance: Array, count: int) -> Array:
+def _factor(diagonal: Array, variance: Any, count: int) -> Array:
     size = xp.mean(diagonal)
     return variance / (count * xp.where(size > 0, size, 1))
 

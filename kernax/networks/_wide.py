@@ -1,11 +1,12 @@
 """What a layer of infinite width does to the covariance of its inputs."""
 
 import math
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from kernax._data.parametric import leaf
 from kernax._kernels.base import StagedKernel
@@ -28,9 +29,15 @@ def _is_apart(c: Array, u: Array, v: Array) -> Array:
     return u * v - c * c > _LEAST_IN_EPS * float(jnp.finfo(c.dtype).eps) * u * v
 
 
+@jax.custom_jvp
 def _determinant(c: Array, u: Array, v: Array) -> Array:
     """Its rounding is taken out of the value, and its derivatives stay."""
-    return (whole := u * v - c * c) - lax.stop_gradient(jnp.where(_is_apart(c, u, v), 0.0, whole))
+    return jnp.where(_is_apart(c, u, v), u * v - c * c, 0.0)
+
+
+@_determinant.defjvp
+def _determinant_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    return _determinant(*primals), jax.jvp(lambda c, u, v: u * v - c * c, primals, tangents)[1]
 
 
 def _relu(c: Array, u: Array, v: Array) -> tuple[Array, Array]:

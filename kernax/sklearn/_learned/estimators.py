@@ -136,7 +136,7 @@ class LearnedKernelRegressor(MultiOutputMixin, RegressorMixin, _LearnedKernel):
             ValueError: If a parameter or an argument has a wrong shape or value.
         """
         X = self._table(X, reset=True)
-        y = np.float64(as_targets(self, X, y, is_numeric=True, multi_output=True))
+        y = as_targets(self, X, y, is_numeric=True, multi_output=True).astype(np.float64)
         self._level, self._scale = y.mean(0), np.where(y.std(0) > 0, y.std(0), 1)
         order = check_random_state(self.random_state).permutation(X.shape[0])
         standard = (y - self._level) / self._scale
