@@ -81,8 +81,8 @@ def root_of(moments: np.ndarray, form: Form, rank: int | None, *, is_thin: bool)
     return np.where(np.abs(root) > _NEGLIGIBLE * np.abs(root).max(), root, 0)
 
 
-def spread(X: np.ndarray, root: np.ndarray) -> float:
+def spread(X: np.ndarray, root: np.ndarray, norm: int = 2) -> float:
     """The median distance between unequal rows, from a fixed sample of pairs."""
     first, second = np.random.default_rng(0).integers(len(X), size=(2, 2048))
-    distances = np.linalg.norm(project(np.float64(X[first] - X[second]), root), axis=1)  # type: ignore[arg-type]
+    distances = np.linalg.norm(project(np.float64(X[first] - X[second]), root), norm, 1)  # type: ignore[arg-type]
     return float(np.median(distances[distances > 0])) if distances.any() else 1.0

@@ -10,18 +10,20 @@ import numpy as np
 
 from kernax._fitting.fit import ridge
 from kernax._fitting.model import Model
-from kernax._kernels.stationary import RBF, ExponentialPower, Matern, Radial
+from kernax._kernels.base import Kernel
+from kernax._kernels.stationary import RBF, ExponentialPower, Laplacian, Matern
+from kernax._kernels.tabular import Mixture, Projected
 from kernax._runtime.status import SolveError, held_warnings
 from kernax.metric._gradients import Form, outer_product, project, root_of, spread
 
 _ROWS = 2000, 6000
 _MOST_HELD_OUT, _MOST_RANK = 4000, 128
-# From rough to smooth: the powers of `ExponentialPower`, then Matern 5/2 and the RBF.
+# From rough to smooth. The numbers are powers of `ExponentialPower`.
 _SHAPES = 0.7, 1.0, 1.4, "Matern", "RBF"
-_ROUGH, _SMOOTH = 1, 4
 # Float32 solves with this penalty. A wider kernel does the work of a smaller one.
 _LEAST_REG = 1.1e-3
-_LEAST_GAIN = 2e-3
+# In units of the squared error: a gain that is worth a move, and a lag that more rows may make up.
+_LEAST_GAIN, _MOST_LAG = 2e-3, 0.25
 
 
 class Setting(NamedTuple):
@@ -29,28 +31,55 @@ class Setting(NamedTuple):
     """Under it the median distance between rows is 1."""
     form: Form | None
     """None for a metric that was not learned."""
-    shape: int
+    shape: Any
+    """One of `_SHAPES`, or "Laplacian"."""
     lengthscale: float
     reg: float
 
     @property
-    def kernel(self) -> Radial:
-        if (shape := _SHAPES[self.shape]) == "RBF":
-            return RBF(self.lengthscale)
-        if shape == "Matern":
+    def inner(self) -> Kernel:
+        """For the projected rows."""
+        if self.shape == "Matern":
             return Matern(self.lengthscale, nu=2.5)
-        return ExponentialPower(self.lengthscale, power=shape)  # type: ignore[arg-type]
+        if self.shape in ("RBF", "Laplacian"):
+            return (RBF if self.shape == "RBF" else Laplacian)(self.lengthscale)
+        return ExponentialPower(self.lengthscale, power=self.shape)
+
+    @property
+    def kernel(self) -> Projected:
+        return Projected(self.inner, self.root)
+
+
+class Blend(NamedTuple):
+    """A sum of kernels, each in proportion to its share over its own penalty."""
+
+    parts: tuple[Setting, ...]
+    shares: tuple[float, ...]
+
+    @property
+    def _weights(self) -> np.ndarray:
+        return np.divide(self.shares, [part.reg for part in self.parts])
+
+    @property
+    def reg(self) -> float:
+        return float(1 / self._weights.sum())
+
+    @property
+    def kernel(self) -> Mixture:
+        return Mixture([part.kernel for part in self.parts], self._weights * self.reg)
 
 
 class Trial(NamedTuple):
     error: float
-    setting: Setting
+    setting: Any
     model: Any
     scores: Any
 
 
 class Found(NamedTuple):
     best: Trial
+    metric: Projected
+    """The best kernel that is no sum, whose fit has these `moments`."""
     moments: np.ndarray
     held: np.ndarray
     """The rows that judged the trials."""
@@ -63,18 +92,38 @@ class _Judge:
 
     def __init__(self, X: np.ndarray, y: np.ndarray, kept: np.ndarray, held: np.ndarray) -> None:
         self.X, self.y, self.others, self.truth = X[kept], y[kept], X[held], y[held]
+        self._seen: dict[Any, Trial] = {}
 
     def __call__(self, setting: Setting) -> Trial:
+        key = setting.root.tobytes(), setting.shape, f"{setting.lengthscale:.3g} {setting.reg:.3g}"
+        if key not in self._seen:  # rows that are projected here share their compiled programs
+            rows = project(self.X, setting.root), project(self.others, setting.root)
+            self._seen[key] = self._trial(setting, setting.inner, *rows)
+        return self._seen[key]
+
+    def blend(self, blend: Blend) -> Trial:
+        return self._trial(blend, blend.kernel, self.X, self.others)
+
+    def _trial(self, setting: Any, kernel: Kernel, X: np.ndarray, others: np.ndarray) -> Trial:
         try:
             with held_warnings():
-                model = solved(setting.kernel, project(self.X, setting.root), self.y, setting.reg)
+                model = solved(kernel, X, self.y, setting.reg)
         except SolveError:
             return Trial(np.inf, setting, None, None)
-        scores = np.asarray(model(project(self.others, setting.root)))
+        scores = np.asarray(model(others))
         return Trial(float(np.mean((scores - self.truth) ** 2)), setting, model, scores)
 
     def unit(self, root: np.ndarray) -> np.ndarray:
         return root / spread(self.X, root)
+
+    def along_axes(self, guide: Trial) -> Trial:
+        """Like a tree, the Laplacian kernel suits a function that steps along single features."""
+        weights = np.diagonal(self.moments(guide)) ** 0.375
+        root = weights = weights if weights.any() else np.ones_like(weights)
+        if len(weights) > _MOST_RANK:
+            root = np.diag(weights)[:, np.argsort(-weights)[:_MOST_RANK]]
+        first = self(Setting(root / spread(self.X, root, 1), "diagonal", "Laplacian", 0.4, 0.1))
+        return self.refined(first, ("reg", "lengthscale"))
 
     def moments(self, trial: Trial) -> np.ndarray:
         if trial.model is None:
@@ -108,12 +157,13 @@ class _Judge:
 
 def _moved(setting: Setting, field: str, direction: int) -> Setting | None:
     if field == "shape":
-        if not 0 <= (shape := setting.shape + direction) < len(_SHAPES):
+        if not 0 <= (place := _SHAPES.index(setting.shape) + direction) < len(_SHAPES):
             return None
         # A smoother kernel needs a shorter reach to fit as closely.
-        return setting._replace(shape=shape, lengthscale=setting.lengthscale * 1.6**-direction)
+        lengthscale = setting.lengthscale * 1.6**-direction
+        return setting._replace(shape=_SHAPES[place], lengthscale=lengthscale)
     if field == "lengthscale":
-        factor = 2.5 if setting.shape <= _ROUGH else 1.5
+        factor = 2.5 if setting.shape in (0.7, 1.0, "Laplacian") else 1.5
         lengthscale = setting.lengthscale * factor**direction
         return setting._replace(lengthscale=lengthscale) if 0.01 < lengthscale < 30 else None
     reg = float(np.clip(setting.reg * 4.0**direction, _LEAST_REG, 100))
@@ -132,19 +182,32 @@ def search(X: np.ndarray, y: np.ndarray, is_plain: np.ndarray, order: np.ndarray
     """The columns that `is_plain` marks also get a tuned RBF, with no metric, as a rival."""
     held, rest = np.split(order, [min(max(len(X) // 4, 1), _MOST_HELD_OUT)])
     judge = _Judge(X, y, rest[: _ROWS[0]], held)
-    plain = Setting(judge.unit(1.0 * is_plain), None, _SMOOTH, 0.8, 0.05)
+    plain = Setting(judge.unit(1.0 * is_plain), None, "RBF", 0.8, 0.05)
     plain_trial = judge.refined(judge(plain), ("lengthscale", "reg", "lengthscale"))
-    first = judge(Setting(judge.unit(np.ones(X.shape[1])), None, _ROUGH, 3.0, 0.01))
+    first = judge(Setting(judge.unit(np.ones(X.shape[1])), None, 1.0, 3.0, 0.01))
     learned = first
     for start, form in ((first, "diagonal"), (first, "full"), (plain_trial, "full")):
         learned = _best(learned, *judge.rounds(start, form, 5))  # type: ignore[arg-type]
     trials = [judge.refined(learned, ("reg", "lengthscale", "shape", "reg")), plain_trial]
 
-    if len(rest) > 1.25 * _ROWS[0]:
-        judge, lead = _Judge(X, y, rest[: _ROWS[1]], held), _best(*trials).error
-        trials = [judge(trial.setting) for trial in trials if trial.error < 1.15 * lead]
-    best = _best(*trials)
-    best = _best(best, *judge.rounds(best, best.setting.form or "full", 3))
-    if len(rest) > 1.25 * _ROWS[0]:
-        best = judge.refined(best, ("reg", "lengthscale"))
-    return Found(best, judge.moments(best), held, np.array([first.error, best.error]) / 2)
+    lead = _best(*trials)
+    steps = judge.along_axes(lead)
+    trials, others = (
+        [t for t in own if t.error <= (1 + _MOST_LAG) * lead.error] for own in (trials, [steps])
+    )
+
+    if has_more := len(rest) > 1.25 * _ROWS[0]:
+        judge = _Judge(X, y, rest[: _ROWS[1]], held)
+        trials, others = ([judge(trial.setting) for trial in own] for own in (trials, others))
+    lead = _best(*trials)
+    lead = _best(lead, *judge.rounds(lead, lead.setting.form or "full", 3))
+    if has_more:
+        lead = judge.refined(lead, ("reg", "lengthscale"))
+    blends = (
+        judge.blend(Blend((lead.setting, other.setting), (1 - share, share)))
+        for other in others
+        for share in (0.4, 0.8)
+    )
+    best = _best(lead, *others, *blends)
+    losses = np.array([first.error, best.error]) / 2
+    return Found(best, lead.setting.kernel, judge.moments(lead), held, losses)

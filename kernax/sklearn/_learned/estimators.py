@@ -14,7 +14,6 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from kernax._data.arguments import float_type, on_device, whole_number
 from kernax._data.types import Labels, Numbers
 from kernax._fitting.model import Model
-from kernax._kernels.tabular import Projected
 from kernax._runtime.status import Words
 from kernax.features._nystrom import Nystrom
 from kernax.metric._learn import Learned, names_of, standardised
@@ -71,8 +70,7 @@ class _LearnedKernel(BaseEstimator):
         rows, sources = self._encoder(X), self._encoder.sources
         y = y.astype(np.float32)
         found = search(rows, y, np.array([suffix != RANK for _, suffix in sources]), order)
-        setting = found.best.setting
-        self.kernel_, self.alpha_ = Projected(setting.kernel, setting.root), setting.reg
+        self.kernel_, self.alpha_ = found.best.setting.kernel, found.best.setting.reg
         kernel: Any = self.kernel_
         if len(y) > most:
             kernel = Nystrom(kernel, rows[order[: min(most, _CENTRES)]])
@@ -81,7 +79,7 @@ class _LearnedKernel(BaseEstimator):
 
         columns = names_of(self._encoder.labels, self.n_features_in_)
         names = tuple(columns[k] + suffix for k, suffix in sources)
-        self.metric_ = Learned(self.kernel_, found.losses, standardised(found.moments, rows), names)
+        self.metric_ = Learned(found.metric, found.losses, standardised(found.moments, rows), names)
         places = [k for k, _ in sources]
         self.feature_importances_ = np.bincount(places, self.metric_.importances, len(columns))
         return found.held, found.best.scores
@@ -113,7 +111,7 @@ class LearnedKernelRegressor(MultiOutputMixin, RegressorMixin, _LearnedKernel):
     Attributes:
         feature_importances_: Each column's share of the fit's squared gradient, (columns,).
         metric_: A `kx.metric.Learned`, on the features that `encode` gives.
-        kernel_: Its kernel.
+        kernel_: The kernel of the fit: that of `metric_`, a Laplacian one, or their sum.
         alpha_: The weight of the penalty.
 
     >>> from kernax.sklearn import LearnedKernelRegressor
@@ -168,7 +166,7 @@ class LearnedKernelClassifier(ClassifierMixin, _LearnedKernel):
         classes_: The labels, sorted.
         feature_importances_: Each column's share of the fit's squared gradient, (columns,).
         metric_: A `kx.metric.Learned`, on the features that `encode` gives.
-        kernel_: Its kernel.
+        kernel_: The kernel of the fit: that of `metric_`, a Laplacian one, or their sum.
         alpha_: The weight of the penalty.
 
     >>> from kernax.sklearn import LearnedKernelClassifier
