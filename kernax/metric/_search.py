@@ -24,6 +24,8 @@ _SHAPES = 0.7, 1.0, 1.4, "Matern", "RBF"
 _LEAST_REG = 1.1e-3
 # In units of the squared error: a gain that is worth a move, and a lag that more rows may make up.
 _LEAST_GAIN, _MOST_LAG = 2e-3, 0.25
+# In standard errors.
+_SURE = 3
 
 
 class Setting(NamedTuple):
@@ -125,6 +127,17 @@ class _Judge:
         first = self(Setting(root / spread(self.X, root, 1), "diagonal", "Laplacian", 0.4, 0.1))
         return self.refined(first, ("reg", "lengthscale"))
 
+    def hedged(self, best: Trial, plain: Trial) -> Trial:
+        """The best of many trials may have been lucky. If its lead is unsure, `plain` joins it."""
+        if best.setting is plain.setting or plain.model is None:
+            return best
+        gains = (plain.scores - self.truth) ** 2 - (best.scores - self.truth) ** 2
+        gains = gains.reshape(len(gains), -1).sum(1)
+        if gains.mean() > _SURE * gains.std() / len(gains) ** 0.5:
+            return best
+        own = best.setting if isinstance(best.setting, Blend) else Blend((best.setting,), (1,))
+        return self.blend(Blend((*own.parts, plain.setting), (*np.divide(own.shares, 2), 0.5)))
+
     def moments(self, trial: Trial) -> np.ndarray:
         if trial.model is None:
             return np.zeros(2 * self.X.shape[1:])
@@ -178,36 +191,33 @@ def _best(*trials: Trial) -> Trial:
     return min(trials, key=lambda trial: trial.error)
 
 
+def _rivals(lead: Trial, *trials: Trial) -> list[Trial]:
+    return [trial for trial in trials if trial.error <= (1 + _MOST_LAG) * lead.error]
+
+
 def search(X: np.ndarray, y: np.ndarray, is_plain: np.ndarray, order: np.ndarray) -> Found:
     """The columns that `is_plain` marks also get a tuned RBF, with no metric, as a rival."""
     held, rest = np.split(order, [min(max(len(X) // 4, 1), _MOST_HELD_OUT)])
     judge = _Judge(X, y, rest[: _ROWS[0]], held)
-    plain = Setting(judge.unit(1.0 * is_plain), None, "RBF", 0.8, 0.05)
-    plain_trial = judge.refined(judge(plain), ("lengthscale", "reg", "lengthscale"))
-    first = judge(Setting(judge.unit(np.ones(X.shape[1])), None, 1.0, 3.0, 0.01))
-    learned = first
-    for start, form in ((first, "diagonal"), (first, "full"), (plain_trial, "full")):
-        learned = _best(learned, *judge.rounds(start, form, 5))  # type: ignore[arg-type]
-    trials = [judge.refined(learned, ("reg", "lengthscale", "shape", "reg")), plain_trial]
-
-    lead = _best(*trials)
-    steps = judge.along_axes(lead)
-    trials, others = (
-        [t for t in own if t.error <= (1 + _MOST_LAG) * lead.error] for own in (trials, [steps])
-    )
+    plain = judge(Setting(judge.unit(1.0 * is_plain), None, "RBF", 0.8, 0.05))
+    plain = judge.refined(plain, ("lengthscale", "reg", "lengthscale"))
+    lead = first = judge(Setting(judge.unit(np.ones(X.shape[1])), None, 1.0, 3.0, 0.01))
+    for start, form in ((first, "diagonal"), (first, "full"), (plain, "full")):
+        lead = _best(lead, *judge.rounds(start, form, 5))  # type: ignore[arg-type]
+    lead = _best(judge.refined(lead, ("reg", "lengthscale", "shape", "reg")), plain)
+    steps = _rivals(lead, judge.along_axes(lead))
 
     if has_more := len(rest) > 1.25 * _ROWS[0]:
         judge = _Judge(X, y, rest[: _ROWS[1]], held)
-        trials, others = ([judge(trial.setting) for trial in own] for own in (trials, others))
-    lead = _best(*trials)
+        lead = _best(*(judge(trial.setting) for trial in _rivals(lead, lead, plain)))
     lead = _best(lead, *judge.rounds(lead, lead.setting.form or "full", 3))
-    if has_more:
-        lead = judge.refined(lead, ("reg", "lengthscale"))
-    blends = (
-        judge.blend(Blend((lead.setting, other.setting), (1 - share, share)))
-        for other in others
-        for share in (0.4, 0.8)
-    )
-    best = _best(lead, *others, *blends)
+    lead = judge.refined(lead, ("reg", "lengthscale")) if has_more else lead
+
+    best = lead
+    for own in (trial.setting for trial in steps):
+        blends = (Blend((lead.setting, own), (1 - share, share)) for share in (0.4, 0.8))
+        best = _best(lead, judge(own), *map(judge.blend, blends))
+    if not has_more or _rivals(lead, plain):
+        best = judge.hedged(best, judge(plain.setting))
     losses = np.array([first.error, best.error]) / 2
     return Found(best, lead.setting.kernel, judge.moments(lead), held, losses)
