@@ -70,7 +70,7 @@ class _LearnedKernel(BaseEstimator):
         rows, sources = self._encoder(X), self._encoder.sources
         y = y.astype(np.float32)
         found = search(rows, y, np.array([suffix != RANK for _, suffix in sources]), order)
-        self.kernel_, self.alpha_ = found.best.setting.kernel, found.best.setting.reg
+        self.kernel_, self.alpha_ = found.best.setting.kernel(), found.best.setting.reg
         kernel: Any = self.kernel_
         if len(y) > most:
             kernel = Nystrom(kernel, rows[order[: min(most, _CENTRES)]])
@@ -82,7 +82,7 @@ class _LearnedKernel(BaseEstimator):
         self.metric_ = Learned(found.metric, found.losses, standardised(found.moments, rows), names)
         places = [k for k, _ in sources]
         self.feature_importances_ = np.bincount(places, self.metric_.importances, len(columns))
-        return found.held, found.best.scores
+        return found.held, np.concatenate(found.best.scores)
 
     def _scores(self, X: Any) -> np.ndarray:
         rows = self.encode(X)
