@@ -21,7 +21,7 @@ from benchmarks.data import Data
 from benchmarks.harness import Table, arguments, in_new_process, installed, machine, once
 from kernax.sklearn import LearnedKernelClassifier, LearnedKernelRegressor
 
-# The defaults were chosen on the first of these, and never looked at the second.
+# The defaults were chosen on the first of these, and the second only judges them.
 CHOSEN_ON = "california", "kin40k", "bike", "satimage", "ijcnn1"
 UNSEEN = "protein", "elevators", "diamonds", "abalone", "nycflights"
 UNSEEN += "cod_rna", "covtype_100k", "phishing", "a9a", "usps"  # type: ignore[assignment]

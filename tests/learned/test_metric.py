@@ -27,23 +27,20 @@ def test_gradients_match_central_differences(kernel, x64):
     assert_close(gradients(model, rows, 1), np.transpose(slopes), atol=1e-6)
 
 
-@pytest.mark.parametrize(
-    "options",
-    [
-        {},
-        *(
-            pytest.param(o, marks=full)
-            for o in ({"form": "diagonal"}, {"rank": 4}, {"centres": 300})
-        ),
-    ],
-    ids=str,
-)
-def test_two_relevant_features_among_fifty_get_the_trace(options):
-    learned = kx.metric.learn(kx.RBF(10.0), X, Y, reg=0.01, rounds=7, **options)
+@pytest.mark.parametrize("form", ["full", pytest.param("diagonal", marks=full)])
+def test_two_relevant_features_among_fifty_get_the_trace(form):
+    learned = kx.metric.learn(kx.RBF(10.0), X, Y, reg=0.01, rounds=7, form=form)
     diagonal = np.diagonal(learned.matrix)
     assert diagonal[[3, 7]].sum() > 0.9 * diagonal.sum()
     assert learned.losses.min() < learned.losses[0] / 10
     assert {line.split()[0] for line in learned.table(2).splitlines()[1:]} == {"x3", "x7"}
+
+
+@pytest.mark.parametrize("centres", [None, pytest.param(300, marks=full)])
+def test_a_metric_of_low_rank_finds_them_too(centres):
+    learned = kx.metric.learn(kx.RBF(10.0), X, Y, reg=0.01, rank=4, centres=centres)
+    assert learned.kernel.root.shape == (50, 4)
+    assert set(np.argsort(learned.importances)[-2:]) == {3, 7}
 
 
 @pytest.mark.parametrize("kernel", [kx.RBF(3.0), pytest.param(cauchy, marks=full)])

@@ -23,7 +23,8 @@ from kernax.sklearn._learned.tables import RANK, Categories, Encoder
 from kernax.sklearn._precision import in_float64, in_own_words
 from kernax.sklearn._types import Seed
 
-_CENTRES = 8192
+# With a given jitter no fit is repeated in float64, which on so many centres takes far longer.
+_CENTRES, _JITTER = 8192, 2.0**-20
 
 
 class _LearnedKernel(BaseEstimator):
@@ -73,7 +74,7 @@ class _LearnedKernel(BaseEstimator):
         self.kernel_, self.alpha_ = found.best.setting.kernel(), found.best.setting.reg
         kernel: Any = self.kernel_
         if len(y) > most:
-            kernel = Nystrom(kernel, rows[order[: min(most, _CENTRES)]])
+            kernel = Nystrom(kernel, rows[order[: min(most, _CENTRES)]], jitter=_JITTER)
         with in_own_words(Words("fewer rows", "max_exact_rows", "another random_state")):
             self._model = jax.device_get(solved(kernel, rows, y, self.alpha_))
 
