@@ -38,7 +38,7 @@ def test_the_regressor_is_a_drop_in(name):
     assert_close(*map(np.hstack, both), rtol=1e-6)
     assert_close(a.L_ @ a.L_.T @ a.alpha_, b.y_train_, atol=1e-6)
     assert a.sample_y(new, 3).shape == b.sample_y(new, 3).shape
-    assert_close(a.model_.mean(new) * y.std(0) + y.mean(0), b.predict(new), atol=2e-3)
+    assert_close(a.model_.mean(new), b.predict(new), atol=2e-3)
 
 
 def test_a_kernax_kernel_learns_its_noise():
