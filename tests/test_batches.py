@@ -57,6 +57,7 @@ def test_a_sparse_matrix_of_zeros():
 
 
 @pytest.mark.parametrize("lengthscale", [0.3, 5.0])
+@pytest.mark.quick(1)
 def test_sparse_rows_are_never_made_dense(lengthscale):
     """Dense, these rows would take 2.4 TB. One row is much longer than the others."""
     compact = table(300, 200) * (table(300, 200, seed=1) > 2)
@@ -116,6 +117,7 @@ def test_bad_batches(X, error, message):
 
 
 @pytest.mark.parametrize("count", [5, 9, 10, 18, 64])
+@pytest.mark.quick(2)
 def test_sparse_rows_repeat_in_storage_of_a_size_class(count):
     dense = table(9, 40) * (table(9, 40, seed=1) > 0)
     dense[[0, 4, 8]] = 0

@@ -30,6 +30,7 @@ def splits(size):
 
 
 @pytest.mark.parametrize("scale", [None, lambda rows: 1 + rows[:, 0] ** 2])
+@pytest.mark.quick(1)
 def test_intervals_cover_at_the_rate_of_their_rank(scale):
     model, rates = kx.ridge(kx.RBF(), X, Y, reg=0.1), []
     for own, rest in splits(24):
@@ -87,6 +88,7 @@ def by_refitting(K, y, reg, fit_intercept):
 
 
 @pytest.mark.cross(kernel=["rbf", "linear"], fit_intercept=[True, False], reg=[0.1, 1e-6])
+@pytest.mark.quick(2)
 def test_the_jackknife_equals_sixty_fits(kernel, fit_intercept, reg, monkeypatch):
     monkeypatch.setattr(_jackknife, "_FLOATS_AT_ONCE", 8 * 120)
     rows, y = np.vstack([X, POOL[:20]]), np.column_stack([Y, X[:, 1] ** 2])

@@ -46,6 +46,7 @@ def test_every_route_gives_the_formula(name, x64):
 @pytest.mark.parametrize(
     "name", ["rbf per feature", "matern 1/2", "matern 5/2", "rational quadratic", "laplacian"]
 )
+@pytest.mark.quick(2)
 def test_random_features_estimate_their_kernel(name):
     make, expected = CATALOGUE[name]
     estimate = kx.gram(RandomFourier.sample(make(1.5, X), X, 40_000), QUERIES)

@@ -30,6 +30,7 @@ def mean_score(reg):
 
 
 @pytest.mark.parametrize("reg", [1e-4, 1e-8])
+@pytest.mark.quick(1)
 def test_a_tiny_reg_wherever_the_model_goes(reg, tmp_path):
     model = kx.ridge(kx.RBF(10.0), X, Y, reg=reg)
     kx.save(tmp_path / "model.npz", model)
@@ -97,7 +98,7 @@ WAYS = {
 
 @pytest.mark.parametrize("reg", [1e-3, 1e-4])
 @pytest.mark.parametrize("way", WAYS)
-@pytest.mark.quick(2)
+@pytest.mark.quick(1)
 def test_an_ill_conditioned_gradient(way, reg):
     expected = central_difference(lambda scale: ridge_scores(scale, reg).mean(), 10.0, 1e-3)
     assert_close(WAYS[way](mean_score(reg))(10.0), expected, rtol=1e-3)

@@ -52,7 +52,7 @@ def test_a_fit_has_the_types_of_a_traced_one(name, is_double):
         assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
 
 
-@pytest.mark.quick(2)
+@pytest.mark.quick(1)
 @pytest.mark.parametrize("name", FITS)
 def test_a_fit_has_the_scores_of_a_traced_one(name):
     assert_close(FITS[name](X)(X), jax.jit(lambda X: FITS[name](X)(X))(X), atol=5e-3)
@@ -228,6 +228,7 @@ def test_a_large_stored_product_reads_one_triangle_only_of_a_valid_kernel(monkey
 
 
 @pytest.mark.parametrize("most", [8192, 400])
+@pytest.mark.quick(1)
 def test_a_slow_svm_stores_the_block_of_its_last_rows_if_there_is_room(most, monkeypatch):
     stored, clear = [], block_cache.BlockCache._clear
 

@@ -59,6 +59,7 @@ on_a_cpu = pytest.mark.skipif(not _device.tuning().shares_host_memory, reason="n
 
 @on_a_cpu
 @pytest.mark.parametrize("name", CALLS)
+@pytest.mark.quick(8)
 def test_a_first_call_compiles_little_and_other_sizes_one_block_at_most(name):
     most, call = CALLS[name]
     jax.clear_caches()
@@ -122,6 +123,7 @@ def exponentials(text):
 
 
 @pytest.mark.parametrize(("recipe", "most"), [("ridge", 2000), ("svm", 5000)])
+@pytest.mark.quick(1)
 def test_a_traced_gradient_has_one_tile_to_fit_and_one_to_predict(recipe, most, x32):
     def loss(scale, X, y):
         kernel = kx.RBF(scale)

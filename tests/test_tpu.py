@@ -57,7 +57,7 @@ ROUTES = {
 
 @pytest.mark.parametrize("route", ROUTES)
 @pytest.mark.usefixtures("x32")
-@pytest.mark.quick(3)
+@pytest.mark.quick(1)
 def test_lowers(route, tune):
     tune(_device.TPU)
     text = jax.jit(ROUTES[route]).trace(2.0).lower(lowering_platforms=("tpu",)).as_text()

@@ -192,6 +192,7 @@ def values_of(kernel, A, B):
 
 
 @pytest.mark.parametrize("name", MAPS)
+@pytest.mark.quick(2)
 def test_feature_maps_far_from_the_origin(name, tmp_path):
     plain = MAPS[name](X)
     K, across = values_of(plain, X, X), values_of(plain, Z, X)

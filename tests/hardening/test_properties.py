@@ -51,7 +51,7 @@ def fitter(solver, loss, **options):
     return fit
 
 
-@pytest.mark.quick(4)
+@pytest.mark.quick(2)
 @pytest.mark.cross(
     kernel=KERNELS,
     mode=["dense", "streamed"],

@@ -38,7 +38,7 @@ PRECISIONS = {
 }
 
 
-@pytest.mark.quick(2)
+@pytest.mark.quick(1)
 @pytest.mark.parametrize("precision", PRECISIONS)
 @pytest.mark.parametrize("name", CALLS)
 def test_values_and_gradients(name, precision):

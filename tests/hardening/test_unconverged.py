@@ -42,7 +42,7 @@ def test_a_lane_that_is_far_off_is_nan_and_harms_no_other(name):
     assert_close(finished, FITS[name](max_steps=100), atol=5e-3)
 
 
-@pytest.mark.quick(2)
+@pytest.mark.quick(1)
 @pytest.mark.parametrize("name", FITS)
 def test_the_last_iterate_can_be_kept(name):
     with pytest.warns(kx.ConvergenceWarning):

@@ -118,6 +118,7 @@ def test_a_failed_lane_has_a_nan_derivative_and_harms_no_other():
 
 
 @pytest.mark.parametrize("solver", [kx.Cholesky(), kx.ConjugateGradient()], ids=repr)
+@pytest.mark.quick(1)
 def test_an_ill_conditioned_ridge_in_float32(solver):
     x = np.linspace(0, 1, 20)[:, None]
     y = np.hstack([np.sin(6 * x), x])

@@ -57,7 +57,7 @@ def test_gradients_match_central_differences(name, x64):
 
 
 @pytest.mark.parametrize("name", CATALOGUE)
-@pytest.mark.quick(5)
+@pytest.mark.quick(2)
 def test_wide_sparse_rows_match_the_formula(name):
     make, formula = CATALOGUE[name]
     X, Z = (t * (table(*t.shape, seed=5 + len(t)) > 2.3) for t in two_tables(400))

@@ -61,6 +61,7 @@ def test_fully_connected_kernels_are_the_means_over_wide_networks(name):
 
 
 @pytest.mark.parametrize("name", ACTIVATIONS)
+@pytest.mark.quick(1)
 def test_one_layer_equals_quadrature(name):
     steps = np.linspace(-8, 8, 1600)
     a, b = np.meshgrid(steps, steps)

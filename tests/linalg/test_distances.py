@@ -23,6 +23,7 @@ def widened(column, features):
 
 
 @pytest.mark.parametrize("features", [1, 7, 101])
+@pytest.mark.quick(3)
 def test_no_cancellation_far_from_the_origin(features, products):
     for column in ([6000, 6000.5, -6000, -6000.5], [20.1, 20.6, 0, 0], [1e6, 1e6 + 0.5, -1e6, 0]):
         assert_close(kx.gram(GAMMA_ONE, widened(column, features))[0, 1], 0.778801, atol=2e-6)
@@ -34,6 +35,7 @@ def test_no_cancellation_in_wide_sparse_rows():
 
 
 @pytest.mark.parametrize("features", [1, 101])
+@pytest.mark.quick(2)
 def test_one_row_does_not_change_another(features, products):
     gram = jax.jit(lambda X, Z: kx.gram(GAMMA_ONE, X, Z))
     for intruder in (1e5, 1e30, np.nan):

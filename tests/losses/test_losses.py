@@ -30,6 +30,7 @@ def least(fn, low, high):
 
 
 @each_loss
+@pytest.mark.quick(5)
 def test_the_conjugate(name):
     (loss, y, f, u), value = sample(name), LOSSES[name].value
     conjugate = jax.jit(lambda u: loss.conjugate(y, u))
@@ -82,6 +83,7 @@ def test_the_smooth_hinge_is_the_hinge_with_an_l2_term_in_its_dual():
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.quick(1)
 def test_the_logistic_step_at_extremes(dtype):
     grid = np.meshgrid([0, 1e-9, 0.3, 1], [-200, -9, 0, 9, 200], [0, 1e-6, 1, 1e4, 1e12])
     p, f, stiffness = (part.ravel().astype(dtype) for part in grid)

@@ -205,6 +205,7 @@ def test_a_failed_lane_in_float64_is_no_null_component():
 
 @pytest.mark.parametrize("kernel", ["linear", "rbf", "precomputed"])
 @pytest.mark.filterwarnings("error")
+@pytest.mark.quick(1)
 def test_the_model_of_an_estimator_that_went_on_in_float64(kernel):
     rows = RAW @ RAW.T if kernel == "precomputed" else RAW + 1e7
     options = {"kernel": kernel, "gamma": 1e-10}

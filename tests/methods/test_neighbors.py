@@ -39,6 +39,7 @@ def test_distance_from_a_kernels_values():
     form=["dense", "sparse"],
     elsewhere=[("kernel", "asks"), ("kernel", "form"), ("asks", "form")],
 )
+@pytest.mark.quick(1)
 def test_search_in_many_tiles_equals_scikit_learn(kernel, asks, form, tune):
     tune(tile_entries=1024)
     convert = scipy.sparse.csr_array if form == "sparse" else np.asarray
@@ -107,6 +108,7 @@ def smoothed(name, bandwidth, rows, target):
 
 
 @pytest.mark.parametrize("name", ["nadaraya_watson", "local_linear"])
+@pytest.mark.quick(1)
 def test_smoothers_and_the_slope_of_their_error(name, tune):
     tune(tile_entries=256)
     rows, target, smoother = X[:60, :3], TARGET[:60], getattr(kx.neighbors, name)

@@ -29,6 +29,7 @@ def ours(name, nu, gamma, solver=None):
 
 
 @pytest.mark.cross(name=list(CASES), solver=["blocks", "gradient"], elsewhere=[("name", "solver")])
+@pytest.mark.quick(1)
 def test_scores_equal_scikit_learns(name, solver):
     model = ours(
         name,
@@ -57,6 +58,7 @@ def test_a_nu_that_cannot_work():
 
 
 @pytest.mark.parametrize("name", list(CASES))
+@pytest.mark.quick(1)
 def test_a_warm_start_saves_steps_and_changes_nothing(name):
     _, targets, options = CASES[name]
     options = options | {"weights": WEIGHTS, "solver": kx.WorkingSet(block_size=32)}

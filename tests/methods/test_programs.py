@@ -86,7 +86,7 @@ def test_a_first_call_compiles_little_and_other_sizes_nothing(name, request):
 
 
 @pytest.mark.parametrize("name", CALLS)
-@pytest.mark.quick(2)
+@pytest.mark.quick(1)
 def test_the_host_gives_the_arrays_of_a_compiled_call(name):
     call, rows = CALLS[name][1], X[:250].astype(np.float32)
     found, expected = jax.tree.leaves(call(rows)), jax.tree.leaves(jax.jit(call)(rows))
@@ -140,6 +140,7 @@ def test_products_over_many_tiles(few_rows, monkeypatch):
 
 
 @pytest.mark.parametrize("room", [0, 2**30])
+@pytest.mark.quick(1)
 def test_statistics_over_many_tiles(room, tune):
     tune(dense_bytes=room, shares_host_memory=True)
     A, B = X[:600], X[600:] + 0.25

@@ -33,7 +33,7 @@ def results(fn, whole, way):
 
 @on_grids
 @both_ways
-@pytest.mark.quick(3)
+@pytest.mark.quick(1)
 def test_a_row_on_the_radius_is_inside(grid, way):
     def ours(rows, unit):
         return kx.cluster.dbscan(kx.Linear(), rows, radius=unit, min_samples=4).labels
@@ -46,7 +46,7 @@ def test_a_row_on_the_radius_is_inside(grid, way):
 @on_grids
 @both_ways
 @pytest.mark.parametrize("kernel", [kx.RBF, kx.Laplacian])
-@pytest.mark.quick(2)
+@pytest.mark.quick(1)
 def test_of_equally_near_rows_and_equal_votes_the_first_wins(kernel, grid, way):
     def ours(rows, unit):
         votes = neighbors.classify(kernel(3 * unit), rows, LABELS, k=6)
@@ -88,6 +88,7 @@ def test_a_row_midway_between_two_labels(method):
 
 @on_grids
 @pytest.mark.parametrize("method", ["single", "complete", "average", "ward"])
+@pytest.mark.quick(4)
 def test_linkage_merges_as_on_whole_numbers(grid, method):
     expected = scipy.cluster.hierarchy.linkage(GRIDS[grid], method)
     assert_array_equal(kx.cluster.linkage(kx.Linear(), GRIDS[grid] + 1e6, method), expected)

@@ -45,6 +45,7 @@ def by_tiling(tiling, X, Z, V, lengthscale):
 
 
 @pytest.mark.parametrize("name", SPLIT)
+@pytest.mark.quick(9)
 def test_the_formula_gives_the_kernel_from_float16_products(name):
     (make, expected), X, Z = CATALOGUE[name], table(30, 6), table(20, 6, seed=1)
     formula, terms = decomposed(make(2.0, X), X, Z)

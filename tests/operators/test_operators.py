@@ -40,6 +40,7 @@ def test_all_operators_give_one_matrix(mode, form, square, small_tiles):
 
 
 @pytest.mark.parametrize("mode", ["dense", "streamed"])
+@pytest.mark.quick(1)
 def test_the_solvers_partial_products_under_jit(mode, small_tiles):
     X, rows = table(50, 6), np.arange(2, 50, 3)
     v, wanted = table(50, 1, seed=1)[:, 0] * (np.arange(50) % 3 > 0), np.arange(50) % 4 > 0

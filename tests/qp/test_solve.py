@@ -75,6 +75,7 @@ def test_redundant_rows_at_any_scale(solver, form, x64):
 @pytest.mark.cross(
     solver=["ConjugateGradient", "PrimalDual"], rows=[None, 0], elsewhere=[("solver", "rows")]
 )
+@pytest.mark.quick(1)
 def test_an_operator_without_constraints(solver, rows, x64):
     X, c = np.arange(40.0)[:, None], np.sin(np.arange(40))
     A, b = (None, None) if rows is None else (np.zeros((0, 40)), np.zeros(0))
@@ -201,7 +202,7 @@ def test_gradient_through_an_operator(x64):
 
 
 @pytest.mark.cross(shift=[30, 1e3, 1e4], rows=["general", "box"], wrap=[lambda fn: fn, jax.jit])
-@pytest.mark.quick(2)
+@pytest.mark.quick(1)
 def test_an_optimum_far_from_zero(shift, rows, wrap, x32):
     for seed in range(10):
         rng = np.random.default_rng(seed)
@@ -224,7 +225,7 @@ def test_bounds_that_are_rounding_beside_ordinary_ones(x64):
     assert_close(solution.x, [10, 20], atol=1e-6)
 
 
-@pytest.mark.quick(2)
+@pytest.mark.quick(1)
 @pytest.mark.parametrize(("size", "count"), [(4, 7), (20, 27), (40, 3), (4, 0)])
 def test_a_batch_that_runs_in_groups_keeps_its_lanes_apart(size, count):
     """The nearest point below some bounds. The first lane's are not numbers."""

@@ -38,7 +38,7 @@ def test_hard_margin():
     task=["svm", "svr"],
     elsewhere=[("solver", "task")],
 )
-@pytest.mark.quick(2)
+@pytest.mark.quick(1)
 def test_a_fit_takes_a_solver_of_programs(solver, task):
     peer = (SVC if task == "svm" else SVR)(C=2, gamma=0.5, tol=1e-9).fit(X, y)
     model = getattr(kx, task)(kx.RBF(), X, y, C=2, solver=getattr(kx.qp, solver)())
@@ -68,12 +68,14 @@ def soft_margin(C):
 
 
 @pytest.mark.parametrize("C", [0.1, 100])
+@pytest.mark.quick(1)
 def test_slacks_that_cost_much_and_have_no_curvature(C, x32):
     program, expected = soft_margin(C)
     assert_close(kx.qp.solve(**program).x[:3], expected, atol=2e-3)
 
 
 @pytest.mark.parametrize("C", [0.1, 100, 1e4])
+@pytest.mark.quick(1)
 def test_slacks_in_disguise_are_right_or_flagged(C, x32):
     (Q, c, A, b), expected = soft_margin(C)[0].values(), soft_margin(C)[1]
     mix = np.eye(103)

@@ -146,6 +146,7 @@ def test_twins_of_opposite_classes_have_no_hard_margin(solver, x64):
 
 
 @both_solvers
+@pytest.mark.quick(1)
 def test_no_free_support_vector(solver):
     model = kx.svm(kx.Linear(), [[0], [1], [3], [4]], [-1, -1, 1, 1], C=0.01, solver=solver)
     assert_close(model.intercept, -0.12, atol=1e-6)
@@ -162,6 +163,7 @@ def test_large_coefficients_that_cancel_do_not_stall_a_streamed_fit():
 
 
 @both_solvers
+@pytest.mark.quick(1)
 def test_a_badly_scaled_diagonal(solver):
     model = kx.svm(
         kx.Linear(), np.diag([1000, 1]), [1, 1], C=10, fit_intercept=False, solver=solver
@@ -191,6 +193,7 @@ def test_a_huge_c_warns_in_float32_and_is_right_in_float64(solver):
 
 @both_solvers
 @pytest.mark.usefixtures("x32")
+@pytest.mark.quick(1)
 def test_overflow_is_a_breakdown(solver):
     with pytest.raises(kx.SolveError, match=r"overflowed.*scaling"):
         kx.svm(kx.Polynomial(8), [[300], [-200]], [1, -1], solver=solver)

@@ -30,6 +30,7 @@ def merged_sizes(monkeypatch):
 
 
 @pytest.mark.parametrize(("fit", "peer", "y"), [(kx.svm, SVC, SIGNS), (kx.svr, SVR, Y)])
+@pytest.mark.quick(1)
 def test_the_fit_is_that_of_all_rows(fit, peer, y, merged_sizes):
     model, used = fit(kx.RBF(2.0), X, y, C=0.7, weights=WEIGHTS), WEIGHTS > 0
     assert merged_sizes == [len(np.unique(np.column_stack([X, y]), axis=0))]

@@ -48,6 +48,7 @@ def test_the_preconditioner_saves_most_steps(copies):
 
 
 @pytest.mark.parametrize(("reg", "is_factored"), [(30.0, False), (0.01, True)])
+@pytest.mark.quick(1)
 def test_the_default_factorises_only_if_iterating_is_slow(reg, is_factored, tune):
     tune(direct_rows=100)
     X, y = table(300), targets(table(300))

@@ -18,7 +18,7 @@ def expected(recipe, y, reg, rows=X, fit_intercept=True):
     return exact.scores(recipe, np.float64(rows), np.float64(y), reg, fit_intercept)
 
 
-@pytest.mark.quick(2)
+@pytest.mark.quick(1)
 @pytest.mark.cross(
     recipe=["svm", "svr"], form=[np.asarray, scipy.sparse.csr_array], fit_intercept=[True, False]
 )
@@ -70,6 +70,7 @@ AWKWARD = {
 
 
 @pytest.mark.parametrize("name", AWKWARD)
+@pytest.mark.quick(2)
 def test_under_jit_where_there_is_no_fallback(name):
     recipe, scale, y = AWKWARD[name]
     model = jax.jit(getattr(kx, recipe))(kx.Linear(), scale * X[:ROWS], y)

@@ -21,6 +21,7 @@ def expected(recipe, y, reg=1.0, rows=X):
 
 
 @pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
+@pytest.mark.quick(1)
 def test_an_svm_is_right_and_sparse(form):
     y = np.sign(Y)
     model, right = kx.svm(kx.Linear(), form(X[:200]), y), expected("svm", y)
@@ -57,6 +58,7 @@ def test_a_gradient_is_right_or_says_that_it_is_not():
 
 
 @pytest.mark.parametrize("recipe", ["svm", "svr"])
+@pytest.mark.quick(1)
 def test_a_huge_c_on_a_smooth_kernel_takes_few_steps(recipe):
     rows, y = np.float32(UNIT[:, :2]), np.sign(Y) if recipe == "svm" else np.float32(Y)
     model = getattr(kx, recipe)(kx.RBF(4.0), rows[:200], y, C=1e6)

@@ -18,6 +18,7 @@ SOLVERS = {"cholesky": kx.Cholesky, "cg": kx.ConjugateGradient}
     weighted=[False, True],
     outputs=[0, 2],
 )
+@pytest.mark.quick(6)
 def test_matches_the_optimality_conditions(solver, route, fit_intercept, weighted, outputs, x64):
     features = 600 if "dual" in route else 5
     X, queries = (table(n, features, n) + 1 for n in (60, 9))
@@ -56,6 +57,7 @@ def test_primal_and_dual_predict_alike():
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.quick(1)
 def test_primal_weights_survive_a_tiny_reg_and_unscaled_features(solver):
     X = (table(200_000, 3) * [1e-3, 1, 1e3] + [0, 1e3, 0]).astype(np.float32).astype(float)
     y = X @ [1e3, 1, 1e-3] - 1e3 + table(200_000, 1, seed=1)[:, 0]

@@ -76,6 +76,7 @@ def test_rows_of_any_width(width):
 
 
 @pytest.mark.parametrize(("solver", "boldness"), [(kx.SAG, 0.7), (kx.SAGA, 0.5)])
+@pytest.mark.quick(1)
 def test_sag_makes_the_textbook_steps(solver, boldness, monkeypatch, x64):
     X, draws = table(20, 3), np.random.default_rng(0).integers(20, size=20, dtype=np.int32)
     X /= np.linalg.norm(X, axis=1, keepdims=True)
@@ -93,6 +94,7 @@ def test_sag_makes_the_textbook_steps(solver, boldness, monkeypatch, x64):
 
 
 @pytest.mark.parametrize("count", [1, 2, 5, 1000])
+@pytest.mark.quick(2)
 def test_a_shuffle_is_a_uniform_permutation(count):
     keys = jax.random.split(jax.random.key(0), 4000)
     orders = np.asarray(jax.jit(jax.vmap(lambda key: sampling.shuffled(key, count)))(keys))

@@ -59,6 +59,7 @@ def with_labels(label):
 
 
 @pytest.mark.cross(name=["subtree", "paths"], label=["kind", None], elsewhere=[("name", "label")])
+@pytest.mark.quick(1)
 def test_counts_equal_an_enumeration(name, label):
     kernel, count = {
         "subtree": (kx.graphs.WeisfeilerLehman(2), weisfeiler_lehman),

@@ -67,6 +67,7 @@ def many_classes(monkeypatch):
 
 
 @pytest.mark.cross(name=list(KERNELS), by=["characters", "words"], elsewhere=[("name", "by")])
+@pytest.mark.quick(1)
 def test_values_equal_an_enumeration_whatever_the_padding(name, by, many_classes):
     kernel, exact = KERNELS[name]
     X, Z = (

@@ -47,6 +47,7 @@ def check_value_and_gradient(criterion, make_kernel, expected):
 
 
 @pytest.mark.cross(kernel=KERNELS, fit_intercept=[False, True])
+@pytest.mark.quick(2)
 def test_leave_one_out(kernel, fit_intercept, x64):
     make_kernel, gram = KERNELS[kernel]
 
@@ -162,6 +163,7 @@ def test_counted_folds_share_out_each_class():
         ({"C": 1, "metric": lambda y, f: jnp.mean(f)}, "Leave out the sum"),
     ],
 )
+@pytest.mark.quick(2)
 def test_a_bad_grid_is_named(options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         tuning.cross_validate(kx.RBF(), X, LABELS, kx.Hinge(), **options)

@@ -65,6 +65,7 @@ CRITERIA = {
 
 @pytest.mark.parametrize("name", CRITERIA)
 @pytest.mark.parametrize("offset", [0, 1e6, 1e9])
+@pytest.mark.quick(6)
 def test_a_criterion_ignores_offsets_and_unused_rows(name, offset):
     make, expected = CRITERIA[name]
     criterion = make(spoilt(X, offset), spoilt(Y, offset))
