@@ -39,6 +39,6 @@ def importances(learned: Learned, count: int = 15, *, ax: Axes | None = None) ->
     if len(shares) > 3:
         ax.barh(places, parts[:, 3:].sum(1), left=left, color="0.7", label="the others")
     ax.set_yticks(places, [learned.names[k] for k in chosen], parse_math=False)
-    ax.set(xlabel="share of the metric", ylim=(len(chosen) - 0.5, -0.5))
+    ax.set(xlabel="share of the squared gradient", ylim=(len(chosen) - 0.5, -0.5))
     ax.legend(fontsize="small")
     return ax

@@ -82,7 +82,7 @@ def slope(fn, k, step=STEP):
     mode=["streamed", "factored"],
     fit_intercept=[True, False],
 )
-@pytest.mark.quick(1)
+@pytest.mark.quick(2)
 def test_both_modes_match_differences(solver, loss, mode, fit_intercept, x64):
     options = {"loss": loss, "mode": mode, "fit_intercept": fit_intercept}
     fn = functools.partial(outputs, solver=SOLVERS[solver][0](), **options)
