@@ -195,7 +195,8 @@ def fit(
     if count is not None:
         whole_number(count, "inducing")
     frozen = options.get("frozen", ())
-    is_known = "noise" in ([frozen] if isinstance(frozen, str) else frozen)
+    options["frozen"] = [frozen] if isinstance(frozen, str) else list(frozen)
+    is_known = "noise" in options["frozen"]
     if is_known and noise is None:
         raise ValueError("frozen holds the noise, so give its value as noise=.")
     targets, scales, variance = to_device(

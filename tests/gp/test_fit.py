@@ -156,8 +156,9 @@ def test_a_poor_start_of_the_noise_finds_the_same_maximum(noise):
     assert_close(np.mean(found), 1e6 * best()[2], rtol=0.03)
 
 
-def test_a_frozen_noise_is_that_of_every_output():
-    post = kx.gp.fit(kx.RBF(), X, np.column_stack([Y, 10 * Y]), noise=0.1, frozen={"noise"})
+@pytest.mark.parametrize("form", [set, iter])
+def test_a_frozen_noise_is_that_of_every_output(form):
+    post = kx.gp.fit(kx.RBF(), X, np.column_stack([Y, 10 * Y]), noise=0.1, frozen=form(["noise"]))
     assert_close(post.noise * post.scales**2, [0.1, 0.1], rtol=1e-6)
 
 
