@@ -10,7 +10,7 @@ from jax import Array
 
 from kernax._data.batches import Batch
 from kernax._fitting.model import Model
-from kernax._kernels.base import Kernel
+from kernax._kernels.base import StagedKernel
 from kernax._kernels.stationary import Radial
 from kernax._linalg.distances import Points, squared_distances
 from kernax._operators.build import build_operator
@@ -23,13 +23,10 @@ _MOST_ROWS, _LEAST_ROWS = 4096, 512
 _NEGLIGIBLE = 1e-12
 
 
-class _Slope(Kernel):
+class _Slope(StagedKernel):
     """A radial kernel's derivative in the squared distance. At a cusp it is 0."""
 
     kernel: Radial
-
-    def __call__(self, x: Any, z: Any) -> Array:
-        return self._block(*self._encode(x[None], z[None]))[0, 0]
 
     def _encode(self, *sides: Batch) -> tuple[Batch, ...]:
         return self.kernel._encode(*sides)

@@ -65,6 +65,9 @@ class Learned(NamedTuple):
         largest = np.take_along_axis(vectors, np.abs(vectors).argmax(0)[None], 0)
         return values / (values.sum() or 1), vectors * np.sign(largest)
 
+    def _leading(self, count: int) -> np.ndarray:
+        return np.argsort(-self.importances, kind="stable")[: whole_number(count, "count")]
+
     def table(self, count: int = 10) -> str:
         """The most important features, with their parts in the first three directions.
 
@@ -75,7 +78,7 @@ class Learned(NamedTuple):
             Plain text, to print.
         """
         (shares, vectors), importances = self.directions(), self.importances
-        chosen = np.argsort(-importances, kind="stable")[: whole_number(count, "count")]
+        chosen = self._leading(count)
         names = [repr(self.names[k])[1:-1] for k in chosen]  # a line break stays on its line
         width = max(map(len, [*names, "feature"]))
         heads = "".join(f"{f'direction {k + 1} ({s:.0%})':>20}" for k, s in enumerate(shares[:3]))
@@ -168,7 +171,8 @@ def learn(
                 f"kernel {kernel!r} gives a fit whose gradient in the rows is 0 or not finite. Use "
                 "a kernel with a derivative, at a length scale near the distance between rows."
             )
-        root = _next_root(kernel, rows, moments, np.diagonal(found[0][1]) == 0, form, rank)
+        if turn < rounds:
+            root = _next_root(kernel, rows, moments, np.diagonal(found[0][1]) == 0, form, rank)
     first = int(rank is not None and len(found) > 1)  # round 0 keeps every direction
     root, moments = found[first + int(np.argmin(losses[first:]))]
     names = names_of(columns, X.shape[1])

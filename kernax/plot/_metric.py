@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from kernax._data.arguments import whole_number
 from kernax.metric import Learned
 from kernax.plot._axes import Axes, axes_or_new
 
@@ -30,7 +29,7 @@ def importances(learned: Learned, count: int = 15, *, ax: Axes | None = None) ->
     """
     if not isinstance(learned, Learned):
         raise TypeError(f"learned must be from kx.metric.learn, or a metric_, got {learned!r}.")
-    chosen = np.argsort(-learned.importances, kind="stable")[: whole_number(count, "count")]
+    chosen = learned._leading(count)
     (shares, vectors), ax = learned.directions(), axes_or_new(ax)
     parts, places, left = shares * vectors[chosen] ** 2, np.arange(len(chosen)), 0
     for k, part in enumerate(parts.T[:3]):
