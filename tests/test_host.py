@@ -11,10 +11,12 @@ from sklearn.svm import SVC
 
 import kernax as kx
 from kernax._linalg import blas
-from kernax._operators import block_cache, tiles
+from kernax._operators import tiles
 from kernax._runtime import arrays as _arrays
 from kernax._runtime import device as _device
+from kernax._runtime import native
 from kernax._runtime.programs import run_on_host
+from kernax._solvers.dual.stored_block import StoredBlock
 from tests import reference
 from tests.reference import assert_close, labels, rbf, ridge, table, targets
 
@@ -207,7 +209,7 @@ def test_an_svm_on_wide_rows_computes_a_row_of_k_once_if_there_is_room(room, mon
     computed, dense = [], tiles.dense
 
     def counted(gram, out=None):
-        computed.append(0 if out is None else len(out))
+        computed.append(gram.shape[0] if gram.shape[1] == 300 else 0)
         return dense(gram, out)
 
     monkeypatch.setattr(tiles, "dense", counted)
@@ -227,35 +229,48 @@ def test_a_large_stored_product_reads_one_triangle_only_of_a_valid_kernel(monkey
     assert_close(lopsided @ v, (X[:, :1] - X[:, 1]) @ np.float64(v), atol=1e-3)
 
 
-@pytest.mark.parametrize("most", [8192, 400])
-@pytest.mark.quick(1)
-def test_a_slow_svm_stores_the_block_of_its_last_rows_if_there_is_room(most, monkeypatch):
-    stored, clear = [], block_cache.BlockCache._clear
+@pytest.mark.native
+@pytest.mark.skipif(not native.available(), reason="needs native loops")
+def test_the_block_of_an_svm_grows_with_its_free_variables_up_to_a_bound(monkeypatch):
+    sizes, holding = [], StoredBlock.holding
 
-    def noted(self, capacity):
-        stored.append(capacity)
-        clear(self, capacity)
+    def noted(self, wanted):
+        places, square = holding(self, wanted)
+        sizes.append(np.sum(places < 1500))
+        return places, square
 
-    monkeypatch.setattr(block_cache.BlockCache, "_clear", noted)
-    monkeypatch.setattr(block_cache, "_MOST_ROWS", most)
+    monkeypatch.setattr(StoredBlock, "holding", noted)
     rows = table(1500, 5)
-    y, solver = labels(rows), kx.WorkingSet(block_size=64)
+    y, solver = labels(rows), kx.WorkingSet(block_size=32)
     model = kx.svm(kx.RBF(), rows, y, C=10, solver=solver, mode="streamed")
     expected = SVC(C=10, gamma=0.5, tol=1e-6).fit(rows, y).decision_function(rows)
     assert_close(model(rows), expected, atol=5e-3)
-    assert 0 < max(stored) <= most if most > 400 else max(stored) == 0
+    assert sizes[1] <= 32
+    assert 6 * 32 < max(sizes) < 8 * 32
 
 
-def test_a_stored_block_grows_and_starts_afresh():
-    rows, rng = table(700, 5), np.random.default_rng(0)
-    K = rbf(rows, rows)
+@pytest.mark.parametrize("mode", ["streamed", "dense"])
+def test_a_stored_block_grows_and_starts_afresh(mode):
+    rows = table(700, 5)
+    rows[::50] *= 9  # outliers, which go last
+    K, curvature = rbf(rows, rows), np.linspace(0, 1, 1400)
 
-    def products(gram):
-        cache = block_cache.BlockCache(gram)
-        for first, last, size in [(100, 400, 300), (50, 350, 350), (300, 700, 400), (0, 9, 409)]:
-            cache.computed, wanted = 10**9, (first <= np.arange(700)) & (np.arange(700) < last)
-            vector = (wanted * rng.standard_normal(700)).astype(gram.dtype)
-            assert_close(cache.product(wanted, vector), wanted * (K @ vector), atol=1e-4)
-            assert len(cache.rows) == size
+    def hold(gram):
+        stored = StoredBlock(gram, curvature.astype(gram.dtype), 128, 8)
+        for first, last, count in [(100, 400, 300), (50, 350, 350), (500, 900, 400), (0, 9, 9)]:
+            places, square = stored.holding(np.arange(first, last))
+            is_real, own = places < 1400, places % 700
+            assert is_real.sum() == count
+            assert np.isin(np.arange(first, last), places[1:]).all()
+            expected = K[own][:, own] + np.diag(curvature[places % 1400])
+            values = square.flat[: square.size * square.stride].reshape(square.size, -1)
+            assert_close(values[:, : square.size], expected * np.outer(is_real, is_real), atol=2e-5)
 
-    run_on_host(products, kx.gram_operator(kx.RBF(), rows, mode="streamed"))
+    run_on_host(hold, kx.gram_operator(kx.RBF(), rows, mode=mode))
+
+
+def test_a_matrix_on_wide_rows_is_mirrored():
+    rows = table(1100, 100)
+    K = np.asarray(kx.gram(kx.RBF(10.0), rows))
+    assert_close(K, rbf(rows, rows, 10.0), atol=1e-6)
+    assert_array_equal(K[:512, 512:], K[512:, :512].T)

@@ -25,7 +25,7 @@ from kernax._gaussian.route import (
 )
 from kernax._geometry.route import map_tiles
 from kernax._linalg import blas
-from kernax._linalg.distances import known_accurate
+from kernax._linalg.distances import marked
 from kernax._linalg.products import dot
 from kernax._operators import tiles
 from kernax._runtime.arrays import empty, is_on_host, xp
@@ -131,7 +131,7 @@ def _pulled_back(process: Process, moving: Moving, weights: Array, rows: Batch |
         own = with_leaves(leaves)
         gram = own.operator(own.X) if rows is None else own.operator(rows, own.X)
         if gram.dtype == np.float64:  # distances by products have digits to spare for a gradient
-            gram = known_accurate(gram)
+            gram = marked(gram, is_known_accurate=True)
         return jnp.sum(weights * gram._dense())
 
     return jax.grad(total)(leaves)

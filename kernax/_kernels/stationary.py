@@ -15,7 +15,14 @@ from kernax._data.batches import Batch
 from kernax._data.parametric import leaf
 from kernax._data.types import Example, Numbers, Scalar
 from kernax._kernels.base import StagedKernel, as_table, as_vectors
-from kernax._linalg.distances import Points, coordinate_sums, in_scale, points, squared_distances
+from kernax._linalg.distances import (
+    Points,
+    coordinate_sums,
+    gaussian_exponents,
+    in_scale,
+    points,
+    squared_distances,
+)
 from kernax._runtime.derivatives import with_value
 from kernax._runtime.tracing import is_traced
 
@@ -129,6 +136,9 @@ class RBF(Radial):
 
     def _profile(self, squared: Array) -> Array:
         return jnp.exp(-0.5 * squared)
+
+    def _block(self, a: Points, b: Points) -> Array:
+        return jnp.exp(gaussian_exponents(a, b, self._inverse_scale(a.raw)))
 
     def _complement(self, squared: Array) -> Array:
         return -jnp.expm1(-0.5 * squared)

@@ -14,9 +14,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from kernax._data.sparse import SparseRows, Term
-from kernax._linalg.products import Operand, Table, inner, operand, squared_norms
+from kernax._linalg.products import Operand, Table, dot, inner, operand, squared_norms
 from kernax._runtime import device
-from kernax._runtime.arrays import Record, stop_gradient, xp
+from kernax._runtime.arrays import Record, is_array, stop_gradient, xp
 from kernax._runtime.derivatives import with_value
 from kernax._runtime.tracing import in_any_lane
 
@@ -34,6 +34,8 @@ _CPU_PASS = 4
 """The features that a CPU sums fastest in one pass over a tile."""
 # A tile of this many pairs stays in the cache, where a pass for each of a few features is cheap.
 _FEW_PAIRS, _FEW_PASSES = 2**18, 32
+# Past this many features, to copy the rows costs more than the passes over a tile that it saves.
+_MOST_EXTENDED = 256
 
 
 class Points(Record):
@@ -46,6 +48,8 @@ class Points(Record):
     """Whether an accurate product form is all that its reader needs."""
     is_known_accurate: bool = eqx.field(static=True, default=False)
     """Whether the caller knows the product form to be accurate, so that no other is compiled."""
+    is_summed: bool = eqx.field(static=True, default=False)
+    """Whether the values go into a product, where one that rounds past its range does no harm."""
 
 
 def points(
@@ -115,9 +119,11 @@ def without_raw(encoded: Any) -> Any:
     return jax.tree.map(share, encoded, is_leaf=_is_points)
 
 
-def known_accurate(encoded: Any) -> Any:
+def marked(encoded: Any, **facts: bool) -> Any:
+    """With these static fields of `Points` set."""
+
     def mark(node: Any) -> Any:
-        return node._replace(is_known_accurate=True) if _is_points(node) else node
+        return node._replace(**facts) if _is_points(node) else node
 
     return jax.tree.map(mark, encoded, is_leaf=_is_points)
 
@@ -130,7 +136,14 @@ def squared_distances(
     `rough` is for a caller that takes the square root, which magnifies errors near zero.
     `relative` is for one with no length scale, to whom every distance matters in proportion.
     """
-    return in_scale(lambda held: _by_best_route(a, b, held, rough, relative), inverse_scale, 2)
+    if rough or relative:
+        return in_scale(lambda held: _carefully(a, b, held, rough, relative), inverse_scale, 2)
+    return in_scale(lambda held: _by_best_route(a, b, held, 1), inverse_scale, 2)
+
+
+def gaussian_exponents(a: Points, b: Points, inverse_scale: Array) -> Array:
+    """`-squared_distances / 2`, in fewer passes."""
+    return in_scale(lambda held: _by_best_route(a, b, held, -0.5), inverse_scale, 2)
 
 
 def in_scale(distances: Callable[[Array], Array], inverse_scale: Array, power: int) -> Array:
@@ -142,52 +155,73 @@ def in_scale(distances: Callable[[Array], Array], inverse_scale: Array, power: i
     return distances(held) * with_value(held**0, (inverse_scale / held) ** power)
 
 
-def _by_best_route(
-    a: Points, b: Points, inverse_scale: Array, rough: bool, relative: bool
-) -> Array:
+def _by_best_route(a: Points, b: Points, inverse_scale: Array, factor: float) -> Array:
+    def carefully() -> Array:
+        return factor * _carefully(a, b, inverse_scale, False, False)
+
+    left, right = a.scaled, b.scaled
+    if left is None or right is None:
+        return carefully()
+    is_plain = left.halves is None and is_array(left.rows) and left.rows.shape[1] <= _MOST_EXTENDED
+    is_one_product = is_plain and device.tuning().is_cpu
+
+    def product() -> Array:
+        return _in_one_product(a, b, factor) if is_one_product else inner(left, right)
+
+    def finished(products: Array) -> Array:
+        return products if is_one_product else factor * _from_inner(a, b, products)
+
+    if a.is_known_accurate:
+        return finished(product())
+    risky = in_any_lane(~is_product_accurate(*(jnp.max(largest_norms(side)) for side in (a, b))))  # type: ignore[arg-type]
+    # The usual branch is a bare product, so that the rest fuses with what the caller does next.
+    either = lax.cond(risky, carefully, product)
+    return either if is_one_product else jnp.where(risky, either, finished(either))
+
+
+def _in_one_product(a: Any, b: Any, factor: float) -> Array:
+    """With the norms as two more features, since a CPU makes a pass over the tile for each step.
+
+    They come first, where their order changes no rounding, so that the result is symmetric.
+    """
+    ones, others = jnp.ones_like(a.norms), jnp.full_like(b.norms, factor)
+    left = jnp.column_stack([a.norms, ones, a.scaled.rows])
+    right = jnp.column_stack([others, factor * b.norms, -2 * factor * b.scaled.rows])
+    values = dot(left, right.T)
+    return values if a.is_summed and factor < 0 else _clamped(values, factor)
+
+
+def _from_inner(a: Any, b: Any, products: Array) -> Array:
+    return _clamped(a.norms[:, None] + b.norms[None] - 2 * products)
+
+
+def _clamped(values: Array, sign: float = 1) -> Array:
+    """A plain clamp would lose the second derivative at x = z."""
+    return with_value((jnp.maximum if sign > 0 else jnp.minimum)(values, 0), values)
+
+
+def _carefully(a: Any, b: Any, inverse_scale: Array, rough: bool, relative: bool) -> Array:
     def by_differences() -> Array:
         return coordinate_sums(jnp.square, a.raw, b.raw, inverse_scale)
 
-    left, right, left_norms, right_norms = a.scaled, b.scaled, a.norms, b.norms
-    if left is None or right is None or left_norms is None or right_norms is None:
+    if a.scaled is None or isinstance(a.raw, SparseRows) or a.raw.shape[1] <= UNROLL:
         return by_differences()
-
-    def norms() -> Array:
-        return left_norms[:, None] + right_norms[None]
-
-    def from_inner(products: Array) -> Array:
-        distances = norms() - 2 * products
-        # A plain clamp would lose the second derivative at x = z.
-        return distances - lax.stop_gradient(jnp.minimum(distances, 0))
-
-    def carefully() -> Array:
-        if isinstance(a.raw, SparseRows) or a.raw.shape[1] <= UNROLL:
-            return by_differences()
-        if _is_small(a.raw, b.raw) and not (rough or relative):
-            return by_differences()
-        distances = from_inner(inner(left, right))
-        excess = norms() / _LOSS
-        if relative:
-            near = excess + _LEAST_SQUARE
-        elif rough:
-            near = jnp.minimum(excess, (excess + 1 / _LOSS) ** 2)
-        else:
-            near = jnp.where(excess > 1, excess, 0)
-        doubtful = ~(jnp.isfinite(distances) & (distances >= near))
-        most = jnp.max(jnp.sum(doubtful, 1, dtype=jnp.int32))
-        route = in_any_lane(most > 0).astype(int) + in_any_lane(most > 2).astype(int)
-        mended = functools.partial(_mend, distances, doubtful, a.raw, b.raw, inverse_scale)
-        return lax.switch(route, [lambda: distances, mended, by_differences])
-
-    if rough or relative:
-        return carefully()
-    if a.is_known_accurate:
-        return from_inner(inner(left, right))
-    largest = lax.stop_gradient((jnp.max(left_norms), jnp.max(right_norms)))
-    risky = in_any_lane(~is_product_accurate(*largest))
-    # The usual branch is a bare product, so that the rest fuses with what the caller does next.
-    either = lax.cond(risky, carefully, lambda: inner(left, right))
-    return jnp.where(risky, either, from_inner(either))
+    if _is_small(a.raw, b.raw) and not (rough or relative):
+        return by_differences()
+    products = inner(a.scaled, b.scaled)
+    distances = _from_inner(a, b, products)
+    excess = (a.norms[:, None] + b.norms[None]) / _LOSS
+    if relative:
+        near = excess + _LEAST_SQUARE
+    elif rough:
+        near = jnp.minimum(excess, (excess + 1 / _LOSS) ** 2)
+    else:
+        near = jnp.where(excess > 1, excess, 0)
+    doubtful = ~(jnp.isfinite(products) & jnp.isfinite(distances) & (distances >= near))
+    most = jnp.max(jnp.sum(doubtful, 1, dtype=jnp.int32))
+    route = in_any_lane(most > 0).astype(int) + in_any_lane(most > 2).astype(int)
+    mended = functools.partial(_mend, distances, doubtful, a.raw, b.raw, inverse_scale)
+    return lax.switch(route, [lambda: distances, mended, by_differences])
 
 
 def _is_small(X: Any, Z: Any) -> bool:

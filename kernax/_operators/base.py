@@ -178,6 +178,11 @@ class Gram(Record):
     @abc.abstractmethod
     def _is_symmetric(self) -> bool: ...
 
+    @property
+    def _is_valid(self) -> bool:
+        """Whether its kernel is known to be symmetric and positive semidefinite."""
+        return self.has_features
+
     @abc.abstractmethod
     def _diagonal(self) -> Array: ...
 
@@ -189,6 +194,14 @@ class Gram(Record):
 
     def _block(self, rows: Array, columns: Array) -> Array:
         return self.rows(rows).T.rows(columns).T._dense()
+
+    def _write_block(self, rows: Any, columns: Any, out: Any) -> None:
+        """`block` on the host, into an array that is there."""
+        out[...] = self._block(rows, columns)
+
+    def _quickest_order(self, rows: Any) -> Any:
+        """On the host, an index that arranges these rows so that their block is quickest."""
+        return slice(None)
 
     def _slab(self, rows: slice, columns: slice) -> Array:
         """`block`, for two ranges."""

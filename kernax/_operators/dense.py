@@ -11,7 +11,6 @@ from jax import Array
 from kernax._linalg import blas
 from kernax._linalg.products import dot, nonzero_first, precise_dot, wide_dot
 from kernax._operators.base import Gram
-from kernax._operators.streamed import Streamed
 from kernax._operators.tiles import compensated_sum
 from kernax._runtime import device
 from kernax._runtime.arrays import empty, is_on_host, xp
@@ -72,6 +71,10 @@ class Dense(Gram):
     def _is_symmetric(self) -> bool:
         return self.shape[0] == self.shape[1] if self.source is None else self.source._is_symmetric
 
+    @property
+    def _is_valid(self) -> bool:
+        return self.source is not None and self.source._is_valid
+
     def _block(self, rows: Array, columns: Array) -> Array:
         is_sparse = 32 * len(columns) < self.shape[1]
         if is_sparse or not (is_on_host() and self.matrix.flags.c_contiguous):  # type: ignore[attr-defined]
@@ -107,8 +110,8 @@ class Dense(Gram):
 
     def _matmul(self, matrix: Array) -> Array:
         # A user's function of two rows need not be symmetric.
-        is_valid = isinstance(self.source, Streamed) and self.source.kernel.valid_by_construction
-        return (blas.symmetric_dot if is_valid and self._is_symmetric else dot)(self.matrix, matrix)
+        is_symmetric = self._is_valid and self._is_symmetric
+        return (blas.symmetric_dot if is_symmetric else dot)(self.matrix, matrix)
 
     def _sum_rows(self, rows: Array, weights: Array) -> Array:
         if is_on_host():

@@ -66,6 +66,10 @@ class Streamed(TwoSided):
     def dtype(self) -> np.dtype:
         return self.float_type
 
+    @property
+    def _is_valid(self) -> bool:
+        return self.kernel.valid_by_construction
+
     def _tile(self, a: Batch, b: Batch) -> Array:
         tile, expected = self.kernel._block(a, b), (batches.size(a), batches.size(b))
         if tile.shape != expected:
@@ -80,6 +84,13 @@ class Streamed(TwoSided):
             return tiles.dense(self)
         rows = max(device.tuning().tile_entries // self.shape[1], 512)
         return batches.map_tiles(lambda a: self._tile(a, self.sides[-1]), self.sides[0], rows)
+
+    def _write_block(self, rows: Any, columns: Any, out: Any) -> None:
+        is_square = rows is columns and self._is_symmetric
+        tiles.dense(self._subset(rows) if is_square else self.rows(rows).T.rows(columns).T, out)
+
+    def _quickest_order(self, rows: Any) -> Any:
+        return tiles.outliers_last(rows, self.sides[0])
 
     def _matmul(self, matrix: Array) -> Array:
         return tiles.product(self, matrix) if is_on_host() else self._by_tiles(matrix, contract)

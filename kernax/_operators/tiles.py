@@ -30,9 +30,11 @@ SIDE = 512
 _SQUARE = SIDE, SIDE
 _OTHER_SHAPES = (128, 128), (1024, 1024), (128, 4096), (8, 4096), (4096, 32)
 # A product sums in its program, in loops over strides that stop after the last real row and column.
-_STRIDE, _PRODUCT = (1024, 256), (16384, 1024)
+_STRIDE, _PRODUCT = (2048, 256), (16384, 1024)
 _MOST_GATHERED = 2**22
 _MANY_ROWS = 8192
+# From this many features, to transpose a tile is quicker than to compute it.
+_LEAST_MIRRORED = 96
 _VERY_WIDE = 2**15
 # Rough nanoseconds: to start a program, and the least saving for which another shape is compiled.
 _START, _WORTHWHILE = 200_000, 3_000_000
@@ -138,10 +140,15 @@ def on_pairs(
     columns: np.ndarray | None = None,
     extras: Callable[[_Tile, _Tile], tuple[Any, ...]] = lambda a, b: (),
     stride: Shape | None = None,
+    is_lower: bool = False,
 ) -> Iterator[tuple[tuple[_Tile, _Tile], np.ndarray]]:
-    """Each pair of tiles, with `fn(the operator without rows, a, b, is_accurate, *extras)`."""
+    """Each pair of tiles, with `fn(the operator without rows, a, b, is_accurate, *extras)`.
+
+    `is_lower` leaves out the tiles that lie above the diagonal.
+    """
     blank, stride = gram._replace(sides=()), stride or shape
-    has_dear_fallback = width_of(gram) > distances.UNROLL  # else it is one kernel, and always there
+    # On few features the fallback is one kernel, but a branch to it would unfuse a product.
+    has_dear_fallback = width_of(gram) > distances.UNROLL or fn is kernel_product
     sides, norms = gram.sides, [distances.largest_norms(side) for side in gram.sides]
     is_central = (own is not None and own.max() <= distances.CENTRAL_NORM for own in norms)
     if has_dear_fallback and all(is_central):
@@ -154,11 +161,12 @@ def on_pairs(
         return (a, b), start(fn, blank, a.rows, b.rows, is_accurate, *extras(a, b))
 
     down = cut(sides[0], shape[0], rows, stride[0])
-    return in_turn(started(a, b) for a in down for b in across)
+    pairs = ((a, b) for a in down for b in across if not is_lower or b.places.start < a.places.stop)
+    return in_turn(itertools.starmap(started, pairs))
 
 
 def kernel_values(blank: Any, a: Batch, b: Batch, is_accurate: bool) -> Array:
-    return blank._tile(distances.known_accurate(a) if is_accurate else a, b)
+    return blank._tile(distances.marked(a, is_known_accurate=is_accurate), b)
 
 
 def compensated_sum(term: Callable[[Array], Array], count: Array, zeros: Array) -> Array:
@@ -178,7 +186,7 @@ def kernel_product(
         return lax.optimization_barrier(jax.tree.map(lambda a: part(a, k * size, size), tree))
 
     def add_rows(i: Array, product: Array) -> Array:
-        rows = window(a, i, _STRIDE[0])
+        rows = window(distances.marked(a, is_summed=True), i, _STRIDE[0])
 
         def of_columns(j: Array) -> Array:
             columns, own = window((b, weights), j, _STRIDE[1])
@@ -196,14 +204,27 @@ def width_of(gram: Any) -> int:
     return max(math.prod(leaf.shape[1:]) for leaf in jax.tree.leaves(gram.sides[0]))
 
 
+def transpose_into(out: Any, matrix: Any) -> None:
+    """By way of a copy, since rows that are a power of two apart evict each other from a cache."""
+    spaced = np.empty((min(len(matrix), SIDE), SIDE + 16), matrix.dtype)
+    for i, j in itertools.product(*(range(0, size, SIDE) for size in matrix.shape)):
+        part = matrix[i : i + SIDE, j : j + SIDE]
+        (own := spaced[: len(part), : part.shape[1]])[...] = part
+        out[j : j + SIDE, i : i + SIDE] = own.T
+
+
 def dense(gram: Any, out: Any = None) -> Any:
     """The matrix of a `Streamed` operator."""
-    if out is None and gram.shape in (_SQUARE, *_OTHER_SHAPES):
+    width = width_of(gram)
+    is_mirrored = width >= _LEAST_MIRRORED and gram._is_symmetric and gram._is_valid
+    if out is None and not is_mirrored and gram.shape in (_SQUARE, *_OTHER_SHAPES):
         return next(on_pairs(kernel_values, gram, gram.shape))[1]
-    shape = _best_shape(gram.shape, width_of(gram))
+    shape = _best_shape(gram.shape, width)
     matrix = arrays.empty(gram.shape, gram.dtype) if out is None else out
-    for (a, b), values in on_pairs(kernel_values, gram, shape):
-        matrix[a.places, b.places] = values[: a.size, : b.size]
+    for (a, b), values in on_pairs(kernel_values, gram, shape, is_lower=is_mirrored):
+        matrix[a.places, b.places] = own = values[: a.size, : b.size]
+        if is_mirrored and b.places.stop <= a.places.start:
+            transpose_into(matrix[b.places, a.places], own)
     return matrix
 
 
@@ -241,7 +262,12 @@ def _needed(mask: np.ndarray, side: Batch) -> np.ndarray:
     """The rows of a mask, in the order of `nonzero_first`."""
     rows = np.flatnonzero(mask)
     rows = rows[interleaved(len(rows))]
+    return rows[outliers_last(rows, side)]
+
+
+def outliers_last(rows: Any, side: Batch) -> Any:
+    """An order of these rows in which few tiles have outliers, and so take the slow route."""
     is_late = distances.outlying(side)
     if is_late is None or not is_late.any():
-        return rows
-    return rows[np.argsort(is_late[rows], kind="stable")]
+        return slice(None)
+    return np.argsort(is_late[rows], kind="stable")

@@ -10,6 +10,8 @@ from kernax._runtime.host_limits import free_host_bytes
 SWITCH = "KERNAX_PORTABLE"
 """The environment variable that turns off kernax's GPU kernels and its use of XLA's internals."""
 
+Options = tuple[tuple[str, bool | int], ...]
+
 
 @dataclasses.dataclass(frozen=True)
 class Tuning:
@@ -54,8 +56,8 @@ class Tuning:
     """Whether NumPy reads the device's arrays in place, so that an eager solve can run on it."""
     fuse_differences: bool = True
     """False where XLA's autotuner hangs on a sum of differences that is fused into a reduction."""
-    triton_products: bool = True
-    """False where XLA's tuning of Triton's matrix products would be most of a first call."""
+    compiler_options: Options = ()
+    """For kernax's own programs."""
     float64: bool = True
     """Whether the device has it."""
     split: bool = False
@@ -89,13 +91,16 @@ CPU = Tuning(
     low_rank_floats=2**28,
     factor_tile=512,
     factor_floats=2**25,
+    compiler_options=(("xla_cpu_prefer_vector_width", 512),),
     is_cpu=True,
     shares_host_memory=True,
 )
 TPU = Tuning(
     tile_entries=2**24, tile_columns=1024, dense_bytes=2**32, few_features=4, float64=False
 )
-GPU = Tuning(fuse_differences=False, triton_products=False, split=True)
+# XLA's tuning of Triton's matrix products would be most of a first call.
+_NO_TRITON = (("xla_gpu_enable_triton_gemm", False),)
+GPU = Tuning(fuse_differences=False, compiler_options=_NO_TRITON, split=True)
 TURING = dataclasses.replace(GPU, mosaic=True, fused=True, turing=True, exact_features=64)
 AMPERE = dataclasses.replace(GPU, mosaic=True, fused=True, mma=True)
 """Also Ada and Blackwell, which have its instructions."""

@@ -56,7 +56,7 @@ def run(fn: Callable[..., T], *arguments: Any) -> T:
         # XLA aborts on an argument that its simplifier has left unused, so this uses them all.
         result = fn(*arguments)
         corners = [leaf[(0,) * leaf.ndim] for leaf in jax.tree.leaves((arguments, result))]
-        return result, sum((corner > 0).astype(jnp.int32) for corner in corners) >= 0
+        return result, sum(corner.astype(bool).astype(jnp.int32) for corner in corners) >= 0
 
     @jax.custom_batching.sequential_vmap
     def marked(*arguments: Any) -> T:

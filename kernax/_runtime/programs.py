@@ -91,13 +91,15 @@ def program(fn: Callable[P, T]) -> Callable[P, T]:
 def start(fn: Callable[..., T], /, *given: Any, **options: Any) -> Callable[[], T]:
     """Starts `fn` as a program, and returns a function that gives its result."""
     arrays, skeleton = _Skeleton.split((given, options))
-    # XLA tunes Triton's matrix products for seconds. Only an outermost `jit` can turn them off.
-    is_untuned = not (
-        device.tuning().triton_products or device.is_portable() or is_traced(arrays) or is_staging()
-    )
-    key = fn, skeleton, is_untuned, *[(array.shape, array.dtype) for array in arrays]
+    # Only an outermost `jit` takes options.
+    has_options = not (device.is_portable() or is_traced(arrays) or is_staging())
+    flags = device.tuning().compiler_options if has_options else ()
+    key = fn, skeleton, flags, *[(array.shape, array.dtype) for array in arrays]
     if (jitted := _find(key)) is None:
-        traced = (jitted := _jitted(fn, skeleton, is_untuned)).trace(*arrays)
+        traced = (jitted := _jitted(fn, skeleton, flags)).trace(*arrays)
+        if flags and (len(traced.jaxpr.in_avals) > len(arrays) or is_traced(traced.jaxpr.consts)):
+            # It closes over a traced value, and so is not outermost after all.
+            traced = (jitted := _jitted(fn, skeleton, ())).trace(*arrays)
         jitted = _keep(key, jitted, operations_in(traced.jaxpr.jaxpr))
         if _is_ahead.get():
             (thread := threading.Thread(target=traced.lower().compile)).start()
@@ -124,7 +126,7 @@ def compile_ahead(work: Callable[..., Any], *arguments: Any) -> None:
         work(*arguments)
 
 
-def _jitted(fn: Callable[..., Any], skeleton: _Skeleton, is_untuned: bool) -> Any:
+def _jitted(fn: Callable[..., Any], skeleton: _Skeleton, flags: device.Options) -> Any:
     def on_arrays(*arrays: Array) -> Any:
         with on_host(False):
             # Under `jax.disable_jit` they arrive as they were given.
@@ -132,13 +134,13 @@ def _jitted(fn: Callable[..., Any], skeleton: _Skeleton, is_untuned: bool) -> An
             return _Skeleton.split(fn(*given, **options))
 
     on_arrays.__name__ = on_arrays.__qualname__ = getattr(fn, "__name__", "program")
-    return jax.jit(on_arrays, compiler_options=_without_triton() if is_untuned else None)
+    return jax.jit(on_arrays, compiler_options=_accepted(flags) if flags else None)
 
 
 @functools.cache
-def _without_triton() -> dict[str, Any] | None:
-    """The option is no public interface, so it is used only if this XLA accepts it."""
-    settings = {"xla_gpu_enable_triton_gemm": False}
+def _accepted(flags: device.Options) -> dict[str, Any] | None:
+    """The options are no public interface, so they are used only if this XLA accepts them."""
+    settings = dict(flags)
     try:
         jax.jit(lambda: 0, compiler_options=settings).lower().compile()
     except jax.errors.JaxRuntimeError:

@@ -202,13 +202,16 @@ def test_overflow_is_a_breakdown(solver):
 @pytest.mark.parametrize("solver", SOLVERS)
 @pytest.mark.quick(1)
 def test_an_unreachable_tolerance_stalls_promptly(solver):
+    def solution(C, tol):
+        return kx.svm(kx.RBF(2.0), X, labels(X), C=C, solver=SOLVERS[solver](tol=tol)).solution
+
+    # A record that rounding sets by chance restarts the wait, so one fit says little.
     with pytest.warns(kx.ConvergenceWarning, match="stalled.*float64"):
-        model = kx.svm(kx.RBF(2.0), X, labels(X), C=10, solver=SOLVERS[solver](tol=0))
-    assert model.solution.status == kx.Status.STALLED
-    assert model.solution.error < 1e-5
-    reachable = kx.svm(kx.RBF(2.0), X, labels(X), C=10, solver=SOLVERS[solver](tol=1e-5))
+        stalled = [solution(C, 0) for C in (8, 9, 10, 11, 12)]
+    assert all(own.status == kx.Status.STALLED and own.error < 1e-5 for own in stalled)
     # Two audits each wait out the solver's patience, and a share of the steps so far.
-    assert model.solution.steps < 3 * reachable.solution.steps + 5 * SOLVERS[solver]()._patience
+    most = 3 * solution(10, 1e-5).steps + 5 * SOLVERS[solver]()._patience
+    assert np.median([own.steps for own in stalled]) < most
 
 
 @both_solvers

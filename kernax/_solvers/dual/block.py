@@ -1,5 +1,7 @@
 """One block of the dual, from its kernel values to the change that its pair steps make."""
 
+import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -9,21 +11,30 @@ from jax import Array
 
 from kernax._problem.dual import midpoint
 from kernax._problem.problem import NEGATIVE_CURVATURE
+from kernax._runtime import native
 from kernax._runtime.arrays import xp
 from kernax._runtime.programs import compile_ahead, program
 from kernax._solvers.dual.pair_route import run_pair_steps
 from kernax._solvers.dual.pair_steps import Block
+from kernax._solvers.dual.pair_steps_native import CHUNK, Square, solve_natively
+from kernax._solvers.dual.stored_block import StoredBlock
 
 
 def solve_block(
-    kernel: Array, real: Array, curvature: Array, block: Block, groups: int, tol: Array, gain: int
+    kernel: Array | Square,
+    real: Array,
+    curvature: Array,
+    block: Block,
+    groups: int,
+    tol: Array,
+    gain: int,
 ) -> tuple[Array, Array]:
     """The change in the block, and whether a pair in it has negative curvature.
 
     The violation falls by the factor `gain`, or to half of `tol`. The slots outside `real` are
     empty. With no `groups`, the first must be.
     """
-    index = xp.arange(len(real), dtype=f"int{8 * kernel.dtype.itemsize}")
+    index = xp.arange(len(real), dtype=f"int{8 * curvature.dtype.itemsize}")
     slope, fall, rise = block[:3]
     if groups == 0:
         # Without a prescribed sum, the empty first slot takes up the difference. A pair step
@@ -36,16 +47,47 @@ def solve_block(
         slope = xp.where(member, slope - midpoint(top, bottom), slope)
         violation = xp.maximum(violation, top - bottom)
     target = xp.maximum(violation / gain, xp.minimum(tol, violation) / 2)
-    block = Block(slope, fall, rise, index, block.group)
+    block, groups = Block(slope, fall, rise, index, block.group), max(groups, 1)
+    if isinstance(kernel, Square):
+        diagonal = kernel.flat[:: kernel.stride + 1][: len(real)]
+        return _native_steps(kernel, diagonal, curvature, block, target, groups)
     diagonal = xp.where(real, xp.diagonal(kernel), 0)
-    return _steps_on_block(kernel, diagonal, real, curvature, block, target, max(groups, 1))
+    if not native.available():
+        return _steps_on_block(kernel, diagonal, real, curvature, block, target, groups)
+    kernel = xp.where(real[:, None] & real[None], kernel, 0) + xp.diag(curvature)
+    kernel = xp.pad(kernel, (0, -len(real) % CHUNK))
+    size = xp.array(len(kernel), index.dtype)
+    square = Square(kernel.ravel(), size, size, 0 * size)
+    return _native_steps(square, diagonal + curvature, curvature, block, target, groups)
 
 
-def compile_block_ahead(size: int, dtype: np.dtype, groups: int) -> None:
-    zeros: Any = np.zeros(size, dtype)
+def _native_steps(
+    square: Square, diagonal: Array, curvature: Array, block: Block, target: Array, groups: int
+) -> tuple[Array, Array]:
+    count, capacity = len(diagonal), math.isqrt(len(square.flat))
+
+    def padded(vector: Array) -> Array:
+        return xp.concatenate([vector, xp.zeros(capacity - count, vector.dtype)])
+
+    block = Block(*map(padded, block))._replace(
+        position=xp.arange(capacity, dtype=square.size.dtype)
+    )
+    change, indefinite = _run_natively(
+        square, padded(diagonal), padded(curvature), block, target, groups
+    )
+    return change[:count], indefinite
+
+
+@program
+def _run_natively(*arguments: Any) -> tuple[Array, Array]:
+    return native.run(functools.partial(solve_natively, groups=arguments[-1]), *arguments[:-1])
+
+
+def compile_block_ahead(stored: StoredBlock, groups: int) -> None:
+    zeros: Any = np.zeros(CHUNK, stored.flat.dtype)
     block = Block(zeros, zeros, zeros, zeros, zeros.astype(np.int32))
-    kernel = np.broadcast_to(zeros, (size, size))
-    compile_ahead(solve_block, kernel, zeros > 0, zeros, block, groups, zeros[0], 1)
+    square = stored.holding(np.zeros(0, np.int32))[1]
+    compile_ahead(solve_block, square, zeros > 0, zeros, block, groups, zeros[0], 1)
 
 
 @program

@@ -6,14 +6,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from kernax._runtime import guard, native
-from kernax._solvers.dual.pair_steps import Block, solve_in_xla, solve_natively
+from kernax._runtime import guard
+from kernax._solvers.dual.pair_steps import Block, solve_in_xla
 
 
 def run_pair_steps(distances: Array, block: Block, target: Array, groups: int) -> Array:
     arguments = distances, block, target
-    if native.available():
-        return native.run(functools.partial(solve_natively, groups=groups), *arguments)
     in_xla = functools.partial(solve_in_xla, groups=groups)
     if distances.dtype != jnp.float32 or not guard.allows(guard.PAIR_STEPS, pair_trial):
         return in_xla(*arguments)

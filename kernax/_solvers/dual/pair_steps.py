@@ -1,21 +1,16 @@
 """The inner loop of `WorkingSet`: second-order pair steps on one block of the dual.
 
-The same code runs in XLA, natively and in a Mosaic GPU kernel, so it keeps to what all have.
+The same code runs in XLA and in a Mosaic GPU kernel, so it keeps to what both have.
 A step is three reductions, since on a GPU their latency is most of its time.
 """
 
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from kernax._runtime import native
-from kernax._runtime.tracing import ceil_divide
-
-_LANES, _FOLD = 16, 8
-_HUGE = 1e30
+HUGE = 1e30
 _STEPS_PER_CHECK = 8
 
 
@@ -36,30 +31,18 @@ def solve_in_xla(distances: Array, block: Block, target: Array, groups: int) -> 
     )
 
 
-def solve_natively(distances: Array, block: Block, target: Array, groups: int) -> Array:
-    return pair_steps(lambda i: native.at(distances, i), block, target, groups, on_cpu=True)
+def step_budget(size: Any) -> Any:
+    return 4 * size + 256
 
 
-def _folded_max(vector: Array) -> Array:
-    """XLA vectorises a maximum of slices, and not a reduction."""
-    while len(vector) > 2 * _LANES:
-        width = ceil_divide(len(vector), _FOLD * _LANES) * _LANES
-        starts = [min(first, len(vector) - width) for first in range(0, len(vector), width)]
-        vector = functools.reduce(lax.max, (lax.slice(vector, (s,), (s + width,)) for s in starts))
-        vector = lax.optimization_barrier(vector)
-    return jnp.max(vector)
-
-
-def pair_steps(
-    row: Callable[[Array], Array], block: Block, target: Array, groups: int, *, on_cpu: bool = False
-) -> Array:
+def pair_steps(row: Callable[[Array], Array], block: Block, target: Array, groups: int) -> Array:
     """The change that brings the block's violation down to `target`, within a budget of steps.
 
     `row(i)` gives the curvatures K_ii + K_jj - 2 K_ij for all j. They are enough: two rows of K
     differ from two of these by a constant, and a pair step sees only differences of slopes.
     """
     _, fall, rise, index, group = block
-    size, largest = index.shape[0], _folded_max if on_cpu else jnp.max
+    size = index.shape[0]
     index_mask = (1 << (size - 1).bit_length()) - 1
     members = [None] if groups < 2 else [group == g for g in range(groups)]
 
@@ -78,28 +61,24 @@ def pair_steps(
 
     def best(bits: Array) -> tuple[Array, Array]:
         """The maximum, rounded down, and its place: the index rides in the lowest bits."""
-        key = largest((bits & ~index_mask) | index)
+        key = jnp.max((bits & ~index_mask) | index)
         return key & ~index_mask, key & index_mask
 
     def step(member: Any, change: Array, slope: Array) -> tuple[Array, Array]:
-        rising = jnp.where(among(member, change < rise), slope, -_HUGE)
+        rising = jnp.where(among(member, change < rise), slope, -HUGE)
         top_bits, i = best(ordered(to_bits(rising)))
         top, row_i = to_float(ordered(top_bits)), row(i)
         drop = jnp.where(among(member, change > fall), jnp.maximum(top - slope, 0.0), 0.0)
         ideal = drop / row_i
         _, j = best(to_bits(drop * ideal))
         at_i, at_j, headroom, legroom = index == i, index == j, rise - change, change - fall
-        if on_cpu:
-            own = (native.at(vector, j) for vector in (ideal, legroom))
-            move = jnp.minimum(jnp.minimum(*own), jnp.where(i == j, _HUGE, native.at(headroom, i)))
-        else:
-            room = jnp.where(at_j, jnp.minimum(ideal, legroom), jnp.where(at_i, headroom, _HUGE))
-            move = jnp.min(room)
+        room = jnp.where(at_j, jnp.minimum(ideal, legroom), jnp.where(at_i, headroom, HUGE))
+        move = jnp.min(room)
         raised = jnp.where(move >= headroom, rise, change + move)
         lowered = jnp.where(move >= legroom, fall, change - move)
         change = jnp.where(at_j, lowered, jnp.where(at_i, raised, change))
         # Keeping the top near zero leaves the bits above the index enough precision.
-        recentred = slope - jnp.where(top > -_HUGE / 2, top, 0.0)
+        recentred = slope - jnp.where(top > -HUGE / 2, top, 0.0)
         slope = recentred if member is None else jnp.where(member, recentred, slope)
         return change, slope + (0.5 * move) * (row_i - row(j))
 
@@ -111,8 +90,8 @@ def pair_steps(
     def violation(change: Array, slope: Array) -> Array:
         worst = jnp.zeros((), slope.dtype)
         for member in members:
-            top = largest(jnp.where(among(member, change < rise), slope, -_HUGE))
-            bottom = -largest(jnp.where(among(member, change > fall), -slope, -_HUGE))
+            top = jnp.max(jnp.where(among(member, change < rise), slope, -HUGE))
+            bottom = -jnp.max(jnp.where(among(member, change > fall), -slope, -HUGE))
             worst = jnp.maximum(worst, top - bottom)
         return worst
 
@@ -120,6 +99,6 @@ def pair_steps(
         change, slope = lax.fori_loop(0, _STEPS_PER_CHECK, steps, state[:2])
         return change, slope, violation(change, slope), state[3] + _STEPS_PER_CHECK
 
-    budget, unchanged = max(4 * size, 256), jnp.minimum(rise, 0.0)
+    budget, unchanged = step_budget(size), jnp.minimum(rise, 0.0)
     start = (unchanged, block.slope, violation(unchanged, block.slope), jnp.int32(0))
     return lax.while_loop(lambda s: (s[2] > target) & (s[3] < budget), sweep, start)[0]
