@@ -12,11 +12,13 @@ from sklearn.svm import SVC
 import kernax as kx
 from kernax._linalg import blas
 from kernax._operators import tiles
+from kernax._problem.arguments import make_problem
+from kernax._problem.dual import Dual
 from kernax._runtime import arrays as _arrays
 from kernax._runtime import device as _device
 from kernax._runtime import native
 from kernax._runtime.programs import run_on_host
-from kernax._solvers.dual.stored_block import StoredBlock
+from kernax._solvers.dual.growing_blocks import GrowingBlocks
 from tests import reference
 from tests.reference import assert_close, labels, rbf, ridge, table, targets
 
@@ -232,14 +234,14 @@ def test_a_large_stored_product_reads_one_triangle_only_of_a_valid_kernel(monkey
 @pytest.mark.native
 @pytest.mark.skipif(not native.available(), reason="needs native loops")
 def test_the_block_of_an_svm_grows_with_its_free_variables_up_to_a_bound(monkeypatch):
-    sizes, holding = [], StoredBlock.holding
+    sizes, holding = [], GrowingBlocks.holding
 
     def noted(self, wanted):
         places, square = holding(self, wanted)
         sizes.append(np.sum(places < 1500))
         return places, square
 
-    monkeypatch.setattr(StoredBlock, "holding", noted)
+    monkeypatch.setattr(GrowingBlocks, "holding", noted)
     rows = table(1500, 5)
     y, solver = labels(rows), kx.WorkingSet(block_size=32)
     model = kx.svm(kx.RBF(), rows, y, C=10, solver=solver, mode="streamed")
@@ -256,7 +258,11 @@ def test_a_stored_block_grows_and_starts_afresh(mode):
     K, curvature = rbf(rows, rows), np.linspace(0, 1, 1400)
 
     def hold(gram):
-        stored = StoredBlock(gram, curvature.astype(gram.dtype), 128, 8)
+        problem = make_problem(
+            gram, rows[:, 0], kx.EpsilonInsensitive(0.1), 1.0, None, True
+        ).filled()
+        dual = Dual.of(problem)._replace(curvature=curvature.reshape(2, -1).astype(gram.dtype))
+        stored = GrowingBlocks(problem._replace(prepared=dual), 0 * dual.target, 128, 8, 0)
         for first, last, count in [(100, 400, 300), (50, 350, 350), (500, 900, 400), (0, 9, 9)]:
             places, square = stored.holding(np.arange(first, last))
             is_real, own = places < 1400, places % 700

@@ -22,7 +22,7 @@ from kernax._runtime.tracing import is_traced
 from kernax._solvers.base import Solver
 from kernax._solvers.report import report
 
-_FEW_ROWS = 512
+_FEW_ROWS = 3072
 _MOST_HOST_THREADS = 4
 # A stack, an arena of the allocator, and tiles.
 _THREAD_BYTES = 2**27

@@ -179,6 +179,11 @@ class Gram(Record):
     def _is_symmetric(self) -> bool: ...
 
     @property
+    def _cost(self) -> int:
+        """On the host, roughly the multiplications that take as long as one entry of a block."""
+        return 64
+
+    @property
     def _is_valid(self) -> bool:
         """Whether its kernel is known to be symmetric and positive semidefinite."""
         return self.has_features

@@ -1,6 +1,7 @@
 """The operator that holds its matrix."""
 
 import functools
+import itertools
 from typing import Any
 
 import jax.numpy as jnp
@@ -18,7 +19,7 @@ from kernax._runtime.derivatives import constant
 from kernax._runtime.native import at
 from kernax._runtime.tracing import ceil_divide
 
-_CACHED = 2**16
+_CACHED, _FEW_RUNS = 2**16, 4
 _ROWS_AT_ONCE, _PLAIN_TERMS = 8, 32
 
 
@@ -26,6 +27,13 @@ def _parts(count: int, width: int) -> list[slice]:
     """Ranges of rows that fit in the cache."""
     size = _CACHED // max(width, 1) + 1
     return [slice(first, first + size) for first in range(0, count, size)]
+
+
+def _runs(indices: Any) -> list[tuple[slice, slice]]:
+    """The places and the values of each run of consecutive indices, if there are only a few."""
+    firsts = np.flatnonzero(np.diff(indices, prepend=-2) != 1)
+    ends = itertools.pairwise([*firsts, len(indices)] if len(firsts) <= _FEW_RUNS else [])
+    return [(slice(a, b), slice(indices[a], indices[a] + b - a)) for a, b in ends]
 
 
 def sum_of_rows(matrix: Any, rows: Any, weights: Any, is_precise: bool) -> Any:
@@ -76,15 +84,23 @@ class Dense(Gram):
         return self.source is not None and self.source._is_valid
 
     def _block(self, rows: Array, columns: Array) -> Array:
-        is_sparse = 32 * len(columns) < self.shape[1]
-        if is_sparse or not (is_on_host() and self.matrix.flags.c_contiguous):  # type: ignore[attr-defined]
+        if not is_on_host():
             return self.matrix[rows[:, None], columns[None]]
-        # Whole rows come from memory several times quicker than scattered entries do.
-        block, width = empty((len(rows), len(columns)), self.dtype), self.shape[1]
-        columns = columns.astype(np.intp) % width
-        for part in _parts(len(rows), width):
-            np.take(self.matrix[rows[part]], columns, 1, block[part], "clip")
+        self._write_block(rows, columns, block := empty((len(rows), len(columns)), self.dtype))
         return block  # type: ignore[return-value]
+
+    def _write_block(self, rows: Any, columns: Any, out: Any) -> None:
+        matrix: Any = self.matrix
+        down, across = _runs(rows % len(matrix)), _runs(columns := columns % matrix.shape[1])
+        if down and across:
+            for (to_rows, of_rows), (to_columns, of_columns) in itertools.product(down, across):
+                out[to_rows, to_columns] = matrix[of_rows, of_columns]
+        elif 32 * len(columns) < matrix.shape[1] or not matrix.flags.c_contiguous:
+            out[...] = matrix[rows[:, None], columns[None]]
+        else:  # whole rows come from memory several times quicker than scattered entries do
+            columns = columns.astype(np.intp)
+            for part in _parts(len(rows), matrix.shape[1]):
+                np.take(matrix[rows[part]], columns, 1, out[part], "clip")
 
     def _subset(self, indices: Array) -> "Dense":
         source = None if self.source is None else self.source._subset(indices)

@@ -67,6 +67,10 @@ class Streamed(TwoSided):
         return self.float_type
 
     @property
+    def _cost(self) -> int:
+        return super()._cost + tiles.width_of(self)
+
+    @property
     def _is_valid(self) -> bool:
         return self.kernel.valid_by_construction
 

@@ -63,7 +63,7 @@ def run(fn: Callable[..., T], *arguments: Any) -> T:
         # A constant argument would be copied into the function, and so be left unused too.
         arguments = lax.optimization_barrier(arguments)
         result, always = _marked(jax.jit(with_witness)(*arguments))
-        return jax.tree.map(lambda leaf: jnp.where(always, leaf, 0), result)
+        return jax.tree.map(lambda leaf: jnp.where(always, leaf, jnp.zeros_like(leaf)), result)
 
     return marked(*arguments)
 

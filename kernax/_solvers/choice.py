@@ -22,14 +22,14 @@ from kernax._problem.intercept import secant_curvature
 from kernax._problem.problem import Problem
 from kernax._runtime import device
 from kernax._runtime.arrays import is_array
-from kernax._runtime.derivatives import is_eager
+from kernax._runtime.derivatives import constant, is_eager
 from kernax._runtime.programs import is_local, program
 from kernax._runtime.status import is_second_attempt
 from kernax._runtime.tolerances import tolerances
 from kernax._runtime.tracing import concrete
 from kernax._solvers.base import Solver, as_solver
 from kernax._solvers.dual.projected_gradient import ProjectedGradient
-from kernax._solvers.dual.working_set import WorkingSet
+from kernax._solvers.dual.working_set import FEW_BLOCKS, WorkingSet
 from kernax._solvers.low_rank_start import restart_if_slow
 from kernax._solvers.newton.interior_point import MOST_FEATURES, InteriorPoint
 from kernax._solvers.newton.multipliers import Multipliers
@@ -163,7 +163,8 @@ def _for_ridge(problem: Problem) -> Solver:
 def _dense_block(problem: Problem) -> int:
     """A block that holds every variable ends in a step or two, and needs no choice of rows."""
     variables = len(problem.y) * (1 + isinstance(problem.loss, EpsilonInsensitive))
-    return _WHOLE_BLOCK if variables < _WHOLE_BLOCK else device.tuning().dense_block
+    most = FEW_BLOCKS * _WHOLE_BLOCK if is_local(constant(problem)) else _WHOLE_BLOCK
+    return _WHOLE_BLOCK if variables < most else device.tuning().dense_block
 
 
 def _for_kernel(loss: Loss) -> Solver:

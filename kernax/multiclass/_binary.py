@@ -11,6 +11,7 @@ from tqdm import tqdm
 
 from kernax._data import batches, types
 from kernax._data.arguments import as_floats
+from kernax._data.batches import Batch
 from kernax._data.labels import Labels, as_labels
 from kernax._data.options import options_of
 from kernax._data.types import KernelLike, Key, Numbers, Rows, Scalar
@@ -23,18 +24,16 @@ from kernax._losses.base import Loss
 from kernax._losses.piecewise import Hinge, Squared
 from kernax._operators.base import require_memory
 from kernax._operators.build import build_operator
-from kernax._operators.dense import Dense
 from kernax._problem import checks
 from kernax._problem.arguments import make_problem
 from kernax._problem.problem import Problem
 from kernax._problem.solution import Solution, unpadded
-from kernax._runtime.arrays import set_at, xp
+from kernax._runtime.arrays import is_on_host, set_at, xp
 from kernax._runtime.derivatives import constant, is_eager
 from kernax._runtime.programs import is_local, run_on_host, stage
 from kernax._runtime.tracing import is_traced, size_class
 from kernax._solvers.base import Solver, as_limits, as_solver
 from kernax._solvers.choice import choose_solver, runs_on_host
-from kernax._solvers.dual.working_set import WorkingSet
 from kernax._solvers.ridge.conjugate_gradient import ConjugateGradient
 from kernax.multiclass._classifier import Classifier, side_by_side
 
@@ -53,6 +52,8 @@ class _Shared(eqx.Module):
     key: Array | None
     validity: tuple[Any, ...]
     withholds: bool
+    places: Any
+    """Where each row stands in the operator, if that is sorted by class."""
 
     def solver_for(self, problem: Problem) -> Solver:
         return choose_solver(problem, self.solver, self.given_reg, self.limits)
@@ -74,6 +75,7 @@ def _shared(
     inputs: Inputs,
     y: Numbers,
     loss: Loss | None,
+    sorts: bool,
     *,
     reg: Scalar | None = None,
     C: Scalar | None = None,
@@ -109,6 +111,7 @@ def _shared(
     reg = checks.reg_from(value) if name == "C" else value
     loss, count = Hinge() if loss is None else loss, batches.size(inputs.X)
     rows = padded_rows(inputs, loss, solver, mode, labels.codes, reg, weights, limits, key=key)
+    rows, places = _by_class(rows, labels.codes) if sorts else (rows, None)
     gram, signs = build_operator(inputs.kernel, (rows,), mode), 2 * (labels.codes == 0) - 1
     problem = make_problem(gram, signs, loss, reg, weights, fit_intercept, count).filled()
     if (size := len(problem.y)) > count:
@@ -119,7 +122,16 @@ def _shared(
     # An eager call reports on the fits afterwards, though they may be traced.
     can_warn = is_eager((problem, labels.codes, solver, limits, key))
     options = reg, solver, limits, key, validity, not (can_warn or keep_unconverged)
-    return _Shared(inputs, problem, *options), labels
+    return _Shared(inputs, problem, *options, places), labels
+
+
+def _by_class(rows: Batch, codes: Any) -> tuple[Batch, Any]:
+    """Sorted rows, of which a pair's K is four slices and no gather, and the place of each row."""
+    if is_traced(codes) or not (batches.is_plain(rows) and is_local(constant(rows))):
+        return rows, None
+    order = np.arange(batches.size(rows), dtype=np.int32)
+    order[: len(codes)] = np.argsort(codes, kind="stable")
+    return batches.sample(rows, order), np.argsort(order).astype(np.int32)
 
 
 def _fit(
@@ -132,7 +144,7 @@ def _fit(
     options: dict[str, Any],
 ) -> Classifier:
     def attempt(inputs: Inputs, y: Any, loss: Loss | None, **options: Any) -> Classifier:
-        return scheme(*_shared(inputs, y, loss, **options), progress)
+        return scheme(*_shared(inputs, y, loss, scheme is _one_vs_one, **options), progress)
 
     is_centred = options.get("fit_intercept", True) is True
     return finished(attempt, kernel, X, y, loss=loss, is_centred=is_centred, **options)
@@ -243,12 +255,11 @@ def _one_vs_one(shared: _Shared, labels: Labels, progress: bool) -> Classifier:
     parts, groups = [], _groups(labels, pairs, problem.weights)
     with tqdm(desc="one_vs_one", total=len(pairs), unit="fit", disable=not progress) as bar:
         for members, rows in groups:
-            sample = _sample(problem, rows[0])
+            sample = _sample(problem, shared.places, rows[0])
             solver = shared.solver_for(sample)
             on_host = shared.runs_on_host(solver, sample) and not is_traced(labels.codes)
-            common = problem, labels.codes, shared.options(on_host)
-            is_in_place = on_host and _is_quicker_in_place(solver, problem, rows.shape[1])
-            own = None if is_in_place else rows, pairs[members].astype(np.int32)
+            common = problem, shared.places, labels.codes, shared.options(on_host)
+            own = rows, pairs[members].astype(np.int32)
             parts.append(map_problems(_one_pair, solver, common, own, bar, on_host=on_host))
             report_worst(solver, problem, problem.reg, parts[-1])
     order = np.argsort(np.concatenate([members for members, _ in groups]))
@@ -277,35 +288,27 @@ def _groups(labels: Labels, pairs: np.ndarray, weights: Array) -> list[tuple[np.
     return groups
 
 
-def _is_quicker_in_place(solver: Solver, problem: Problem, rows: int) -> bool:
-    """Blocks read few rows of a stored K, so weights of 0 cost less than a copy of a large part.
-
-    Such pairs are mostly Python, and run on one thread.
-    """
-    reads_blocks = isinstance(solver, WorkingSet) and solver.block_size < rows
-    return reads_blocks and isinstance(problem.gram, Dense) and len(problem.y) <= 4 * rows
-
-
-def _sample(problem: Problem, rows: Array) -> Problem:
+def _sample(problem: Problem, places: Any, rows: Array) -> Problem:
     """A problem like that of a pair, from which to choose a solver."""
     if problem.gram._runs_on_host and is_local(problem):
-        return run_on_host(_on_rows, problem, rows, problem.y)
-    return _on_rows(problem, rows, problem.y)
+        return run_on_host(_on_rows, problem, places, rows)
+    return _on_rows(problem, places, rows)
 
 
 @stage
-def _on_rows(problem: Problem, rows: Array, y: Array) -> Problem:
-    real = xp.minimum(rows, len(y) - 1)
-    weights = xp.where(rows < len(y), problem.weights[real], 0)
-    return problem._replace(gram=problem.gram._subset(real), y=y[real], weights=weights)
+def _on_rows(problem: Problem, places: Any, rows: Array) -> Problem:
+    real = xp.minimum(rows, len(problem.y) - 1)
+    weights = xp.where(rows < len(problem.y), problem.weights[real], 0)
+    gram = problem.gram._subset(real if places is None else places[real])
+    return problem._replace(gram=gram, y=problem.y[real], weights=weights)
 
 
 def _one_pair(solver: Solver, shared: Any, own: Any) -> Solution:
-    (problem, codes, options), (rows, (first, second)) = shared, own
+    (problem, places, codes, options), (rows, (first, second)) = shared, own
     weights = xp.where((codes == first) | (codes == second), problem.weights, 0)
     y = xp.where(codes == first, 1, -1).astype(problem.y.dtype)
-    problem = problem._replace(y=y, weights=weights)
-    if rows is None:
-        return solve_problem(problem, solver, **options)
-    solution = solve_problem(_on_rows(problem, rows, y), solver, **options)
+    if is_on_host():  # where no size compiles, so that padding is of no use
+        rows = rows[: max(np.sum(rows < len(y)), 1)]
+    pair = _on_rows(problem._replace(y=y, weights=weights), places, rows)
+    solution = solve_problem(pair, solver, **options)
     return solution._replace(coef=set_at(xp.zeros_like(y), rows, solution.coef))

@@ -14,10 +14,10 @@ from kernax._problem.problem import NEGATIVE_CURVATURE
 from kernax._runtime import native
 from kernax._runtime.arrays import xp
 from kernax._runtime.programs import compile_ahead, program
+from kernax._solvers.dual.growing_blocks import GrowingBlocks
 from kernax._solvers.dual.pair_route import run_pair_steps
 from kernax._solvers.dual.pair_steps import Block
 from kernax._solvers.dual.pair_steps_native import CHUNK, Square, solve_natively
-from kernax._solvers.dual.stored_block import StoredBlock
 
 
 def solve_block(
@@ -83,10 +83,10 @@ def _run_natively(*arguments: Any) -> tuple[Array, Array]:
     return native.run(functools.partial(solve_natively, groups=arguments[-1]), *arguments[:-1])
 
 
-def compile_block_ahead(stored: StoredBlock, groups: int) -> None:
-    zeros: Any = np.zeros(CHUNK, stored.flat.dtype)
+def compile_block_ahead(blocks: GrowingBlocks, groups: int) -> None:
+    zeros: Any = np.zeros(CHUNK, blocks.flat.dtype)
     block = Block(zeros, zeros, zeros, zeros, zeros.astype(np.int32))
-    square = stored.holding(np.zeros(0, np.int32))[1]
+    square = blocks.holding(np.zeros(0, np.int32))[1]
     compile_ahead(solve_block, square, zeros > 0, zeros, block, groups, zeros[0], 1)
 
 

@@ -11,6 +11,10 @@ from kernax._runtime.arrays import xp
 from kernax._runtime.tracing import ceil_divide
 
 
+def among_active(places: Array, beta: Array, active: Array | None) -> Array:
+    return places if active is None else xp.where(active[places % beta.shape[1]], places, beta.size)
+
+
 def worth_keeping(
     places: Array, real: Array, is_free: Array, has_moved: Array, count: int
 ) -> Array:

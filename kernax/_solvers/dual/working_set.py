@@ -14,25 +14,30 @@ from kernax._problem.problem import Problem
 from kernax._runtime import arrays, native
 from kernax._runtime.arrays import xp
 from kernax._runtime.programs import compile_ahead
-from kernax._runtime.tracing import next_power_of_two
 from kernax._solvers.dual.base import DualSolver, Memory, growth
 from kernax._solvers.dual.block import compile_block_ahead, solve_block
+from kernax._solvers.dual.fixed_blocks import FixedBlocks
+from kernax._solvers.dual.growing_blocks import GrowingBlocks
 from kernax._solvers.dual.pair_steps import Block
-from kernax._solvers.dual.selection import worst_violators, worth_keeping
 from kernax._solvers.dual.shrinking import Shrinking
-from kernax._solvers.dual.side_by_side import blocks_in_use, most_blocks, solve_side_by_side
-from kernax._solvers.dual.stored_block import StoredBlock
+from kernax._solvers.dual.side_by_side import solve_side_by_side
 
-_LEAST_SLOTS = 256
+# On fewer rows than this many blocks, shrinking does not pay.
+FEW_BLOCKS = 4
 # Where rows of K are kept, more steps cost little, and a large block would double the memory.
 _GROWTH, _GROWTH_BESIDE_ROWS = 8, 2
 
 
 class _Own(NamedTuple):
-    kept: Array
+    blocks: FixedBlocks | GrowingBlocks
     shrinking: Shrinking | None = None
-    cache: RowCache | None = None
-    stored: StoredBlock | None = None
+    rows: RowCache | None = None
+
+    @property
+    def cache(self) -> GrowingBlocks | RowCache | None:
+        """What holds rows of K, and so is the quickest way to a product."""
+        has_all = isinstance(self.blocks, GrowingBlocks) and self.blocks.is_whole
+        return self.blocks if has_all else self.rows  # type: ignore[return-value]
 
 
 class WorkingSet(DualSolver):
@@ -87,24 +92,18 @@ class WorkingSet(DualSolver):
         return self.block_size
 
     def _first_memory(self, problem: Problem, beta: Array) -> _Own:
-        dual, gram, count = problem.prepared, problem.gram, len(problem.y)
-        slots = most_blocks(problem, self.block_size) * self.block_size
-        own = _Own(xp.full(slots // 2, beta.size, xp.int32))
-        keeps_rows = RowCache.suits(gram)
-        if arrays.is_on_host() and native.available():
-            factor = _GROWTH_BESIDE_ROWS if keeps_rows else _GROWTH
-            stored = StoredBlock(gram, dual.curvature.ravel(), self.block_size, factor)
-            free = xp.flatnonzero((dual.lower < beta) & (beta < dual.upper))
-            own = _Own(free[: stored.kept_count(len(free))], stored=stored)
-        if keeps_rows:
-            return own._replace(cache=RowCache(gram))
-        if not gram._skips_rows or count < 4 * self.block_size:
-            return own
-        if own.stored is not None:  # the two slowest programs compile side by side
-            compile_block_ahead(own.stored, len(dual.totals))
-            some = xp.arange(count) < 1024
+        gram, size, few = problem.gram, self.block_size, FEW_BLOCKS * self.block_size
+        rows = RowCache(gram) if RowCache.suits(gram) else None
+        shrinks = rows is None and gram._skips_rows and len(problem.y) >= few
+        shrinking = Shrinking.blank(problem.y) if shrinks else None
+        if not (arrays.is_on_host() and native.available()):
+            return _Own(FixedBlocks.first(problem, beta, size), shrinking, rows)
+        blocks = GrowingBlocks(problem, beta, size, _GROWTH_BESIDE_ROWS if rows else _GROWTH, few)
+        if shrinks:  # the two slowest programs compile side by side
+            compile_block_ahead(blocks, len(problem.prepared.totals))
+            some = xp.arange(len(problem.y)) < 1024
             compile_ahead(gram._sparse_product, some, some.astype(problem.dtype))
-        return own._replace(shrinking=Shrinking.blank(problem.y))
+        return _Own(blocks, shrinking, rows)
 
     def _fresh_scores(self, problem: Problem, state: SolverState) -> Array:
         may_stall = state.floor > self._limits(problem).tol
@@ -122,78 +121,49 @@ class WorkingSet(DualSolver):
         return state._replace(memory=Memory(beta, own._replace(shrinking=shrinking)))
 
     def step(self, problem: Problem, state: SolverState) -> SolverState:
-        dual: Dual = problem.prepared
-        (beta, own), scores = state.memory, state.scores
-        slope, tol = dual.slope(beta, scores), self._limits(problem).aim * dual.unit
-        places, is_whole = self._next_places(dual, beta, slope, own), beta.size < self.block_size
-        blocks = 1 if own.stored else len(places) // self.block_size
-        places, kernel = own.stored.holding(places) if own.stored else (places, None)
-
-        rows, real, inside = places % len(scores), places < beta.size, places % beta.size
-        old, lower, upper, own_slope, curvature, group = (
-            xp.where(real, array.ravel()[inside], 0)
-            for array in (beta, dual.lower, dual.upper, slope, dual.curvature, dual.group)
-        )
-        block = Block(own_slope, lower - old, upper - old, places, group)
-        # A block that holds everything gains nothing by ending early, unless steps are counted.
-        gain = 10_000 if is_whole and self.max_steps is None else 10
-        parts: tuple[Any, Array, Array, Block]
-        parts = kernel or problem.gram.block(rows, rows), real, curvature, block
-        if blocks > 1:
-            change, indefinite = solve_side_by_side(*parts, blocks, tol, gain)
-        else:
-            change, indefinite = solve_block(*parts, len(dual.totals), tol, gain)
-        new = moved(old, change, lower, upper)
-        beta = arrays.set_at(beta.ravel(), places, new).reshape(beta.shape)
-        if not is_whole:
-            is_free = (lower < new) & (new < upper)
-            count = own.stored.kept_count(xp.sum(is_free)) if own.stored else len(own.kept)
-            kept = worth_keeping(places, real, is_free, new != old, min(count, len(places)))
-            own = own._replace(kept=kept)
-
-        shrinking, gram = own.shrinking, problem.gram
-        if own.cache is None and shrinking is None:
-            scores = scores + gram._sum_rows(rows, new - old)
+        dual, gram, (old, own), scores = problem.prepared, problem.gram, state.memory, state.scores
+        shrinking, tol = own.shrinking, self._limits(problem).aim * dual.unit
+        beta, blocks, rows, change, indefinite = self._in_next_block(problem, old, scores, own, tol)
+        if shrinking is None and own.cache is None:
+            scores = scores + gram._sum_rows(rows, change)
         elif shrinking is None:
-            scores = scores + own.cache.product(
-                arrays.add_at(xp.zeros_like(scores), rows, new - old)
-            )
+            scores = scores + own.cache.product(xp.sum(beta - old, 0))
         else:
-            change = arrays.add_at(xp.zeros_like(scores), rows, new - old)
             scores, shrinking = shrinking.after(
-                change, gram._sparse_product, dual, beta, scores, tol
+                xp.sum(beta - old, 0), gram._sparse_product, dual, beta, scores, tol
             )
         if dual.may_be_cone:
             factor = growth(dual, beta, scores)
             beta, scores = factor * beta, factor * scores
             shrinking = shrinking and shrinking._replace(pending=factor * shrinking.pending)
-        memory = Memory(beta, own._replace(shrinking=shrinking))
-        state = state._replace(
-            memory=memory, scores=scores, indefinite=state.indefinite | indefinite
+        memory, indefinite = (
+            Memory(beta, _Own(blocks, shrinking, own.rows)),
+            state.indefinite | indefinite,
         )
-        return self._measured(dual, state, shrinking.active if shrinking else None)
+        state = state._replace(memory=memory, scores=scores, indefinite=indefinite)
+        return self._measured(dual, state, shrinking and shrinking.active)
 
-    def _next_places(self, dual: Dual, beta: Array, slope: Array, own: _Own) -> Array:
-        if beta.size < self.block_size:
-            places = beta.size - xp.arange(self._slots(beta.size + 1), dtype=xp.int32)
-            return xp.where(places < 0, beta.size, places)
-        kept, active = own.kept, own.shrinking.active if own.shrinking else None
-        kept = kept if active is None else xp.where(active[kept % beta.shape[1]], kept, beta.size)
-        if own.stored:
-            count = own.stored.new_count(len(kept))
-            return xp.concatenate([kept, worst_violators(dual, beta, slope, kept, active, count)])
-        slots, in_use = xp.arange(len(kept)), len(kept)
-        if (most := 2 * len(kept) // self.block_size) > 1:
-            in_use = self.block_size // 2 * blocks_in_use(dual, beta, self.block_size, most)  # type: ignore[assignment]
-        # `solve_block` wants an empty first slot.
-        kept = xp.where(slots > len(kept) - in_use, kept, beta.size)
-        new = worst_violators(dual, beta, slope, kept, active, len(kept))
-        return xp.concatenate(
-            [kept, new if most == 1 else xp.where(slots < in_use, new, beta.size)]
+    def _in_next_block(
+        self, problem: Problem, beta: Array, scores: Array, own: _Own, tol: Array
+    ) -> tuple[Any, ...]:
+        """The new beta and blocks, the block's rows and their change, and if K is indefinite."""
+        dual: Dual = problem.prepared
+        blocks, slope = own.blocks, dual.slope(beta, scores)
+        kernel: Any
+        places, kernel = blocks.next(problem, beta, slope, own.shrinking and own.shrinking.active)
+        real, inside = places < beta.size, places % beta.size
+        old, lower, upper, own_slope, curvature, group = (
+            xp.where(real, array.ravel()[inside], 0)
+            for array in (beta, dual.lower, dual.upper, slope, dual.curvature, dual.group)
         )
-
-    def _slots(self, needed: int) -> int:
-        """The host adds empty slots, so that one program solves the blocks of many sizes."""
-        if not arrays.is_on_host():
-            return needed
-        return min(max(next_power_of_two(needed), _LEAST_SLOTS), self.block_size)
+        parts = kernel, real, curvature, Block(own_slope, lower - old, upper - old, places, group)
+        # A block that holds everything gains nothing by ending early, unless steps are counted.
+        gain = 10_000 if blocks.is_whole and self.max_steps is None else 10
+        if blocks.side_by_side > 1:
+            change, indefinite = solve_side_by_side(*parts, blocks.side_by_side, tol, gain)
+        else:
+            change, indefinite = solve_block(*parts, len(dual.totals), tol, gain)
+        new = moved(old, change, lower, upper)
+        beta = arrays.set_at(beta.ravel(), places, new).reshape(beta.shape)
+        blocks = blocks.after(places, real, (lower < new) & (new < upper), new != old)
+        return beta, blocks, places % len(scores), new - old, indefinite

@@ -1,0 +1,102 @@
+"""Blocks for the host, which grow to hold the free variables, since those move in every step."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from kernax._operators.dense import sum_of_rows
+from kernax._operators.tiles import transpose_into
+from kernax._problem.problem import Problem
+from kernax._runtime import arrays, device
+from kernax._runtime.tracing import ceil_divide
+from kernax._solvers.dual.pair_steps_native import CHUNK, Square
+from kernax._solvers.dual.selection import among_active, worst_violators, worth_keeping
+
+# Each compiles a program. Memory that a block does not reach is never touched, and costs nothing.
+_CAPACITIES = 2048, 8192
+# Variables that have left stay in the block, which saves computing it anew, up to this factor.
+_SLACK = 1.5
+# A problem starts as one block if all of K takes under this many multiplications. If that does
+# not end soon, few variables still move, and their steps are quicker in a block of their own.
+_CHEAP, _WHOLE_STEPS = 2**32, 2
+
+
+class GrowingBlocks:
+    """It keeps the kernel values of the last block. Slot 0 is empty, as `solve_block` wants."""
+
+    side_by_side = 1
+
+    def __init__(self, problem: Problem, beta: Any, size: int, growth: int, whole: int) -> None:
+        """A block has up to `growth` times `size` variables, or all if they are under `whole`."""
+        (small, large), gram, dual = _CAPACITIES, problem.gram, problem.prepared
+        is_large = beta.size >= small and large**2 * gram.dtype.itemsize <= device.dense_room()
+        capacity = large if is_large else small
+        self.gram, self.dual, self.size = gram, dual, size
+        self.most = min(growth * size, capacity) - 1
+        is_cheap = beta.size < min(whole, capacity) and beta.size**2 * gram._cost <= _CHEAP
+        self.whole_steps = np.inf if beta.size < size else _WHOLE_STEPS * is_cheap
+        self.flat, self.stride = arrays.empty((capacity**2,), gram.dtype), 0
+        self.places: Any = np.zeros(0, np.int32)
+        free = np.flatnonzero((dual.lower < beta) & (beta < dual.upper))
+        self.kept: Any = free[: self._kept_count(len(free))]
+
+    @property
+    def is_whole(self) -> bool:
+        return bool(len(self.places) == self.dual.target.size)
+
+    def _kept_count(self, free: int) -> int:
+        return min(max(free, self.size // 2), self.most * 2 // 3)
+
+    def next(self, problem: Problem, beta: Any, slope: Any, active: Any) -> tuple[Any, Square]:
+        if self.whole_steps:
+            self.whole_steps -= 1
+            return self.holding(np.arange(beta.size, dtype=np.int32))
+        kept = among_active(self.kept, beta, active)
+        count = min(max(len(kept) // 2, self.size), self.most - len(kept))
+        new = worst_violators(self.dual, beta, slope, kept, active, count)
+        places, square = self.holding(np.concatenate([kept, new]))
+        return among_active(places, beta, active), square  # the others' scores are stale
+
+    def after(self, places: Any, real: Any, is_free: Any, has_moved: Any) -> Self:
+        if not self.whole_steps:
+            count = min(self._kept_count(is_free.sum()), len(places))
+            self.kept = worth_keeping(places, real, is_free, has_moved, count)
+        return self
+
+    def holding(self, wanted: Any) -> tuple[Any, Square]:
+        """The place in each slot, among which are all the wanted ones, and their values."""
+        gram, empty = self.gram, self.dual.target.size
+        wanted = wanted[wanted < empty]
+        is_held = np.zeros(empty, bool)
+        is_held[self.places] = True
+        new = wanted[~is_held[wanted]]
+        if len(self.places) + len(new) >= min(self.stride, _SLACK * (len(wanted) + 1)):
+            self.places, new = wanted[:0], wanted[gram._quickest_order(wanted % gram.shape[0])]
+            room = min(int(_SLACK * len(new)), empty, self.most)
+            self.stride = _whole_chunks(max(room, len(new)) + 1)
+        old, self.places = 1 + len(self.places), np.concatenate([self.places, new])
+        used, rows = 1 + len(self.places), self.places % gram.shape[0]
+        size = _whole_chunks(used)
+        matrix = self._rows(size)
+        if len(new):
+            gram._write_block(rows[old - 1 :] if old > 1 else rows, rows, matrix[old:used, 1:used])
+            transpose_into(matrix[1:old, old:used], matrix[old:used, 1:old])
+            self.flat[:: self.stride + 1][old:used] += self.dual.curvature.ravel()[new]
+        matrix[0] = matrix[used:] = matrix[:used, used:size] = matrix[:used, 0] = 0
+        places = np.full(size, empty, np.int32)
+        places[1:used] = self.places
+        sizes = self.stride, size, size if gram._is_valid else old
+        return places, Square(self.flat, *np.array(sizes, f"int{8 * self.flat.itemsize}"))
+
+    def _rows(self, count: int) -> Any:
+        return self.flat[: count * self.stride].reshape(count, self.stride)
+
+    def product(self, vector: Any, *, is_precise: bool = False) -> Any:
+        """K times a vector with many zeros, while the block is whole."""
+        slots = 1 + np.argsort(self.places)[: len(vector)]
+        total = sum_of_rows(self._rows(1 + len(self.places)), slots, vector, is_precise)[slots]
+        return (total - self.dual.curvature[0] * vector).astype(vector.dtype)
+
+
+def _whole_chunks(count: int) -> int:
+    return CHUNK * ceil_divide(count, CHUNK)
