@@ -25,7 +25,7 @@ from kernax._runtime.tracing import (
 # Floats in a gathered chunk of entries, and in a dense table of a few rows.
 _CHUNK_FLOATS = 2**20
 _TABLE_FLOATS = 2**24
-_LONGEST_RUN = 8
+LONGEST_RUN = 8
 
 Term = Callable[[Array, Array, Array], Array]
 
@@ -60,7 +60,7 @@ class SparseRows(eqx.Module):
         typical = next_power_of_two(matrix.nnz // len(lengths))
 
         # Zeros fill each row up to whole runs, and one run more, so that there always is one.
-        run = min(max(typical // 4, 1), _LONGEST_RUN)
+        run = min(max(typical // 4, 1), LONGEST_RUN)
         runs = ceil_divide(lengths, run)
         runs[-1] += 1
         require_indexable(int(runs.sum()) * run, "padded entries", name, "Use fewer rows.")
@@ -127,7 +127,9 @@ class SparseRows(eqx.Module):
         require_indexable(capacity, "padded entries", "X", "Use fewer rows.")
 
         def filled(entries: Array) -> np.ndarray:
-            return np.pad(np.resize(np.asarray(entries), used), (0, capacity - used))
+            known, (copies, rest) = np.asarray(entries), divmod(used, stored)
+            zeros = np.zeros(capacity - used, known.dtype)
+            return np.concatenate([*[known] * copies, known[:rest], zeros])
 
         runs = np.diff(starts[:-1], append=capacity) // run
         arrays = {

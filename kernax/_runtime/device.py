@@ -91,7 +91,6 @@ CPU = Tuning(
     low_rank_floats=2**28,
     factor_tile=512,
     factor_floats=2**25,
-    compiler_options=(("xla_cpu_prefer_vector_width", 512),),
     is_cpu=True,
     shares_host_memory=True,
 )

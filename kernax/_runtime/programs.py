@@ -88,12 +88,18 @@ def program(fn: Callable[P, T]) -> Callable[P, T]:
     return functools.wraps(fn)(lambda *given, **options: start(fn, *given, **options)())
 
 
+def with_wide_vectors(fn: Callable[P, T]) -> Callable[P, T]:
+    """For a `program` on a CPU. AVX-512 makes arithmetic on vectors quicker, and gathers slower."""
+    fn.options = (("xla_cpu_prefer_vector_width", 512),)  # type: ignore[attr-defined]
+    return fn
+
+
 def start(fn: Callable[..., T], /, *given: Any, **options: Any) -> Callable[[], T]:
     """Starts `fn` as a program, and returns a function that gives its result."""
     arrays, skeleton = _Skeleton.split((given, options))
     # Only an outermost `jit` takes options.
     has_options = not (device.is_portable() or is_traced(arrays) or is_staging())
-    flags = device.tuning().compiler_options if has_options else ()
+    flags = device.tuning().compiler_options + getattr(fn, "options", ()) if has_options else ()
     key = fn, skeleton, flags, *[(array.shape, array.dtype) for array in arrays]
     if (jitted := _find(key)) is None:
         traced = (jitted := _jitted(fn, skeleton, flags)).trace(*arrays)

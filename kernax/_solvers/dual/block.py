@@ -13,7 +13,7 @@ from kernax._problem.dual import midpoint
 from kernax._problem.problem import NEGATIVE_CURVATURE
 from kernax._runtime import native
 from kernax._runtime.arrays import xp
-from kernax._runtime.programs import compile_ahead, program
+from kernax._runtime.programs import compile_ahead, program, with_wide_vectors
 from kernax._solvers.dual.growing_blocks import GrowingBlocks
 from kernax._solvers.dual.pair_route import run_pair_steps
 from kernax._solvers.dual.pair_steps import Block
@@ -79,6 +79,7 @@ def _native_steps(
 
 
 @program
+@with_wide_vectors
 def _run_natively(*arguments: Any) -> tuple[Array, Array]:
     return native.run(functools.partial(solve_natively, groups=arguments[-1]), *arguments[:-1])
 

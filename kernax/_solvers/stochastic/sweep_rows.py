@@ -126,7 +126,7 @@ class _Sparse(NamedTuple):
 
     def scores(self, rows: Array, tracks: Any, read: Array) -> Array:
         def look_up(columns: Array) -> Any:
-            return sum(read[k] * gather(tracks, columns, jnp.int32(k)) for k in range(len(read)))
+            return [sum(read * at(tracks, column)) for column in columns]
 
         return lax.map(lambda row: sparse_dot(self.table, row, look_up), rows)
 
