@@ -280,3 +280,12 @@ def test_a_matrix_on_wide_rows_is_mirrored():
     K = np.asarray(kx.gram(kx.RBF(10.0), rows))
     assert_close(K, rbf(rows, rows, 10.0), atol=1e-6)
     assert_array_equal(K[:512, 512:], K[512:, :512].T)
+
+
+@pytest.mark.parametrize("share", [50, 2])
+@pytest.mark.parametrize("transform", [lambda f: f, jax.jit], ids=["eager", "jit"])
+def test_a_large_matrix_keeps_its_digits_between_outliers(transform, share):
+    rows = np.float32(table(4200, 10))
+    rows[::share] += 300 * np.sign(rows[::share, :1])
+    K = np.asarray(transform(lambda X: kx.gram(RBF, X))(rows))
+    assert_close(K[::25], rbf(np.float64(rows[::25]), np.float64(rows), 3.0), atol=1e-5)

@@ -44,6 +44,8 @@ class Points(Record):
     raw: Table
     scaled: Operand | None = None
     norms: Array | None = None
+    is_trusted: Array | None = None
+    """Whether the product form serves even between outliers, which the caller computes again."""
     is_smooth: bool = eqx.field(static=True, default=False)
     """Whether an accurate product form is all that its reader needs."""
     is_known_accurate: bool = eqx.field(static=True, default=False)
@@ -67,7 +69,7 @@ def points(
         else:
             centre = lax.stop_gradient(jnp.mean(training, 0, keepdims=True))
             scaled = (table - centre) * inverse_scale.reshape(1, -1)
-        return Points(table, operand(scaled, rescale=False), squared_norms(scaled), is_smooth)
+        return Points(table, operand(scaled, rescale=False), squared_norms(scaled), None, is_smooth)
 
     return tuple(prepare(table) for table in tables)
 
@@ -119,8 +121,8 @@ def without_raw(encoded: Any) -> Any:
     return jax.tree.map(share, encoded, is_leaf=_is_points)
 
 
-def marked(encoded: Any, **facts: bool) -> Any:
-    """With these static fields of `Points` set."""
+def marked(encoded: Any, **facts: Any) -> Any:
+    """With these fields of `Points` set."""
 
     def mark(node: Any) -> Any:
         return node._replace(**facts) if _is_points(node) else node
@@ -174,6 +176,7 @@ def _by_best_route(a: Points, b: Points, inverse_scale: Array, factor: float) ->
     if a.is_known_accurate:
         return finished(product())
     risky = in_any_lane(~is_product_accurate(*(jnp.max(largest_norms(side)) for side in (a, b))))  # type: ignore[arg-type]
+    risky = risky if a.is_trusted is None else risky & ~a.is_trusted
     # The usual branch is a bare product, so that the rest fuses with what the caller does next.
     either = lax.cond(risky, carefully, product)
     return either if is_one_product else jnp.where(risky, either, finished(either))

@@ -204,10 +204,6 @@ class Gram(Record):
         """`block` on the host, into an array that is there."""
         out[...] = self._block(rows, columns)
 
-    def _quickest_order(self, rows: Any) -> Any:
-        """On the host, an index that arranges these rows so that their block is quickest."""
-        return slice(None)
-
     def _slab(self, rows: slice, columns: slice) -> Array:
         """`block`, for two ranges."""
         every_row, every_column = (xp.arange(size, dtype=xp.int32) for size in self.shape)

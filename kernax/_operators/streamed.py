@@ -15,7 +15,7 @@ from kernax._kernels.base import Kernel
 from kernax._kernels.densified import for_batches
 from kernax._kernels.functions import Unrepeatable
 from kernax._kernels.hoisting import without_closures
-from kernax._linalg.distances import outlying
+from kernax._linalg.distances import is_product_accurate, largest_norms, marked, outlying
 from kernax._linalg.products import (
     add_compensated,
     contract,
@@ -33,6 +33,7 @@ from kernax._runtime.tracing import ceil_divide, fold_while, in_any_lane
 # A reverse derivative spends O(n d) on each group of rows, even one that is skipped.
 _MOST_ROW_GROUPS = 12
 _SAMPLED_ROWS = 256
+_FEW_OUTLIERS = 512
 
 
 class Streamed(TwoSided):
@@ -86,15 +87,28 @@ class Streamed(TwoSided):
     def _dense(self) -> Array:
         if is_on_host():
             return tiles.dense(self)
-        rows = max(device.tuning().tile_entries // self.shape[1], 512)
-        return batches.map_tiles(lambda a: self._tile(a, self.sides[-1]), self.sides[0], rows)
+        is_small = min(self.shape) < 8 * _FEW_OUTLIERS
+        if is_small or not device.tuning().is_cpu or largest_norms(self.sides[0]) is None:
+            return self._by_strips()
+        # A few outliers would send every strip the slow way, so their pairs are computed again.
+        sides: Any = self.sides[0], self.sides[-1]
+        norms: Any = [largest_norms(side) for side in sides]
+        tops, (rows, columns) = zip(*(lax.top_k(own, _FEW_OUTLIERS) for own in norms), strict=True)
+        others, largest = jnp.maximum(tops[0][-1], tops[1][-1]), jnp.max(jnp.hstack(norms))
+        matrix = self._by_strips(is_trusted=~in_any_lane(~is_product_accurate(others, largest)))
+        far = self._tile(*map(batches.take, sides, (rows, columns)))
+        return matrix.at[rows[:, None], columns[None]].set(far, unique_indices=True)
+
+    def _by_strips(self, **facts: Any) -> Array:
+        def strip(rows: Batch) -> Array:
+            return self._tile(marked(rows, **facts), self.sides[-1])
+
+        height = max(device.tuning().tile_entries // self.shape[1], 512)
+        return batches.map_tiles(strip, self.sides[0], height)
 
     def _write_block(self, rows: Any, columns: Any, out: Any) -> None:
         is_square = rows is columns and self._is_symmetric
         tiles.dense(self._subset(rows) if is_square else self.rows(rows).T.rows(columns).T, out)
-
-    def _quickest_order(self, rows: Any) -> Any:
-        return tiles.outliers_last(rows, self.sides[0])
 
     def _matmul(self, matrix: Array) -> Array:
         return tiles.product(self, matrix) if is_on_host() else self._by_tiles(matrix, contract)
@@ -135,7 +149,7 @@ class Streamed(TwoSided):
 
         def times(chosen: Batch, weights: Array) -> Array:
             def of_rows(rows: Batch) -> Array:
-                return multiply(self._tile(rows, chosen), weights)
+                return multiply(self._tile(marked(rows, is_summed=True), chosen), weights)
 
             return batches.map_tiles(of_rows, self.sides[0], tuning.tile_entries // columns)
 
@@ -171,7 +185,7 @@ class Streamed(TwoSided):
 
         def add_rows(i: Array, product: Array) -> Array:
             chosen, is_real = _window(row_order, i * rows, rows, row_count)
-            own = batches.take(self.sides[0], chosen)
+            own = marked(batches.take(self.sides[0], chosen), is_summed=True)
 
             def of_columns(j: Array) -> Array:
                 others, is_real = _window(order, j * columns, columns, count)

@@ -140,11 +140,14 @@ def on_pairs(
     columns: np.ndarray | None = None,
     extras: Callable[[_Tile, _Tile], tuple[Any, ...]] = lambda a, b: (),
     stride: Shape | None = None,
+    *,
     is_lower: bool = False,
+    trusts: bool = False,
 ) -> Iterator[tuple[tuple[_Tile, _Tile], np.ndarray]]:
     """Each pair of tiles, with `fn(the operator without rows, a, b, is_accurate, *extras)`.
 
-    `is_lower` leaves out the tiles that lie above the diagonal.
+    `is_lower` leaves out the tiles that lie above the diagonal. `trusts` takes distances from
+    products even between outliers, for a caller that computes those again.
     """
     blank, stride = gram._replace(sides=()), stride or shape
     # On few features the fallback is one kernel, but a branch to it would unfuse a product.
@@ -157,7 +160,8 @@ def on_pairs(
     across = list(cut(sides[-1], shape[1], columns, stride[1]))
 
     def started(a: _Tile, b: _Tile) -> Any:
-        is_accurate = has_dear_fallback and bool(distances.is_product_accurate(a.reach, b.reach))
+        is_near = has_dear_fallback and bool(distances.is_product_accurate(a.reach, b.reach))
+        is_accurate = trusts or is_near
         return (a, b), start(fn, blank, a.rows, b.rows, is_accurate, *extras(a, b))
 
     down = cut(sides[0], shape[0], rows, stride[0])
@@ -215,17 +219,32 @@ def transpose_into(out: Any, matrix: Any) -> None:
 
 def dense(gram: Any, out: Any = None) -> Any:
     """The matrix of a `Streamed` operator."""
-    width = width_of(gram)
+    width, outliers = width_of(gram), _few_outliers(gram)
     is_mirrored = width >= _LEAST_MIRRORED and gram._is_symmetric and gram._is_valid
-    if out is None and not is_mirrored and gram.shape in (_SQUARE, *_OTHER_SHAPES):
+    if out is None and not (is_mirrored or outliers) and gram.shape in (_SQUARE, *_OTHER_SHAPES):
         return next(on_pairs(kernel_values, gram, gram.shape))[1]
     shape = _best_shape(gram.shape, width)
     matrix = arrays.empty(gram.shape, gram.dtype) if out is None else out
-    for (a, b), values in on_pairs(kernel_values, gram, shape, is_lower=is_mirrored):
+    pairs = on_pairs(kernel_values, gram, shape, is_lower=is_mirrored, trusts=bool(outliers))
+    for (a, b), values in pairs:
         matrix[a.places, b.places] = own = values[: a.size, : b.size]
         if is_mirrored and b.places.stop <= a.places.start:
             transpose_into(matrix[b.places, a.places], own)
+    if outliers:
+        for (a, b), values in on_pairs(kernel_values, gram, _SQUARE, *outliers):
+            rows, columns = outliers[0][a.places], outliers[1][b.places]
+            matrix[rows[:, None], columns] = values[: a.size, : b.size]
     return matrix
+
+
+def _few_outliers(gram: Any) -> tuple[np.ndarray, ...]:
+    """Those of each side, if they would spoil many tiles and are quicker to compute again."""
+    norms: Any = [distances.largest_norms(gram.sides[k]) for k in (0, -1)]
+    if norms[0] is None or not distances.is_product_accurate(0, np.max(np.hstack(norms))):
+        return ()
+    outliers = tuple(np.flatnonzero(own > distances.CENTRAL_NORM) for own in norms)
+    pairs = math.prod(map(len, outliers))
+    return outliers if 0 < 16 * pairs < math.prod(gram.shape) - 4 * SIDE**2 else ()
 
 
 def product(gram: Any, matrix: Any, wanted: Any = None, *, is_precise: bool = False) -> Any:
@@ -262,12 +281,7 @@ def _needed(mask: np.ndarray, side: Batch) -> np.ndarray:
     """The rows of a mask, in the order of `nonzero_first`."""
     rows = np.flatnonzero(mask)
     rows = rows[interleaved(len(rows))]
-    return rows[outliers_last(rows, side)]
-
-
-def outliers_last(rows: Any, side: Batch) -> Any:
-    """An order of these rows in which few tiles have outliers, and so take the slow route."""
     is_late = distances.outlying(side)
     if is_late is None or not is_late.any():
-        return slice(None)
-    return np.argsort(is_late[rows], kind="stable")
+        return rows
+    return rows[np.argsort(is_late[rows], kind="stable")]

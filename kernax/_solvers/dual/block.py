@@ -47,15 +47,19 @@ def solve_block(
         slope = xp.where(member, slope - midpoint(top, bottom), slope)
         violation = xp.maximum(violation, top - bottom)
     target = xp.maximum(violation / gain, xp.minimum(tol, violation) / 2)
-    block, groups = Block(slope, fall, rise, index, block.group), max(groups, 1)
+    block, has_sum, groups = (
+        Block(slope, fall, rise, index, block.group),
+        groups > 0,
+        max(groups, 1),
+    )
     if isinstance(kernel, Square):
         diagonal = kernel.flat[:: kernel.stride + 1][: len(real)]
         return _native_steps(kernel, diagonal, curvature, block, target, groups)
     diagonal = xp.where(real, xp.diagonal(kernel), 0)
     if not native.available():
         return _steps_on_block(kernel, diagonal, real, curvature, block, target, groups)
-    kernel = xp.where(real[:, None] & real[None], kernel, 0) + xp.diag(curvature)
-    kernel = xp.pad(kernel, (0, -len(real) % CHUNK))
+    kernel = kernel if has_sum else kernel.at[0].set(0).at[:, 0].set(0)
+    kernel = jnp.pad(kernel.at[index, index].add(curvature), (0, -len(real) % CHUNK))
     size = xp.array(len(kernel), index.dtype)
     square = Square(kernel.ravel(), size, size, 0 * size)
     return _native_steps(square, diagonal + curvature, curvature, block, target, groups)

@@ -71,7 +71,7 @@ class GrowingBlocks:
         is_held[self.places] = True
         new = wanted[~is_held[wanted]]
         if len(self.places) + len(new) >= min(self.stride, _SLACK * (len(wanted) + 1)):
-            self.places, new = wanted[:0], wanted[gram._quickest_order(wanted % gram.shape[0])]
+            self.places, new = wanted[:0], wanted
             room = min(int(_SLACK * len(new)), empty, self.most)
             self.stride = _whole_chunks(max(room, len(new)) + 1)
         old, self.places = 1 + len(self.places), np.concatenate([self.places, new])
