@@ -231,7 +231,7 @@ def dense(gram: Any, out: Any = None) -> Any:
         if is_mirrored and b.places.stop <= a.places.start:
             transpose_into(matrix[b.places, a.places], own)
     if outliers:
-        for (a, b), values in on_pairs(kernel_values, gram, _SQUARE, *outliers):
+        for (a, b), values in on_pairs(kernel_values, gram, _SQUARE, outliers[0], outliers[1]):
             rows, columns = outliers[0][a.places], outliers[1][b.places]
             matrix[rows[:, None], columns] = values[: a.size, : b.size]
     return matrix
