@@ -10,12 +10,13 @@ import equinox as eqx
 import jax
 import numpy as np
 from jax import Array
-from jax.extend.core import Jaxpr, Literal, jaxprs_in_params
+from jax.extend.core import Literal
 
 from kernax._data.arguments import as_floats, float_type, show, show_uncalled
 from kernax._data.parametric import is_built_in
 from kernax._data.types import PyTree
 from kernax._kernels.base import Kernel, as_example
+from kernax._kernels.pair_work import pair_work
 from kernax._linalg.products import at_full_precision
 from kernax._runtime.tracing import is_traced
 
@@ -156,26 +157,8 @@ def fingerprint(kernel: Kernel, example: Any) -> Hashable:
         is_key = jax.dtypes.issubdtype(getattr(constant, "dtype", float), jax.dtypes.prng_key)
         digest.update(np.asarray(jax.random.key_data(constant) if is_key else constant).tobytes())
     size = sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(example))
-    is_costly = _pair_work(traced.jaxpr, len(jax.tree.leaves(example))) > _COSTLY_PAIR + 8 * size
+    is_costly = pair_work(traced.jaxpr, len(jax.tree.leaves(example))) > _COSTLY_PAIR + 8 * size
     return (Costly if is_costly or kernel._is_costly else bytes)(digest.digest())
-
-
-def _pair_work(jaxpr: Jaxpr, parts: int) -> int:
-    """The numbers computed from both examples. What depends on one is computed once for a row."""
-    of_x, of_z, work = set(jaxpr.invars[-2 * parts : -parts]), set(jaxpr.invars[-parts:]), 0
-    for equation in jaxpr.eqns:
-        inputs = [var for var in equation.invars if not isinstance(var, Literal)]
-        sides = [side for side in (of_x, of_z) if side.intersection(inputs)]
-        for side in sides:
-            side.update(equation.outvars)
-        work += _work(equation) if len(sides) == 2 else 0
-    return work
-
-
-def _work(equation: Any) -> int:
-    inner = sum(_work(own) for jaxpr in jaxprs_in_params(equation.params) for own in jaxpr.eqns)
-    results = sum(math.prod(getattr(var.aval, "shape", ())) for var in equation.outvars)
-    return results + inner * equation.params.get("length", 1)
 
 
 def has_user_code(kernel: Kernel) -> bool:

@@ -269,15 +269,13 @@ def featurewise_sums(term: Term, X: Array, Z: Array, scale: Array) -> Array:
 
     width, tuning = X.shape[1], device.tuning()
     columns = X.T, Z.T, jnp.broadcast_to(scale, (width,))
-    if width <= UNROLL:
+    if width <= (size := _CPU_PASS if tuning.is_cpu else UNROLL):
         sums = summed(list(zip(*columns, strict=True)))
-        is_fused = tuning.fuse_differences and (width <= _CPU_PASS or not tuning.is_cpu)
-        return sums if is_fused else lax.optimization_barrier(sums)
+        return sums if tuning.fuse_differences else lax.optimization_barrier(sums)
 
     def add(total: Array, features: list[Any]) -> tuple[Array, None]:
         return total + jax.checkpoint(summed, prevent_cse=False)(features), None
 
-    size = _CPU_PASS if tuning.is_cpu else UNROLL
     padded = [jnp.pad(a, [(0, -width % size)] + [(0, 0)] * (a.ndim - 1)) for a in columns]
     passes = [tuple(array[k::size] for array in padded) for k in range(size)]
     return lax.scan(add, jnp.zeros((len(X), len(Z)), X.dtype), passes)[0]

@@ -5,6 +5,7 @@ import pytest
 import scipy.sparse
 
 import kernax as kx
+from kernax._kernels.pair_work import is_featurewise
 from tests.kernels.catalogue import CATALOGUE
 from tests.reference import assert_close, central_difference, table
 
@@ -109,3 +110,22 @@ def test_narrow_integers_do_not_overflow():
 def test_infinitely_distant_points_give_zero():
     for kernel in (kx.RBF(1e-10), kx.Matern(1e-10, nu=2.5)):
         assert kx.gram(kernel, [[1e20]], [[-1e20]]) == 0
+
+
+@pytest.mark.parametrize(
+    ("fn", "is_by_feature"),
+    [
+        (lambda s, x, z: 1 / (1 + jnp.sum((x - z) ** 2 / s)), True),
+        (lambda s, x, z: jnp.exp(-s * jnp.max(jnp.where(x > z, x - z, z - x))), True),
+        (lambda s, x, z: jnp.sum(jnp.tanh(s * x) * jnp.tanh(s * z)), False),
+        (lambda s, x, z: (s + x @ z) ** 2, False),
+    ],
+)
+def test_a_function_gives_its_own_values_in_either_layout(fn, is_by_feature):
+    X, Z = two_tables(5)
+    assert is_featurewise(jax.make_jaxpr(fn)(2.0, X[0], Z[0]).jaxpr) == is_by_feature
+    pairs = [[jax.value_and_grad(fn)(2.0, x, z) for z in Z[:3]] for x in X[:2]]
+    values, slopes = np.moveaxis(np.array(pairs), -1, 0)
+    found = jax.jvp(lambda s: kx.gram(kx.as_kernel(fn, s), X[:2], Z[:3]), (2.0,), (1.0,))
+    close(found[0], values)
+    close(found[1], slopes)
