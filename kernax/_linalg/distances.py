@@ -185,7 +185,7 @@ def _by_best_route(a: Points, b: Points, inverse_scale: Array, factor: float) ->
 def _in_one_product(a: Any, b: Any, factor: float) -> Array:
     """With the norms as two more features, since a CPU makes a pass over the tile for each step.
 
-    They come first, where their order changes no rounding, so that the result is symmetric.
+    They come first, where their order changes no rounding, so that it stays next to symmetric.
     """
     ones, others = jnp.ones_like(a.norms), jnp.full_like(b.norms, factor)
     left = jnp.column_stack([a.norms, ones, a.scaled.rows])

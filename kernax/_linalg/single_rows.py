@@ -55,6 +55,7 @@ def _fold_runs(
     """Folds `add(total, columns, values)` over a row, `run` at a time, with zeros past its end."""
     start, stored, run = at(table.starts, row), len(table.values), min(run, len(table.values))
     end = start + jnp.where(is_needed, at(table.lengths, row), 0)
+    # A table that has an owner for each such run has filled its rows with zeros already.
     has_zeros_stored = table.owners is not None and stored == run * len(table.owners)
 
     def visit(carry: tuple[Array, Array]) -> tuple[Array, Array]:

@@ -30,7 +30,7 @@ SIDE = 512
 _SQUARE = SIDE, SIDE
 _OTHER_SHAPES = (128, 128), (1024, 1024), (128, 4096), (8, 4096), (4096, 32)
 # A product sums in its program, in loops over strides that stop after the last real row and column.
-_STRIDE, _PRODUCT = (2048, 256), (16384, 1024)
+_STRIDE, _PRODUCT = (1024, 256), (16384, 1024)
 _MOST_GATHERED = 2**22
 _MANY_ROWS = 8192
 # From this many features, to transpose a tile is quicker than to compute it.
@@ -142,16 +142,16 @@ def on_pairs(
     stride: Shape | None = None,
     *,
     is_lower: bool = False,
-    trusts: bool = False,
+    is_trusted: bool = False,
 ) -> Iterator[tuple[tuple[_Tile, _Tile], np.ndarray]]:
     """Each pair of tiles, with `fn(the operator without rows, a, b, is_accurate, *extras)`.
 
-    `is_lower` leaves out the tiles that lie above the diagonal. `trusts` takes distances from
+    `is_lower` leaves out the tiles that lie above the diagonal. `is_trusted` takes distances from
     products even between outliers, for a caller that computes those again.
     """
     blank, stride = gram._replace(sides=()), stride or shape
-    # On few features the fallback is one kernel, but a branch to it would unfuse a product.
-    has_dear_fallback = width_of(gram) > distances.UNROLL or fn is kernel_product
+    # On few features the fallback is one kernel, and always there. It would slow a loop of strides.
+    has_dear_fallback = width_of(gram) > distances.UNROLL or stride != shape
     sides, norms = gram.sides, [distances.largest_norms(side) for side in gram.sides]
     is_central = (own is not None and own.max() <= distances.CENTRAL_NORM for own in norms)
     if has_dear_fallback and all(is_central):
@@ -161,7 +161,7 @@ def on_pairs(
 
     def started(a: _Tile, b: _Tile) -> Any:
         is_near = has_dear_fallback and bool(distances.is_product_accurate(a.reach, b.reach))
-        is_accurate = trusts or is_near
+        is_accurate = is_trusted or is_near
         return (a, b), start(fn, blank, a.rows, b.rows, is_accurate, *extras(a, b))
 
     down = cut(sides[0], shape[0], rows, stride[0])
@@ -225,7 +225,7 @@ def dense(gram: Any, out: Any = None) -> Any:
         return next(on_pairs(kernel_values, gram, gram.shape))[1]
     shape = _best_shape(gram.shape, width)
     matrix = arrays.empty(gram.shape, gram.dtype) if out is None else out
-    pairs = on_pairs(kernel_values, gram, shape, is_lower=is_mirrored, trusts=bool(outliers))
+    pairs = on_pairs(kernel_values, gram, shape, is_lower=is_mirrored, is_trusted=bool(outliers))
     for (a, b), values in pairs:
         matrix[a.places, b.places] = own = values[: a.size, : b.size]
         if is_mirrored and b.places.stop <= a.places.start:
@@ -244,6 +244,7 @@ def _few_outliers(gram: Any) -> tuple[np.ndarray, ...]:
         return ()
     outliers = tuple(np.flatnonzero(own > distances.CENTRAL_NORM) for own in norms)
     pairs = math.prod(map(len, outliers))
+    # To scatter an entry takes as long as to compute several, and few tiles are not worth it.
     return outliers if 0 < 16 * pairs < math.prod(gram.shape) - 4 * SIDE**2 else ()
 
 

@@ -53,7 +53,8 @@ class _Shared(eqx.Module):
     validity: tuple[Any, ...]
     withholds: bool
     places: Any
-    """Where each row stands in the operator, if that is sorted by class."""
+    """Where each row stands in the operator, if that is sorted by class. Then only `_on_rows` may
+    read the operator."""
 
     def solver_for(self, problem: Problem) -> Solver:
         return choose_solver(problem, self.solver, self.given_reg, self.limits)

@@ -274,3 +274,12 @@ def test_an_intercept_absorbs_a_column_of_years(solver):
     coef, intercept = reference.svm(X @ X.T, y, 1)
     model = kx.svm(kx.Linear(), dated, y, solver=solver)
     assert_close(model(dated), X @ X.T @ coef + intercept, atol=1e-2)
+
+
+@pytest.mark.filterwarnings("ignore::kernax.ConvergenceWarning")
+def test_a_row_of_enormous_norm_does_not_round_away_the_others():
+    rows = np.float32(table(200, 6))
+    y = labels(rows)
+    rows[1] = 1e8
+    model = kx.svm(kx.Polynomial(5), rows, y)
+    assert np.mean(model(rows[2:]) * y[2:] > 0) > 0.98

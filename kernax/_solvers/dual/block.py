@@ -16,7 +16,7 @@ from kernax._runtime.arrays import xp
 from kernax._runtime.programs import compile_ahead, program, with_wide_vectors
 from kernax._solvers.dual.growing_blocks import GrowingBlocks
 from kernax._solvers.dual.pair_route import run_pair_steps
-from kernax._solvers.dual.pair_steps import Block
+from kernax._solvers.dual.pair_steps import Block, index_type
 from kernax._solvers.dual.pair_steps_native import CHUNK, Square, solve_natively
 
 
@@ -34,8 +34,20 @@ def solve_block(
     The violation falls by the factor `gain`, or to half of `tol`. The slots outside `real` are
     empty. With no `groups`, the first must be.
     """
-    index = xp.arange(len(real), dtype=f"int{8 * curvature.dtype.itemsize}")
+    block, target = _centred(block, groups, tol, gain)
+    if isinstance(kernel, Square):
+        return _native_steps(kernel, curvature, block, target, max(groups, 1))
+    if native.available():
+        kernel = kernel if groups else kernel.at[0].set(0).at[:, 0].set(0)
+        return _native_steps(Square.of(kernel, curvature), curvature, block, target, max(groups, 1))
+    diagonal = xp.where(real, xp.diagonal(kernel), 0)
+    return _steps_on_block(kernel, diagonal, real, curvature, block, target, max(groups, 1))
+
+
+def _centred(block: Block, groups: int, tol: Array, gain: int) -> tuple[Block, Array]:
+    """With each group's slopes around 0, and the violation at which to stop."""
     slope, fall, rise = block[:3]
+    index = xp.arange(len(slope), dtype=index_type(slope.dtype))
     if groups == 0:
         # Without a prescribed sum, the empty first slot takes up the difference. A pair step
         # with it is then a step in one coordinate.
@@ -47,45 +59,32 @@ def solve_block(
         slope = xp.where(member, slope - midpoint(top, bottom), slope)
         violation = xp.maximum(violation, top - bottom)
     target = xp.maximum(violation / gain, xp.minimum(tol, violation) / 2)
-    block, has_sum, groups = (
-        Block(slope, fall, rise, index, block.group),
-        groups > 0,
-        max(groups, 1),
-    )
-    if isinstance(kernel, Square):
-        diagonal = kernel.flat[:: kernel.stride + 1][: len(real)]
-        return _native_steps(kernel, diagonal, curvature, block, target, groups)
-    diagonal = xp.where(real, xp.diagonal(kernel), 0)
-    if not native.available():
-        return _steps_on_block(kernel, diagonal, real, curvature, block, target, groups)
-    kernel = kernel if has_sum else kernel.at[0].set(0).at[:, 0].set(0)
-    kernel = jnp.pad(kernel.at[index, index].add(curvature), (0, -len(real) % CHUNK))
-    size = xp.array(len(kernel), index.dtype)
-    square = Square(kernel.ravel(), size, size, 0 * size)
-    return _native_steps(square, diagonal + curvature, curvature, block, target, groups)
+    return Block(slope, fall, rise, index, block.group), target
 
 
 def _native_steps(
-    square: Square, diagonal: Array, curvature: Array, block: Block, target: Array, groups: int
+    square: Square, curvature: Array, block: Block, target: Array, groups: int
 ) -> tuple[Array, Array]:
-    count, capacity = len(diagonal), math.isqrt(len(square.flat))
+    count, capacity = len(curvature), math.isqrt(len(square.flat))
 
     def padded(vector: Array) -> Array:
         return xp.concatenate([vector, xp.zeros(capacity - count, vector.dtype)])
 
-    block = Block(*map(padded, block))._replace(
-        position=xp.arange(capacity, dtype=square.size.dtype)
+    diagonal = square.flat[block.position * (square.stride + 1)]
+    position = xp.arange(capacity, dtype=block.position.dtype)
+    vectors = (
+        padded(diagonal),
+        padded(curvature),
+        Block(*map(padded, block))._replace(position=position),
     )
-    change, indefinite = _run_natively(
-        square, padded(diagonal), padded(curvature), block, target, groups
-    )
+    change, indefinite = _run_natively(groups, square, *vectors, target)
     return change[:count], indefinite
 
 
 @program
 @with_wide_vectors
-def _run_natively(*arguments: Any) -> tuple[Array, Array]:
-    return native.run(functools.partial(solve_natively, groups=arguments[-1]), *arguments[:-1])
+def _run_natively(groups: int, *arguments: Any) -> tuple[Array, Array]:
+    return native.run(functools.partial(solve_natively, groups=groups), *arguments)
 
 
 def compile_block_ahead(blocks: GrowingBlocks, groups: int) -> None:

@@ -9,6 +9,7 @@ from kernax._operators.tiles import transpose_into
 from kernax._problem.problem import Problem
 from kernax._runtime import arrays, device
 from kernax._runtime.tracing import ceil_divide
+from kernax._solvers.dual.pair_steps import index_type
 from kernax._solvers.dual.pair_steps_native import CHUNK, Square
 from kernax._solvers.dual.selection import among_active, worst_violators, worth_keeping
 
@@ -22,7 +23,10 @@ _CHEAP, _WHOLE_STEPS = 2**32, 2
 
 
 class GrowingBlocks:
-    """It keeps the kernel values of the last block. Slot 0 is empty, as `solve_block` wants."""
+    """It has the methods of `FixedBlocks`, but changes in place, and keeps its kernel values.
+
+    Slot 0 is empty, as `solve_block` wants.
+    """
 
     side_by_side = 1
 
@@ -34,7 +38,7 @@ class GrowingBlocks:
         self.gram, self.dual, self.size = gram, dual, size
         self.most = min(growth * size, capacity) - 1
         is_cheap = beta.size < min(whole, capacity) and beta.size**2 * gram._cost <= _CHEAP
-        self.whole_steps = np.inf if beta.size < size else _WHOLE_STEPS * is_cheap
+        self.is_small, self.whole_steps_left = beta.size < size, _WHOLE_STEPS if is_cheap else 0
         self.flat, self.stride = arrays.empty((capacity**2,), gram.dtype), 0
         self.places: Any = np.zeros(0, np.int32)
         free = np.flatnonzero((dual.lower < beta) & (beta < dual.upper))
@@ -48,8 +52,8 @@ class GrowingBlocks:
         return min(max(free, self.size // 2), self.most * 2 // 3)
 
     def next(self, problem: Problem, beta: Any, slope: Any, active: Any) -> tuple[Any, Square]:
-        if self.whole_steps:
-            self.whole_steps -= 1
+        if self.is_small or self.whole_steps_left > 0:
+            self.whole_steps_left -= 1
             return self.holding(np.arange(beta.size, dtype=np.int32))
         kept = among_active(self.kept, beta, active)
         count = min(max(len(kept) // 2, self.size), self.most - len(kept))
@@ -58,7 +62,7 @@ class GrowingBlocks:
         return among_active(places, beta, active), square  # the others' scores are stale
 
     def after(self, places: Any, real: Any, is_free: Any, has_moved: Any) -> Self:
-        if not self.whole_steps:
+        if not self.is_small:
             count = min(self._kept_count(is_free.sum()), len(places))
             self.kept = worth_keeping(places, real, is_free, has_moved, count)
         return self
@@ -66,27 +70,32 @@ class GrowingBlocks:
     def holding(self, wanted: Any) -> tuple[Any, Square]:
         """The place in each slot, among which are all the wanted ones, and their values."""
         gram, empty = self.gram, self.dual.target.size
-        wanted = wanted[wanted < empty]
-        is_held = np.zeros(empty, bool)
-        is_held[self.places] = True
-        new = wanted[~is_held[wanted]]
-        if len(self.places) + len(new) >= min(self.stride, _SLACK * (len(wanted) + 1)):
-            self.places, new = wanted[:0], wanted
-            room = min(int(_SLACK * len(new)), empty, self.most)
-            self.stride = _whole_chunks(max(room, len(new)) + 1)
-        old, self.places = 1 + len(self.places), np.concatenate([self.places, new])
+        old = 1 + self._admit(wanted[wanted < empty])
         used, rows = 1 + len(self.places), self.places % gram.shape[0]
-        size = _whole_chunks(used)
-        matrix = self._rows(size)
-        if len(new):
-            gram._write_block(rows[old - 1 :] if old > 1 else rows, rows, matrix[old:used, 1:used])
+        matrix = self._rows(size := _whole_chunks(used))
+        if used > old:
+            new = rows[old - 1 :] if old > 1 else rows  # the same array shows the symmetry
+            gram._write_block(new, rows, matrix[old:used, 1:used])
             transpose_into(matrix[1:old, old:used], matrix[old:used, 1:old])
-            self.flat[:: self.stride + 1][old:used] += self.dual.curvature.ravel()[new]
+            curvature = self.dual.curvature.ravel()[self.places[old - 1 :]]
+            self.flat[:: self.stride + 1][old:used] += curvature
         matrix[0] = matrix[used:] = matrix[:used, used:size] = matrix[:used, 0] = 0
         places = np.full(size, empty, np.int32)
         places[1:used] = self.places
         sizes = self.stride, size, size if gram._is_valid else old
-        return places, Square(self.flat, *np.array(sizes, f"int{8 * self.flat.itemsize}"))
+        return places, Square(self.flat, *np.array(sizes, index_type(gram.dtype)))
+
+    def _admit(self, wanted: Any) -> int:
+        """Appends these places, or starts afresh with them. Returns how many keep their values."""
+        is_held = np.zeros(self.dual.target.size, bool)
+        is_held[self.places] = True
+        held, places = len(self.places), np.concatenate([self.places, wanted[~is_held[wanted]]])
+        if len(places) < min(self.stride, _SLACK * (len(wanted) + 1)):
+            self.places = places
+            return held
+        room = min(int(_SLACK * len(wanted)), len(is_held), self.most)
+        self.places, self.stride = wanted, _whole_chunks(max(room, len(wanted)) + 1)
+        return 0
 
     def _rows(self, count: int) -> Any:
         return self.flat[: count * self.stride].reshape(count, self.stride)

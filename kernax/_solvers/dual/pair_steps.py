@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-HUGE = 1e30
+_HUGE = 1e30
 _STEPS_PER_CHECK = 8
 
 
@@ -25,14 +25,14 @@ class Block(NamedTuple):
     group: Array
 
 
+def index_type(dtype: Any) -> str:
+    return f"int{8 * dtype.itemsize}"
+
+
 def solve_in_xla(distances: Array, block: Block, target: Array, groups: int) -> Array:
     return pair_steps(
         lambda i: lax.dynamic_index_in_dim(distances, i, keepdims=False), block, target, groups
     )
-
-
-def step_budget(size: Any) -> Any:
-    return 4 * size + 256
 
 
 def pair_steps(row: Callable[[Array], Array], block: Block, target: Array, groups: int) -> Array:
@@ -65,20 +65,20 @@ def pair_steps(row: Callable[[Array], Array], block: Block, target: Array, group
         return key & ~index_mask, key & index_mask
 
     def step(member: Any, change: Array, slope: Array) -> tuple[Array, Array]:
-        rising = jnp.where(among(member, change < rise), slope, -HUGE)
+        rising = jnp.where(among(member, change < rise), slope, -_HUGE)
         top_bits, i = best(ordered(to_bits(rising)))
         top, row_i = to_float(ordered(top_bits)), row(i)
         drop = jnp.where(among(member, change > fall), jnp.maximum(top - slope, 0.0), 0.0)
         ideal = drop / row_i
         _, j = best(to_bits(drop * ideal))
         at_i, at_j, headroom, legroom = index == i, index == j, rise - change, change - fall
-        room = jnp.where(at_j, jnp.minimum(ideal, legroom), jnp.where(at_i, headroom, HUGE))
+        room = jnp.where(at_j, jnp.minimum(ideal, legroom), jnp.where(at_i, headroom, _HUGE))
         move = jnp.min(room)
         raised = jnp.where(move >= headroom, rise, change + move)
         lowered = jnp.where(move >= legroom, fall, change - move)
         change = jnp.where(at_j, lowered, jnp.where(at_i, raised, change))
         # Keeping the top near zero leaves the bits above the index enough precision.
-        recentred = slope - jnp.where(top > -HUGE / 2, top, 0.0)
+        recentred = slope - jnp.where(top > -_HUGE / 2, top, 0.0)
         slope = recentred if member is None else jnp.where(member, recentred, slope)
         return change, slope + (0.5 * move) * (row_i - row(j))
 
@@ -90,8 +90,8 @@ def pair_steps(row: Callable[[Array], Array], block: Block, target: Array, group
     def violation(change: Array, slope: Array) -> Array:
         worst = jnp.zeros((), slope.dtype)
         for member in members:
-            top = jnp.max(jnp.where(among(member, change < rise), slope, -HUGE))
-            bottom = -jnp.max(jnp.where(among(member, change > fall), -slope, -HUGE))
+            top = jnp.max(jnp.where(among(member, change < rise), slope, -_HUGE))
+            bottom = -jnp.max(jnp.where(among(member, change > fall), -slope, -_HUGE))
             worst = jnp.maximum(worst, top - bottom)
         return worst
 
@@ -99,6 +99,6 @@ def pair_steps(row: Callable[[Array], Array], block: Block, target: Array, group
         change, slope = lax.fori_loop(0, _STEPS_PER_CHECK, steps, state[:2])
         return change, slope, violation(change, slope), state[3] + _STEPS_PER_CHECK
 
-    budget, unchanged = step_budget(size), jnp.minimum(rise, 0.0)
+    budget, unchanged = max(4 * size, 256), jnp.minimum(rise, 0.0)
     start = (unchanged, block.slope, violation(unchanged, block.slope), jnp.int32(0))
     return lax.while_loop(lambda s: (s[2] > target) & (s[3] < budget), sweep, start)[0]

@@ -6,18 +6,21 @@ the block, a chunk at a time, and each pass reads one row of K that is not yet i
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from kernax._problem.problem import NEGATIVE_CURVATURE
 from kernax._runtime.native import at, put
-from kernax._solvers.dual.pair_steps import HUGE, Block, step_budget
+from kernax._runtime.tracing import next_power_of_two
+from kernax._solvers.dual.pair_steps import Block, index_type
 
 CHUNK = 128
 _LANES = 16
 _STEPS_PER_CHECK = 16
+# Beyond four for each slot. They take about as long as the choice of another block.
+_MORE_STEPS = 2048
 
 
 class Square(NamedTuple):
@@ -30,6 +33,26 @@ class Square(NamedTuple):
     checked: Array
     """The rows before this one need no search for negative curvature."""
 
+    @classmethod
+    def of(cls, kernel: Array, curvature: Array) -> Self:
+        own = jnp.arange(len(kernel), dtype=jnp.int32)
+        matrix = jnp.pad(kernel.at[own, own].add(curvature), (0, -len(kernel) % CHUNK))
+        size = jnp.array(len(matrix), index_type(kernel.dtype))
+        return cls(matrix.ravel(), size, size, 0 * size)
+
+
+class _Slots(NamedTuple):
+    """One slot or a chunk of them, so that a formula is written once for both."""
+
+    first: Array
+    is_chunk: bool = False
+
+    def of(self, vector: Array, offset: Any = 0) -> Array:
+        if not self.is_chunk:
+            return at(vector, offset + self.first)
+        first = offset + self.first
+        return lax.dynamic_slice_in_dim(vector, first, CHUNK, allow_negative_indices=False)
+
 
 class _Pair(NamedTuple):
     """A step that is chosen and not yet taken. XLA would copy a vector that is read first."""
@@ -41,116 +64,147 @@ class _Pair(NamedTuple):
     lowered: Array
 
 
+class _Iterate(NamedTuple):
+    change: Array
+    slope: Array
+    tops: tuple[Array, ...]
+    """The last steepest slope of each group."""
+    pair: _Pair
+
+
 def solve_natively(
     square: Square, diagonal: Array, curvature: Array, block: Block, target: Array, groups: int
 ) -> tuple[Array, Array]:
     """As `pair_steps`, and whether a pair has negative curvature."""
-    slope, fall, rise, index, group = block
-    chunks, index_mask = square.size // CHUNK, (1 << (len(slope) - 1).bit_length()) - 1
-    eps, integers = jnp.finfo(slope.dtype).eps, jnp.iinfo(index.dtype)
+    loop, budget = _Loop(square, diagonal, block, groups), 4 * square.size + _MORE_STEPS
 
-    def row(i: Array, read: Callable[..., Array], first: Array) -> Array:
-        return read(square.flat, i * square.stride + first)
+    def steps(_: Array, now: _Iterate) -> _Iterate:
+        return functools.reduce(loop.step, range(groups), now)
 
-    def bend(i: Array, read: Callable[..., Array], first: Array) -> Array:
-        return at(diagonal, i) + read(diagonal, first) - 2 * row(i, read, first)
+    def sweep(state: tuple[_Iterate, Array, Array]) -> tuple[_Iterate, Array, Array]:
+        now = lax.fori_loop(0, _STEPS_PER_CHECK, steps, state[0])
+        worst = functools.reduce(jnp.maximum, (loop.violation(now, g) for g in range(groups)))
+        return now, worst, state[2] + _STEPS_PER_CHECK
 
-    def among(g: int, mask: Array, read: Callable[..., Array], first: Array) -> Array:
-        return mask if groups < 2 else mask & (read(group, first) == g)
-
-    def rising(g: int, change: Array, slope: Array, read: Any, first: Array) -> Array:
-        can_rise = among(g, read(change, first) < read(rise, first), read, first)
-        return jnp.where(can_rise, read(slope, first), -HUGE)
-
-    def falling(g: int, change: Array, slope: Array, read: Any, first: Array) -> Array:
-        can_fall = among(g, read(change, first) > read(fall, first), read, first)
-        return jnp.where(can_fall, read(slope, first), HUGE)
-
-    def keys(values: Array, first: Array, *, is_signed: bool = False) -> Array:
-        """Integers in the order of the values, with the place in their lowest bits."""
-        bits = lax.bitcast_convert_type(values, index.dtype)
-        bits = jnp.where(bits < 0, bits ^ integers.max, bits) if is_signed else bits
-        return (bits & ~index_mask) | (index[:CHUNK] + first)
-
-    def largest(of_chunk: Callable[[Array], Array], least: Array) -> Array:
-        def fold(k: Array, most: Array) -> Array:
-            return jnp.maximum(most, of_chunk(k * CHUNK))
-
-        return _folded_max(lax.fori_loop(0 * chunks, chunks, fold, jnp.full(CHUNK, least)))
-
-    def step(g: int, change: Array, slope: Array, level: Array, last: _Pair) -> tuple[Any, ...]:
-        change = put(put(change, last.i, last.raised), last.j, last.lowered)
-
-        def update(k: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-            (slope, best), first = carry, k * CHUNK
-            # Keeping the top near zero leaves the bits above the place enough precision.
-            shift = level if groups < 2 else jnp.where(_chunk(group, first) == g, level, 0)
-            difference = row(last.i, _chunk, first) - row(last.j, _chunk, first)
-            new = _chunk(slope, first) - shift - last.move * difference
-            slope = lax.dynamic_update_slice_in_dim(
-                slope, new, first, 0, allow_negative_indices=False
-            )
-            own = keys(rising(g, change, slope, _chunk, first), first, is_signed=True)
-            return slope, jnp.maximum(best, own)
-
-        lowest = jnp.array(integers.min, index.dtype)
-        slope, best = lax.fori_loop(0 * chunks, chunks, update, (slope, jnp.full(CHUNK, lowest)))
-        i = _folded_max(best) & index_mask
-        top, least = rising(g, change, slope, at, i), 2 * eps * jnp.abs(at(diagonal, i)) + 1e-18
-
-        def drop_and_ideal(read: Any, first: Array) -> tuple[Array, Array]:
-            drop = _at_least(top - falling(g, change, slope, read, first), 0)
-            return drop, drop / _at_least(bend(i, read, first), least)
-
-        j = largest(lambda first: keys(jnp.multiply(*drop_and_ideal(_chunk, first)), first), lowest)
-        j = j & index_mask
-        headroom, legroom = at(rise, i) - at(change, i), at(change, j) - at(fall, j)
-        move = jnp.minimum(drop_and_ideal(at, j)[1], jnp.minimum(headroom, legroom))
-        raised = jnp.where(move >= headroom, at(rise, i), at(change, i) + move)
-        lowered = jnp.where(move >= legroom, at(fall, j), at(change, j) - move)
-        return change, slope, jnp.where(top > -HUGE, top, 0), _Pair(i, j, move, raised, lowered)
-
-    def steps(_: Array, iterate: tuple[Any, ...]) -> tuple[Any, ...]:
-        change, slope, levels, pair = iterate
-        for g in range(groups):
-            change, slope, level, pair = step(g, change, slope, levels[g], pair)
-            levels = (*levels[:g], level, *levels[g + 1 :])
-        return change, slope, levels, pair
-
-    def violation(g: int, change: Array, slope: Array) -> Array:
-        least = jnp.array(-HUGE, slope.dtype)
-        top = largest(lambda first: rising(g, change, slope, _chunk, first), least)
-        return top + largest(lambda first: -falling(g, change, slope, _chunk, first), least)
-
-    def sweep(state: tuple[Any, ...]) -> tuple[Any, ...]:
-        change, slope, *_ = iterate = lax.fori_loop(0, _STEPS_PER_CHECK, steps, state[0])
-        worst = functools.reduce(jnp.maximum, (violation(g, change, slope) for g in range(groups)))
-        return iterate, worst, state[2] + _STEPS_PER_CHECK
-
-    def has_negative_pair(i: Array, is_found: Array) -> Array:
-        def shortfall(first: Array) -> Array:
-            added = at(curvature, i) + _chunk(curvature, first)
-            rounding = eps * (jnp.abs(at(diagonal, i)) + jnp.abs(_chunk(diagonal, first)))
-            is_negative = bend(i, _chunk, first) - added < -NEGATIVE_CURVATURE * rounding
-            is_other = (_chunk(fall, first) < _chunk(rise, first)) & (_chunk(index, first) != i)
-            return (is_negative & is_other).astype(index.dtype)
-
-        return is_found | ((largest(shortfall, index[0]) > 0) & (at(fall, i) < at(rise, i)))
-
-    zero, budget = jnp.zeros((), slope.dtype), step_budget(square.size)
-    iterate = (
-        jnp.zeros_like(slope),
-        slope,
-        (zero,) * groups,
-        _Pair(index[0], index[0], zero, zero, zero),
+    zero, first = jnp.zeros((), diagonal.dtype), block.position[0]
+    no_pair = _Pair(first, first, zero, zero, zero)
+    start = _Iterate(jnp.zeros_like(diagonal), block.slope, (zero,) * groups, no_pair)
+    end, *_ = lax.while_loop(
+        lambda s: (s[1] > target) & (s[2] < budget), sweep, (start, zero + jnp.inf, 0 * budget)
     )
-    start = iterate, zero + jnp.inf, 0 * budget
-    change = lax.while_loop(lambda s: (s[1] > target) & (s[2] < budget), sweep, start)[0][0]
-    return change, lax.fori_loop(square.checked, square.size, has_negative_pair, False)
+    return end.change, loop.has_negative_pair(curvature)
 
 
-def _chunk(vector: Array, first: Array) -> Array:
-    return lax.dynamic_slice_in_dim(vector, first, CHUNK, allow_negative_indices=False)
+class _Loop(NamedTuple):
+    square: Square
+    diagonal: Array
+    block: Block
+    groups: int
+
+    def step(self, now: _Iterate, group: int) -> _Iterate:
+        """Takes the pair that is waiting, and chooses the next in this group."""
+        now, i = self._moved(now, group)
+        top = self._rising(now, group, _Slots(i))
+        least = 2 * jnp.finfo(top.dtype).eps * jnp.abs(at(self.diagonal, i)) + 1e-18
+
+        def drop_and_ideal(slots: _Slots) -> tuple[Array, Array]:
+            drop = _at_least(top - self._falling(now, group, slots), 0)
+            return drop, drop / _at_least(self._bend(i, slots), least)
+
+        def gains(chunk: _Slots) -> Array:
+            return self._keys(jnp.multiply(*drop_and_ideal(chunk)), chunk)
+
+        j = self._largest(gains, self._lowest_key) & self._place_mask
+        rise, fall = at(self.block.rise, i), at(self.block.fall, j)
+        headroom, legroom = rise - at(now.change, i), at(now.change, j) - fall
+        move = jnp.minimum(drop_and_ideal(_Slots(j))[1], jnp.minimum(headroom, legroom))
+        raised = jnp.where(move >= headroom, rise, at(now.change, i) + move)
+        lowered = jnp.where(move >= legroom, fall, at(now.change, j) - move)
+        tops = *now.tops[:group], jnp.where(top > -jnp.inf, top, 0), *now.tops[group + 1 :]
+        return now._replace(tops=tops, pair=_Pair(i, j, move, raised, lowered))
+
+    def _moved(self, now: _Iterate, group: int) -> tuple[_Iterate, Array]:
+        """After its pair, and the steepest variable of the group that can rise."""
+        i, j, move, raised, lowered = now.pair
+        now = now._replace(change=put(put(now.change, i, raised), j, lowered))
+
+        def update(chunk: _Slots, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+            new = chunk.of(carry[0]) - move * (self._row(i, chunk) - self._row(j, chunk))
+            slope = lax.dynamic_update_slice_in_dim(
+                carry[0], new, chunk.first, 0, allow_negative_indices=False
+            )
+            # Measured from the last top, the bits above the place have enough precision.
+            rising = self._rising(now._replace(slope=slope), group, chunk)
+            keys = self._keys(rising - now.tops[group], chunk)
+            # With this flip, the order of the integers is that of the floats below zero too.
+            keys = jnp.where(keys < 0, keys ^ (~self._lowest_key & ~self._place_mask), keys)
+            return slope, jnp.maximum(carry[1], keys)
+
+        slope, keys = self._fold(update, (now.slope, jnp.full(CHUNK, self._lowest_key)))
+        return now._replace(slope=slope), _folded_max(keys) & self._place_mask
+
+    def violation(self, now: _Iterate, group: int) -> Array:
+        least = jnp.array(-jnp.inf, now.slope.dtype)
+        top = self._largest(lambda chunk: self._rising(now, group, chunk), least)
+        return top + self._largest(lambda chunk: -self._falling(now, group, chunk), least)
+
+    def has_negative_pair(self, curvature: Array) -> Array:
+        _, fall, rise, position, _ = self.block
+        eps = NEGATIVE_CURVATURE * jnp.finfo(fall.dtype).eps
+
+        def in_row(i: Array, is_found: Array) -> Array:
+            def flags(chunk: _Slots) -> Array:
+                bend = self._bend(i, chunk) - (at(curvature, i) + chunk.of(curvature))
+                size = jnp.abs(at(self.diagonal, i)) + jnp.abs(chunk.of(self.diagonal))
+                is_other = (chunk.of(fall) < chunk.of(rise)) & (chunk.of(position) != i)
+                return (is_other & (bend < -eps * size)).astype(position.dtype)
+
+            can_move = at(fall, i) < at(rise, i)
+            return is_found | (can_move & (self._largest(flags, position[0]) > 0))
+
+        return lax.fori_loop(self.square.checked, self.square.size, in_row, False)
+
+    def _row(self, i: Array, slots: _Slots) -> Array:
+        return slots.of(self.square.flat, i * self.square.stride)
+
+    def _bend(self, i: Array, slots: _Slots) -> Array:
+        return at(self.diagonal, i) + slots.of(self.diagonal) - 2 * self._row(i, slots)
+
+    def _is_in(self, group: int, slots: _Slots) -> Any:
+        return self.groups < 2 or slots.of(self.block.group) == group
+
+    def _rising(self, now: _Iterate, group: int, slots: _Slots) -> Array:
+        can_rise = self._is_in(group, slots) & (slots.of(now.change) < slots.of(self.block.rise))
+        return jnp.where(can_rise, slots.of(now.slope), -jnp.inf)
+
+    def _falling(self, now: _Iterate, group: int, slots: _Slots) -> Array:
+        can_fall = self._is_in(group, slots) & (slots.of(now.change) > slots.of(self.block.fall))
+        return jnp.where(can_fall, slots.of(now.slope), jnp.inf)
+
+    def _keys(self, values: Array, chunk: _Slots) -> Array:
+        """The bits of the values with their place in the lowest, so that a maximum finds both."""
+        bits = lax.bitcast_convert_type(values, self.block.position.dtype)
+        return (bits & ~self._place_mask) | (self.block.position[:CHUNK] + chunk.first)
+
+    @property
+    def _place_mask(self) -> int:
+        return next_power_of_two(len(self.diagonal)) - 1
+
+    @property
+    def _lowest_key(self) -> Array:
+        return jnp.array(jnp.iinfo(self.block.position.dtype).min, self.block.position.dtype)
+
+    def _fold(self, visit: Callable[[_Slots, Any], Any], carry: Any) -> Any:
+        count = self.square.size // CHUNK
+        return lax.fori_loop(
+            0 * count, count, lambda k, c: visit(_Slots(k * CHUNK, True), c), carry
+        )
+
+    def _largest(self, of_chunk: Callable[[_Slots], Array], least: Array) -> Array:
+        start = jnp.full(CHUNK, least)
+        return _folded_max(
+            self._fold(lambda chunk, most: jnp.maximum(most, of_chunk(chunk)), start)
+        )
 
 
 def _at_least(values: Array, least: Any) -> Array:

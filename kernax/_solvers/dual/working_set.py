@@ -49,8 +49,8 @@ class WorkingSet(DualSolver):
     kernel, and an H100 takes several blocks at once. It takes every built-in loss but `Logistic`.
 
     Args:
-        tol: LIBSVM's optimality violation. None accepts 1e-3. It aims at 2.5e-4 if one block holds
-            all variables, and where k(x, x) varies at 2e-5, or 1e-6 in float64.
+        tol: LIBSVM's optimality violation. None accepts 1e-3. It aims at 2.5e-4 on fewer variables
+            than `block_size`, and where k(x, x) varies at 2e-5, or 1e-6 in float64.
         max_steps: The most blocks. None means 1,000 + 256 n / block_size.
         block_size: Variables in a block: a power of two from 8 to 2,048. A block that grows
             has up to eight times as many, and at most 8,192.
@@ -123,15 +123,16 @@ class WorkingSet(DualSolver):
     def step(self, problem: Problem, state: SolverState) -> SolverState:
         dual, gram, (old, own), scores = problem.prepared, problem.gram, state.memory, state.scores
         shrinking, tol = own.shrinking, self._limits(problem).aim * dual.unit
-        beta, blocks, rows, change, indefinite = self._in_next_block(problem, old, scores, own, tol)
-        if shrinking is None and own.cache is None:
-            scores = scores + gram._sum_rows(rows, change)
-        elif shrinking is None:
-            scores = scores + own.cache.product(xp.sum(beta - old, 0))
-        else:
+        beta, blocks, rows, indefinite = self._in_next_block(problem, old, scores, own, tol)
+        change = xp.sum(beta - old, 0)
+        if shrinking is not None:
             scores, shrinking = shrinking.after(
-                xp.sum(beta - old, 0), gram._sparse_product, dual, beta, scores, tol
+                change, gram._sparse_product, dual, beta, scores, tol
             )
+        elif own.cache is not None:
+            scores = scores + own.cache.product(change)
+        else:
+            scores = scores + gram._sum_rows(*rows)
         if dual.may_be_cone:
             factor = growth(dual, beta, scores)
             beta, scores = factor * beta, factor * scores
@@ -145,8 +146,8 @@ class WorkingSet(DualSolver):
 
     def _in_next_block(
         self, problem: Problem, beta: Array, scores: Array, own: _Own, tol: Array
-    ) -> tuple[Any, ...]:
-        """The new beta and blocks, the block's rows and their change, and if K is indefinite."""
+    ) -> tuple[Array, FixedBlocks | GrowingBlocks, tuple[Array, Array], Array]:
+        """The new beta and blocks, the block's rows with their change, and if K is indefinite."""
         dual: Dual = problem.prepared
         blocks, slope = own.blocks, dual.slope(beta, scores)
         kernel: Any
@@ -166,4 +167,4 @@ class WorkingSet(DualSolver):
         new = moved(old, change, lower, upper)
         beta = arrays.set_at(beta.ravel(), places, new).reshape(beta.shape)
         blocks = blocks.after(places, real, (lower < new) & (new < upper), new != old)
-        return beta, blocks, places % len(scores), new - old, indefinite
+        return beta, blocks, (places % len(scores), new - old), indefinite
