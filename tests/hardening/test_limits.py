@@ -95,7 +95,7 @@ def test_threads_heed_the_cores_the_memory_and_the_callers_settings(monkeypatch)
 
         monkeypatch.setattr(many, "usable_cores", lambda: cores)
         monkeypatch.setattr(_device, "free_bytes", lambda: free)
-        many.map_problems(work, kx.WorkingSet(), None, np.zeros((8, 600), np.float32), on_host=True)
+        many.map_problems(work, kx.WorkingSet(), None, np.zeros((8, 4000), "f"), on_host=True)
         return seen
 
     caller = threading.get_ident(), None

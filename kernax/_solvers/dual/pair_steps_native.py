@@ -67,8 +67,8 @@ class _Pair(NamedTuple):
 class _Iterate(NamedTuple):
     change: Array
     slope: Array
-    tops: tuple[Array, ...]
-    """The last steepest slope of each group."""
+    shifts: tuple[Array, ...]
+    """To take off each group's slopes. Near zero, they keep their digits and suit `_keys`."""
     pair: _Pair
 
 
@@ -120,8 +120,10 @@ class _Loop(NamedTuple):
         move = jnp.minimum(drop_and_ideal(_Slots(j))[1], jnp.minimum(headroom, legroom))
         raised = jnp.where(move >= headroom, rise, at(now.change, i) + move)
         lowered = jnp.where(move >= legroom, fall, at(now.change, j) - move)
-        tops = *now.tops[:group], jnp.where(top > -jnp.inf, top, 0), *now.tops[group + 1 :]
-        return now._replace(tops=tops, pair=_Pair(i, j, move, raised, lowered))
+        # The nearer of the two, since a huge one would round the others away.
+        shift = jnp.where(move > 0, jnp.clip(0, at(now.slope, j), top), 0)
+        shifts = *now.shifts[:group], shift, *now.shifts[group + 1 :]
+        return now._replace(shifts=shifts, pair=_Pair(i, j, move, raised, lowered))
 
     def _moved(self, now: _Iterate, group: int) -> tuple[_Iterate, Array]:
         """After its pair, and the steepest variable of the group that can rise."""
@@ -129,13 +131,12 @@ class _Loop(NamedTuple):
         now = now._replace(change=put(put(now.change, i, raised), j, lowered))
 
         def update(chunk: _Slots, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-            new = chunk.of(carry[0]) - move * (self._row(i, chunk) - self._row(j, chunk))
+            new = chunk.of(carry[0]) - jnp.where(self._is_in(group, chunk), now.shifts[group], 0)
+            new -= move * (self._row(i, chunk) - self._row(j, chunk))
             slope = lax.dynamic_update_slice_in_dim(
                 carry[0], new, chunk.first, 0, allow_negative_indices=False
             )
-            # Measured from the last top, the bits above the place have enough precision.
-            rising = self._rising(now._replace(slope=slope), group, chunk)
-            keys = self._keys(rising - now.tops[group], chunk)
+            keys = self._keys(self._rising(now._replace(slope=slope), group, chunk), chunk)
             # With this flip, the order of the integers is that of the floats below zero too.
             keys = jnp.where(keys < 0, keys ^ (~self._lowest_key & ~self._place_mask), keys)
             return slope, jnp.maximum(carry[1], keys)

@@ -108,8 +108,8 @@ class WorkingSet(DualSolver):
     def _fresh_scores(self, problem: Problem, state: SolverState) -> Array:
         may_stall = state.floor > self._limits(problem).tol
         coef, cache = xp.sum(state.memory.beta, 0), state.memory.own.cache
-        if cache is not None:
-            return cache.product(coef, is_precise=bool(may_stall))
+        if cache is not None:  # the floor comes from the diagonal, which bounds only a valid K
+            return cache.product(coef, is_precise=bool(may_stall) or not problem.gram._is_valid)
         return problem.gram._precise_scores(coef, may_stall)
 
     def refresh(self, problem: Problem, state: SolverState) -> SolverState:
