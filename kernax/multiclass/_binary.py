@@ -31,9 +31,11 @@ from kernax._problem.solution import Solution, unpadded
 from kernax._runtime.arrays import is_on_host, set_at, xp
 from kernax._runtime.derivatives import constant, is_eager
 from kernax._runtime.programs import is_local, run_on_host, stage
+from kernax._runtime.tolerances import tolerances
 from kernax._runtime.tracing import is_traced, size_class
 from kernax._solvers.base import Solver, as_limits, as_solver
 from kernax._solvers.choice import choose_solver, runs_on_host
+from kernax._solvers.dual.working_set import WorkingSet
 from kernax._solvers.ridge.conjugate_gradient import ConjugateGradient
 from kernax.multiclass._classifier import Classifier, side_by_side
 
@@ -308,8 +310,17 @@ def _one_pair(solver: Solver, shared: Any, own: Any) -> Solution:
     (problem, places, codes, options), (rows, (first, second)) = shared, own
     weights = xp.where((codes == first) | (codes == second), problem.weights, 0)
     y = xp.where(codes == first, 1, -1).astype(problem.y.dtype)
-    if is_on_host():  # where no size compiles, so that padding is of no use
+    if is_on_host() and _may_drop_padding(solver, problem):
         rows = rows[: max(np.sum(rows < len(y)), 1)]
     pair = _on_rows(problem._replace(y=y, weights=weights), places, rows)
     solution = solve_problem(pair, solver, **options)
     return solution._replace(coef=set_at(xp.zeros_like(y), rows, solution.coef))
+
+
+def _may_drop_padding(solver: Solver, problem: Problem) -> bool:
+    """A derivative needs the padding, and padding changes the rounding of a fit.
+
+    That is harmless at a loose tolerance, where a differentiated dual is solved further anyway.
+    """
+    close = tolerances(problem.dtype).violation
+    return isinstance(solver, WorkingSet) and (solver.tol is None or bool(solver.tol > 2 * close))
