@@ -254,7 +254,7 @@ def test_the_block_of_an_svm_grows_with_its_free_variables_up_to_a_bound(monkeyp
 @pytest.mark.parametrize("mode", ["streamed", "dense"])
 def test_a_stored_block_grows_and_starts_afresh(mode):
     rows = table(700, 5)
-    rows[::50] *= 9  # outliers, which go last
+    rows[::50] *= 9  # outliers
     K, curvature = rbf(rows, rows), np.linspace(0, 1, 1400)
 
     def hold(gram):

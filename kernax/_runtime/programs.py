@@ -97,9 +97,9 @@ def with_wide_vectors(fn: Callable[P, T]) -> Callable[P, T]:
 def start(fn: Callable[..., T], /, *given: Any, **options: Any) -> Callable[[], T]:
     """Starts `fn` as a program, and returns a function that gives its result."""
     arrays, skeleton = _Skeleton.split((given, options))
-    # Only an outermost `jit` takes options.
-    has_options = not (device.is_portable() or is_traced(arrays) or is_staging())
-    flags = device.tuning().compiler_options + getattr(fn, "options", ()) if has_options else ()
+    flags = device.tuning().compiler_options + getattr(fn, "options", ())
+    if flags and (device.is_portable() or is_traced(arrays) or is_staging()):
+        flags = ()  # only an outermost `jit` takes options
     key = fn, skeleton, flags, *[(array.shape, array.dtype) for array in arrays]
     if (jitted := _find(key)) is None:
         traced = (jitted := _jitted(fn, skeleton, flags)).trace(*arrays)
