@@ -31,6 +31,11 @@ class ComputedRows(eqx.Module):
     @abc.abstractmethod
     def take(self, rows: Array) -> Array: ...
 
+    def there_and_back(self, matrix: Array, weights: Array, offset: Array) -> tuple[Array, Array]:
+        """v = weights (F matrix - offset), and F' v, for which one pass may be enough."""
+        values = weights[:, None] * (self.matmul(matrix) - offset)
+        return values, self.transposed_matmul(values)
+
     def sample(self) -> Array:
         """Rows whose second moments are like those of all rows, for a preconditioner."""
         return self.random_rows(max(4 * self.shape[1], 4096))

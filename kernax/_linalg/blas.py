@@ -20,7 +20,8 @@ from kernax._runtime.arrays import either, xp
 
 # Counts of multiplications. Below the second, threads lose more by waiting than they gain.
 _TINY, _FEW = 2**17, 2**29
-_UNCACHED = 2**24
+UNCACHED = 2**24
+"""The entries of a matrix whose products wait for the memory."""
 
 
 class _OneThread:
@@ -89,7 +90,7 @@ dot = either(_dot, functools.partial(jnp.matmul, precision=lax.Precision.HIGHEST
 
 
 def _symmetric_dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    if b.shape[1] > 1 or a.size < _UNCACHED or a.dtype != b.dtype:
+    if b.shape[1] > 1 or a.size < UNCACHED or a.dtype != b.dtype:
         return _dot(a, b)
     return _call("symv", 128 * a.size, 1.0, _by_columns(a)[0], b[:, 0])[:, None]
 

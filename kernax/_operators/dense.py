@@ -40,7 +40,14 @@ def sum_of_rows(matrix: Any, rows: Any, weights: Any, is_precise: bool) -> Any:
     """On the host, and with a float64 total. Rows of weight 0 are not read."""
     rows, weights = rows[weights != 0], weights[weights != 0]
     total, dtype = np.zeros(matrix.shape[1]), np.float64 if is_precise else matrix.dtype
-    if dtype == matrix.dtype and matrix.flags.c_contiguous and len(rows) * len(total) > 4 * _CACHED:
+    is_large = dtype == matrix.dtype and len(rows) * len(total) > 4 * _CACHED
+    if is_large and 2 * len(rows) > len(matrix) and matrix.size >= blas.UNCACHED:
+        every = np.bincount(rows % len(matrix), weights, len(matrix)).astype(dtype)
+        with blas.one_thread():
+            for first in range(0, len(matrix), _PLAIN_TERMS):
+                total += every[first : first + _PLAIN_TERMS] @ matrix[first : first + _PLAIN_TERMS]
+        return total
+    if is_large and matrix.flags.c_contiguous:
         # SciPy adds up the rows where they lie, and a gather would first copy them.
         ends = np.append(np.arange(0, len(rows), _PLAIN_TERMS), len(rows))
         parts = weights.astype(dtype), rows % len(matrix), ends
@@ -157,6 +164,10 @@ class Dense(Gram):
         return self._sum_rows(jnp.arange(len(coef), dtype=jnp.int32), coef)
 
     def _precise_matmul(self, matrix: Array) -> Array:
+        is_large = device.tuning().is_cpu and self.matrix.size >= blas.UNCACHED
+        if is_large and matrix.shape[1] == 1 and self._is_valid and self._is_symmetric:
+            # Short sums of rows round about as much as the entries did, at the pace of the memory.
+            return self._sum_rows(xp.arange(len(matrix), dtype=xp.int32), matrix[:, 0])[:, None]
         if is_on_host():
             product = wide_dot(self.matrix, matrix) if matrix.any() else xp.zeros_like(matrix)
             return product.astype(self.dtype)

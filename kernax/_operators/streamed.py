@@ -34,6 +34,7 @@ from kernax._runtime.tracing import ceil_divide, fold_while, in_any_lane
 _MOST_ROW_GROUPS = 12
 _SAMPLED_ROWS = 256
 _FEW_OUTLIERS = 512
+_WIDEST = 2**14
 
 
 class Streamed(TwoSided):
@@ -169,6 +170,24 @@ class Streamed(TwoSided):
             add_columns, (zeros, zeros), stride=columns, stop=stop, bound=width
         )
         return total + lost
+
+    def _there_and_back(self, matrix: Array, weights: Array, offset: Array) -> tuple[Array, Array]:
+        """A strip of rows serves both ways while it is in the cache."""
+        (height, width), size = self.shape, device.tuning().tile_columns
+        if not device.tuning().is_cpu or matrix.shape[1] > 1 or height < size or width > _WIDEST:
+            return super()._there_and_back(matrix, weights, offset)
+        order, count = nonzero_first(weights[:, None], outlying(self.sides[0]))
+        columns = marked(self.sides[-1], is_summed=True)
+
+        def add_strip(sums: tuple[Array, Array], first: Array) -> tuple[tuple[Array, Array], Array]:
+            rows, is_real = _window(order, first, size, count)
+            strip = lax.optimization_barrier(self._tile(columns, batches.take(self.sides[0], rows)))
+            own = jnp.where(is_real, weights[rows] * (jnp.sum(strip * matrix, 0) - offset[0]), 0)
+            return add_compensated(sums, contract(strip, own[:, None])), own
+
+        zeros, firsts = jnp.zeros_like(matrix), jnp.arange(0, height, size, dtype=jnp.int32)
+        (total, lost), values = lax.scan(add_strip, (zeros, zeros), firsts)
+        return jnp.zeros_like(weights).at[order].set(values.ravel()[:height])[:, None], total + lost
 
     @property
     def _skips_rows(self) -> bool:

@@ -51,6 +51,10 @@ class CrossRows(ComputedRows):
     def transposed_matmul(self, matrix: Array) -> Array:
         return self._solve(self.cross.T._matmul(matrix))
 
+    def there_and_back(self, matrix: Array, weights: Array, offset: Array) -> tuple[Array, Array]:
+        values, back = self.cross._there_and_back(self._solve(matrix, 1), weights, offset)
+        return values, self._solve(back)
+
     def take(self, rows: Array) -> Array:
         return self._solve(self.cross.rows(rows)._dense().T).T
 

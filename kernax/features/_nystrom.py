@@ -200,6 +200,9 @@ class _WideRows(ComputedRows):
     def transposed_matmul(self, matrix: Array) -> Array:
         return in_float64(_widely, CrossRows.transposed_matmul, self, matrix)
 
+    def there_and_back(self, matrix: Array, weights: Array, offset: Array) -> tuple[Array, Array]:
+        return in_float64(_widely, CrossRows.there_and_back, self, matrix, weights, offset)
+
     def take(self, rows: Array) -> Array:
         return _WideRows(self.kernel, batches.take(self.X, rows), self.lower).todense()
 

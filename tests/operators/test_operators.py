@@ -5,7 +5,9 @@ import pytest
 import scipy.sparse
 
 import kernax as kx
+from kernax._linalg import blas
 from kernax._runtime import device as _device
+from kernax._runtime.programs import run_on_host
 from tests.reference import assert_close, central_difference, rbf, table, temporary_bytes
 
 
@@ -123,3 +125,30 @@ def test_bad_arguments():
             kx.gram_operator(kx.RBF(), X, X + 1, mode=mode).diagonal()
     with pytest.raises(TypeError, match="mesh must be"):
         kx.gram_operator(kx.RBF(), X, mesh=object())
+
+
+@pytest.mark.parametrize("columns", [1, 2])
+@pytest.mark.quick(1)
+def test_one_pass_there_and_back_is_two_products(columns, small_tiles):
+    X, Z, v = table(51, 6), table(20, 6, seed=1), table(20, columns, seed=2)
+    X[7], Z[3] = 40, 40.5  # a pair that needs differences
+    weights, offset = np.arange(51) % 3, np.ones((1, columns))
+    G, K = kx.gram_operator(kx.RBF(2.0), X, Z, mode="streamed"), rbf(X, Z, 2.0)
+    given = (jnp.asarray(part, G.dtype) for part in (v, weights, offset))
+    values, back = jax.jit(type(G)._there_and_back)(G, *given)
+    assert_close(values, expected := weights[:, None] * (K @ v - offset), atol=1e-5)
+    assert_close(back, K.T @ expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("zeros", [0, 0.3, 0.9])
+def test_the_precise_product_of_a_large_matrix(zeros, monkeypatch):
+    monkeypatch.setattr(blas, "UNCACHED", 0)
+    X, rng = table(1500, 3), np.random.default_rng(0)
+    G = kx.gram_operator(kx.RBF(9.0), X, mode="dense")
+    # Sorted signs make the partial sums far larger than the result.
+    v = (np.sort(rng.standard_normal(1500)) * (rng.random(1500) > zeros)).astype(G.dtype)[:, None]
+    v -= np.where(v != 0, v.sum() / np.count_nonzero(v), 0).astype(G.dtype)
+    expected = np.asarray(G.dense(), np.float64) @ v
+    limit = 16 * np.finfo(np.float32).eps * np.linalg.norm(v)
+    assert_close(run_on_host(type(G)._precise_matmul, G, v), expected, atol=limit)
+    assert_close(jax.jit(type(G)._precise_matmul)(G, v), expected, atol=limit)

@@ -21,7 +21,7 @@ Inverse = Callable[[Array], Array]
 
 # On fewer rows, compiling a preconditioner takes longer than the steps that it saves.
 _LEAST_ROWS = 2048
-_PROBES, _MOST_DRAWS = 12, 4
+_PROBES, _MOST_DRAWS, _FEW_ROWS = 12, 4, 2**20
 
 
 def preconditioner(problem: Problem, system: System, rank: int | None) -> Inverse | None:
@@ -60,8 +60,9 @@ def _from_samples(problem: Problem, system: PrimalSystem, features: ComputedRows
 
     def draw_again(carry: tuple[_Estimate, Array, Array]) -> tuple[_Estimate, Array, Array]:
         old, turn, _ = carry
-        halves = jnp.stack(jnp.split(old.probes, 2, 1))  # a product holds several n x probes arrays
-        squares = lax.map(lambda probes: jnp.mean(features.matmul(probes) ** 2, 1), halves)
+        # A product holds several n x probes arrays.
+        groups = jnp.stack(jnp.split(old.probes, 1 if count <= _FEW_ROWS else 2, 1))
+        squares = lax.map(lambda probes: jnp.mean(features.matmul(probes) ** 2, 1), groups)
         leverages = jnp.minimum(problem.weighted(jnp.mean(squares, 0)), 1)
         rows, stands_for = in_proportion(leverages + 1e-20 * weights, drawn, 0.5)
         new = _from_rows(problem, system, features.take(rows), weights[rows] * stands_for)

@@ -8,6 +8,7 @@ from typing import Any, Self
 from jax import Array
 
 from kernax._data import batches
+from kernax._data.computed import ComputedRows
 from kernax._linalg.panel_cholesky import Slabs
 from kernax._linalg.products import dot, matmul, transposed_matmul, weighted_squares
 from kernax._problem.certificate import Candidate
@@ -140,8 +141,14 @@ class PrimalSystem(Record):
         return lambda rows, columns: matrix[rows, columns]
 
     def apply(self, problem: Problem, a: Array, is_precise: bool) -> Array:
-        weights = self.scale * a
-        product = self._backward(problem, self._forward(problem, weights))
+        features, weights = problem.gram.features, self.scale * a
+        if isinstance(features, ComputedRows):
+            values, back = features.there_and_back(
+                weights, problem.weights, dot(self.mean, weights)
+            )
+            product = back - self.mean.T * xp.sum(values, 0, keepdims=True)
+        else:
+            product = self._backward(problem, self._forward(problem, weights))
         return self.scale * (product + problem.reg * weights)
 
     def unknown(self, problem: Problem, coef: Array) -> Array:
