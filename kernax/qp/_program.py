@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from kernax._data.batches import densify
 from kernax._data.sparse import SparseRows
-from kernax._linalg.products import Table, matmul, transposed_matmul
+from kernax._linalg.products import Table, dot, matmul, transposed_matmul
 from kernax._operators.base import Gram
 from kernax._runtime.arrays import Record
 from kernax._runtime.derivatives import constant
@@ -151,7 +151,8 @@ class Program(Record):
 
 def _moments(table: Table, weights: Array) -> Array:
     if not isinstance(table, SparseRows):
-        return jnp.einsum("ki,kj->ij", weights[:, None] * table, table, precision="highest")
+        # With the transpose folded in, a CPU would make one call for each lane of a batch.
+        return dot(lax.optimization_barrier(table.T * weights[None]), table)
     if table.longest**2 > table.width:
         return _moments(table.todense(), weights)
     columns, values = table._padded()
