@@ -11,7 +11,7 @@ from jax import Array
 
 from kernax._data.types import Numbers
 from kernax._runtime import device
-from kernax._runtime.arrays import is_on_host, xp
+from kernax._runtime.arrays import aligned_copy, is_on_host, xp
 from kernax._runtime.programs import check, is_local
 from kernax._runtime.status import Status, warn_caller
 from kernax._runtime.tracing import MOST_INDEXED, ceil_divide, concrete, is_traced, known_false
@@ -63,9 +63,9 @@ def as_floats(value: Any, name: str, dtype: Any = None) -> Array:
     if isinstance(value, Array) and not is_local(value):
         return value.astype(dtype)
     # JAX may alias host memory on a CPU, and elsewhere reads it until the transfer ends.
-    copy = True if device.default_device().platform == "cpu" else None
+    convert = aligned_copy if device.default_device().platform == "cpu" else np.asarray
     with np.errstate(over="ignore"):  # the check for infinities names this cause
-        return jax.block_until_ready(jax.device_put(np.array(value, dtype, order="C", copy=copy)))
+        return jax.block_until_ready(jax.device_put(convert(value, dtype)))
 
 
 class Columns(NamedTuple):
@@ -174,7 +174,10 @@ def require_indexable(count: int, things: str, name: str, remedy: str) -> None:
 
 @check
 def all_finite(tree: Any) -> Array:
-    return xp.all(xp.array([xp.all(xp.isfinite(leaf)) for leaf in jax.tree.leaves(tree)]))
+    def telling(leaf: Any) -> Any:  # NumPy would fill a mask of its size
+        return [leaf.min(), leaf.max()] if is_on_host() and np.size(leaf) > 2**20 else leaf
+
+    return xp.all(xp.array([xp.all(xp.isfinite(telling(leaf))) for leaf in jax.tree.leaves(tree)]))
 
 
 def require_finite(tree: Any, name: str) -> Array:

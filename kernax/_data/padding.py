@@ -10,6 +10,7 @@ from jax import Array
 from kernax._data import batches
 from kernax._data.batches import Batch
 from kernax._data.sparse import SparseRows
+from kernax._runtime.arrays import empty
 from kernax._runtime.derivatives import is_eager
 from kernax._runtime.programs import is_readable, to_device, to_host
 from kernax._runtime.tracing import is_traced
@@ -27,12 +28,17 @@ def resized(tree: Any, size: int, *, repeats: bool = False) -> Any:
         return tree.repeated(size)
     if tree is None or batches.size(tree) == size:
         return tree
-    module: Any = np if is_readable(tree) else jnp
 
-    def resize(array: Array) -> Array:
+    def on_device(array: Array) -> Array:
         spare = [(0, max(size - len(array), 0))] + [(0, 0)] * (array.ndim - 1)
-        return module.pad(array[:size], spare, "wrap" if repeats else "constant")
+        return jnp.pad(array[:size], spare, "wrap" if repeats else "constant")
 
-    if module is jnp:
-        return jax.tree.map(resize, tree)
-    return to_device(jax.tree.map(resize, to_host(tree)))
+    def on_host(array: np.ndarray) -> np.ndarray:
+        result = empty((size, *array.shape[1:]), array.dtype)
+        result[: len(array)] = array[:size]
+        result[len(array) :] = array[np.arange(size - len(array)) % len(array)] if repeats else 0
+        return result
+
+    if not is_readable(tree):
+        return jax.tree.map(on_device, tree)
+    return to_device(jax.tree.map(on_host, to_host(tree)))

@@ -13,6 +13,7 @@ from jax import Array, lax
 from jax.experimental.sparse import BCOO
 
 from kernax._data.arguments import as_numbers, float_type, require_indexable
+from kernax._runtime.arrays import empty
 from kernax._runtime.native import gather
 from kernax._runtime.tracing import (
     ceil_divide,
@@ -50,7 +51,11 @@ class SparseRows(eqx.Module):
     @classmethod
     def from_scipy(cls, matrix: Any, name: str) -> Self:
         # Cast before summing duplicates, which could overflow a narrow integer.
-        matrix = matrix.copy() if matrix.format == "csr" else scipy.sparse.coo_array(matrix)
+        matrix = (scipy.sparse.csr_array if matrix.format == "csr" else scipy.sparse.coo_array)(
+            matrix
+        )
+        if matrix.format == "csr" and not matrix.has_canonical_format:
+            matrix = matrix.copy()  # the user's own arrays would be sorted
         if matrix.dtype == bool:  # True twice is True
             matrix.sum_duplicates()
         matrix.data = as_numbers(matrix.data, name).astype(float_type(matrix.dtype), copy=False)
@@ -66,7 +71,8 @@ class SparseRows(eqx.Module):
         require_indexable(int(runs.sum()) * run, "padded entries", name, "Use fewer rows.")
         counts = np.stack([lengths, runs * run - lengths], 1).ravel()
         is_entry = np.repeat(np.tile([True, False], len(lengths)), counts)
-        values, columns = np.zeros(len(is_entry), matrix.dtype), np.zeros(len(is_entry), np.int32)
+        values, columns = (empty(is_entry.shape, dtype) for dtype in (matrix.dtype, np.int32))
+        values[:] = columns[:] = 0
         values[is_entry], columns[is_entry] = matrix.data, matrix.indices
         return cls(
             values=jax.device_put(values),
@@ -129,7 +135,8 @@ class SparseRows(eqx.Module):
         def filled(entries: Array) -> np.ndarray:
             known, (copies, rest) = np.asarray(entries), divmod(used, stored)
             zeros = np.zeros(capacity - used, known.dtype)
-            return np.concatenate([*[known] * copies, known[:rest], zeros])
+            parts = [*[known] * copies, known[:rest], zeros]
+            return np.concatenate(parts, out=empty((capacity,), known.dtype))
 
         runs = np.diff(starts[:-1], append=capacity) // run
         arrays = {

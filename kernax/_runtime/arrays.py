@@ -73,6 +73,11 @@ def empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     return memory[start : start + size].view(dtype).reshape(shape)
 
 
+def aligned_copy(array: Any, dtype: Any) -> np.ndarray:
+    (copy := empty(array.shape, dtype))[...] = array
+    return copy
+
+
 # Where NumPy's own function is slow, or gives another type than JAX's.
 
 

@@ -22,11 +22,27 @@ from kernax._solvers.stochastic.sweep_route import run_sweep
 _DRIFT = 0.1
 
 
+# Easy problems end in so few passes, and momentum would only disturb them.
+_PLAIN_PASSES = 4
+_DAMPING, _MOST_MOMENTUM, _SETBACK = 5, 0.95, 0.7
+
+
+class _Start(NamedTuple):
+    """Where a pass starts. The point and the scores are linear in the slopes."""
+
+    point: Array
+    slopes: Array
+    scores: Array
+
+
 class _Own(NamedTuple):
     slopes: Array
     offset: Array
-    last_f: Array
-    """The scores before the last pass."""
+    last: _Start
+    """Before the last pass, without its momentum."""
+    last_dual: Array
+    streak: Array
+    """Roughly, the passes for which the dual has been rising."""
 
 
 class SDCA(GapSolver):
@@ -34,7 +50,7 @@ class SDCA(GapSolver):
 
     A pass is n visits in a fresh random order. Examples that rest firmly on a bound give their
     visits to the others. A visit costs O(d) on features, O(nonzeros) on sparse ones, and else n
-    kernel values.
+    kernel values. From the fifth pass on, momentum carries each pass's change into the next.
 
     Args:
         tol: The duality gap, relative to the objective. None means 1e-4.
@@ -73,8 +89,8 @@ class SDCA(GapSolver):
         return super()._start(problem, certificate.feasible(problem, coef), None, key)
 
     def _first_memory(self, problem: Problem, point: Array, coef: Array, key: Array) -> _Own:
-        unknown = jnp.full_like(coef, jnp.inf)
-        return _Own(certificate.slopes(problem, coef), jnp.zeros_like(problem.reg), unknown)
+        slopes, zero = certificate.slopes(problem, coef), jnp.zeros_like(problem.reg)
+        return _Own(slopes, zero, _Start(point, slopes, jnp.zeros_like(coef)), zero, zero)
 
     def _dual(self, problem: Problem, memory: Memory, f: Array) -> Array:
         return certificate.coefficients(problem, memory.own.slopes)
@@ -82,14 +98,28 @@ class SDCA(GapSolver):
     def _pass(self, problem: Problem, state: SolverState, key: Array) -> tuple[Array, _Own]:
         (examples, size), (point, _, passes, own) = problem.prepared, state.memory
         offset = jnp.where(passes == 0, state.intercept, own.offset)
-        f = state.scores + offset
-        order = sampling.among(key, _unsettled(problem, own, f), len(f))
-        ones = jnp.ones((len(f), 1), f.dtype)
-        total = jnp.sum(certificate.coefficients(problem, own.slopes))
+        now, dual = _Start(point, own.slopes, state.scores), jnp.subtract(*state.certificate)
+        streak = jnp.where(dual > own.last_dual, own.streak + 1, _SETBACK * own.streak)
+        streak = jnp.where(passes < _PLAIN_PASSES, 0, jnp.maximum(streak, 0))
+        momentum = jnp.minimum(streak / (streak + _DAMPING), _MOST_MOMENTUM)
+        # A slope that this takes out of its domain is unsettled, so a visit brings it back.
+        point, slopes, scores = (a + momentum * (a - b) for a, b in zip(now, own.last, strict=True))
+        change = jnp.where(passes == 0, jnp.inf, now.scores - own.last.scores)
+        order = sampling.among(
+            key, _unsettled(problem, slopes, scores + offset, change), len(slopes)
+        )
+        ones = jnp.ones((len(slopes), 1), slopes.dtype)
+        total = jnp.sum(certificate.coefficients(problem, slopes))
         plan, intercept = Plan(order, ones, -ones / problem.reg), Intercept(offset, size)
-        start = Sweep(point[:, None], total[None], own.slopes[:, None])
+        start = Sweep(point[:, None], total[None], slopes[:, None])
         tracks, sums, slopes = run_sweep(problem, _respond, examples, plan, start, intercept)
-        return tracks[:, 0], _Own(slopes[:, 0], offset + size * sums[0], f)
+        return tracks[:, 0], _Own(slopes[:, 0], offset + size * sums[0], now, dual, streak)
+
+    def refresh(self, problem: Problem, state: SolverState) -> SolverState:
+        """Momentum stops, or it would take the rounding that is mended here for a direction."""
+        state = super().refresh(problem, state)
+        own = state.memory.own._replace(streak=-jnp.ones_like(problem.reg))
+        return state._replace(memory=state.memory._replace(own=own))
 
     def _after_pass(self, problem: Problem, state: SolverState, memory: Memory) -> SolverState:
         """Bounds the mismatch by the triangle inequality, where the certificate has a product."""
@@ -111,13 +141,13 @@ def _respond(loss: Loss, y: Array, slope: Array, f: Array, stiffness: Array) -> 
     return loss._dual_step(y, slope, f, stiffness)
 
 
-def _unsettled(problem: Problem, own: _Own, f: Array) -> Array:
-    """The examples that would move if the scores drifted a little."""
+def _unsettled(problem: Problem, slopes: Array, f: Array, change: Array) -> Array:
+    """The examples that would move if the scores drifted by a little of their last change."""
     used, loss = problem.weights > 0, problem.loss
     if loss.is_smooth and not isinstance(loss, Piecewise):
         return used
-    drift = _DRIFT * jnp.sqrt(problem.mean((f - own.last_f) ** 2))
+    drift = _DRIFT * jnp.sqrt(problem.mean(change**2))
     drift = jnp.minimum(drift, jnp.max(jnp.abs(f) + jnp.abs(problem.y)))
     below, above = (loss.derivative(problem.y, f + side * drift) for side in (-1, 1))
-    unsettled = used & ((below != own.slopes) | (above != own.slopes))
+    unsettled = used & ((below != slopes) | (above != slopes))
     return jnp.where(jnp.any(unsettled), unsettled, used)
