@@ -18,6 +18,7 @@ from kernax._operators.base import Gram
 from kernax._operators.dense import Dense
 from kernax._operators.sharded import is_sharded
 from kernax._operators.streamed import Streamed
+from kernax._operators.submatrix import Submatrix
 from kernax._problem.intercept import secant_curvature
 from kernax._problem.problem import Problem
 from kernax._runtime import device
@@ -101,7 +102,7 @@ def _default(problem: Problem, reg: Any) -> Solver:
         return _for_ridge(problem)
     if problem.gram.has_features and not isinstance(problem.gram.features, ComputedRows):
         return _for_features(problem, concrete(as_numbers(reg, "reg")))
-    if isinstance(problem.gram, Dense) and isinstance(loss, Piecewise):
+    if isinstance(problem.gram, Dense | Submatrix) and isinstance(loss, Piecewise):
         return WorkingSet(block_size=_dense_block(problem))
     return _for_kernel(loss)
 
@@ -152,7 +153,7 @@ def _for_ridge(problem: Problem) -> Solver:
     ):
         return ConjugateGradient()
     has_few_targets = problem.y.size <= _MANY_TARGETS * len(problem.y)
-    is_large = isinstance(gram, Dense) and size > device.tuning().direct_rows
+    is_large = isinstance(gram, Dense | Submatrix) and size > device.tuning().direct_rows
     if not (is_large and has_few_targets):
         return Cholesky()
     # Most kernel matrices are near a low rank, where a few products beat a factorisation. A failed

@@ -24,6 +24,8 @@ from kernax._losses.base import Loss
 from kernax._losses.piecewise import Hinge, Squared
 from kernax._operators.base import require_memory
 from kernax._operators.build import build_operator
+from kernax._operators.dense import Dense
+from kernax._operators.submatrix import Submatrix
 from kernax._problem import checks
 from kernax._problem.arguments import make_problem
 from kernax._problem.problem import Problem
@@ -294,15 +296,17 @@ def _groups(labels: Labels, pairs: np.ndarray, weights: Array) -> list[tuple[np.
 def _sample(problem: Problem, places: Any, rows: Array) -> Problem:
     """A problem like that of a pair, from which to choose a solver."""
     if problem.gram._runs_on_host and is_local(problem):
-        return run_on_host(_on_rows, problem, places, rows)
+        return run_on_host(_on_rows, problem, places, rows, True)
     return _on_rows(problem, places, rows)
 
 
 @stage
-def _on_rows(problem: Problem, places: Any, rows: Array) -> Problem:
+def _on_rows(problem: Problem, places: Any, rows: Array, is_read_in_place: bool = False) -> Problem:
     real = xp.minimum(rows, len(problem.y) - 1)
     weights = xp.where(rows < len(problem.y), problem.weights[real], 0)
-    gram = problem.gram._subset(real if places is None else places[real])
+    gram, chosen = problem.gram, real if places is None else places[real]
+    is_shared = is_read_in_place and isinstance(gram, Dense)
+    gram = Submatrix((chosen,), gram) if is_shared else gram._subset(chosen)
     return problem._replace(gram=gram, y=problem.y[real], weights=weights)
 
 
@@ -310,9 +314,9 @@ def _one_pair(solver: Solver, shared: Any, own: Any) -> Solution:
     (problem, places, codes, options), (rows, (first, second)) = shared, own
     weights = xp.where((codes == first) | (codes == second), problem.weights, 0)
     y = xp.where(codes == first, 1, -1).astype(problem.y.dtype)
-    if is_on_host() and _may_drop_padding(solver, problem):
+    if is_lean := is_on_host() and _may_drop_padding(solver, problem):
         rows = rows[: max(np.sum(rows < len(y)), 1)]
-    pair = _on_rows(problem._replace(y=y, weights=weights), places, rows)
+    pair = _on_rows(problem._replace(y=y, weights=weights), places, rows, is_lean)
     solution = solve_problem(pair, solver, **options)
     return solution._replace(coef=set_at(xp.zeros_like(y), rows, solution.coef))
 
