@@ -224,7 +224,7 @@ def test_an_svm_on_wide_rows_computes_a_row_of_k_once_if_there_is_room(room, mon
 
 
 def test_a_large_stored_product_reads_one_triangle_only_of_a_valid_kernel(monkeypatch):
-    monkeypatch.setattr(blas, "_UNCACHED", 0)
+    monkeypatch.setattr(blas, "UNCACHED", 0)
     v, K = X[:, 0], rbf(np.float64(X), np.float64(X), 3.0)
     assert_close(kx.gram_operator(RBF, X, mode="dense") @ v, K @ v, atol=1e-3)
     lopsided = kx.gram_operator(lambda x, z: x[0] - z[1], X, mode="dense")

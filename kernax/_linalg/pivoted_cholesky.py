@@ -78,14 +78,12 @@ def pivoted_cholesky(
         urge = xp.log(xp.maximum(leftover, xp.finfo(dtype).tiny)) + noise
         pivots = arrays.top_k(arrays.set_at(urge, found.pivots, -xp.inf), size)[1]
         used = leftover[pivots] > 0
-        rest = rows_of(pivots) - dot(known[:, pivots].T, known)
+        rest = xp.where(used[:, None], rows_of(pivots) - dot(known[:, pivots].T, known), 0)
         # Two pivots of a block may be copies of each other.
         guard = xp.where(used, 8 * size * xp.finfo(dtype).eps * diagonal[pivots], 1)
-        core = xp.where(used[:, None] & used[None], rest[:, pivots], 0) + xp.diag(guard)
-        whitening = blas.solve_lower(blas.cholesky(core), xp.diag(used.astype(dtype)))
-        new = dot(
-            xp.where(xp.all(xp.isfinite(whitening)), whitening, 0), rest
-        )  # if K is indefinite
+        core = blas.cholesky(xp.where(used[None], rest[:, pivots], 0) + xp.diag(guard))
+        new = blas.solve_lower(core, rest)
+        new = xp.where(xp.all(xp.isfinite(core)), new, 0)  # for an indefinite K
         return LowRank(
             arrays.write_rows(found.factor, k * size, new),
             xp.maximum(leftover - xp.sum(new * new, 0), 0),

@@ -30,7 +30,7 @@ SIDE = 512
 _SQUARE = SIDE, SIDE
 _OTHER_SHAPES = (128, 128), (1024, 1024), (128, 4096), (8, 4096), (4096, 32)
 # A product sums in its program, in loops over strides that stop after the last real row and column.
-_STRIDE, _PRODUCT = (1024, 256), (16384, 1024)
+_STRIDE, _PRODUCT = (2048, 256), (16384, 4096)
 _MOST_GATHERED = 2**22
 _MANY_ROWS = 8192
 # From this many features, to transpose a tile is quicker than to compute it.
@@ -257,7 +257,7 @@ def product(gram: Any, matrix: Any, wanted: Any = None, *, is_precise: bool = Fa
     if not (len(total) and len(columns)):
         return result
     shape = _best_shape((len(total), len(columns)), width_of(gram), is_product=not is_precise)
-    if not is_precise and len(total) > SIDE and min(gram.shape) > _PRODUCT[1]:
+    if not is_precise and len(total) > SIDE and min(gram.shape) > 2 * SIDE:
         shape = _PRODUCT  # a solver on so large an operator compiles it in any case
     weights = matrix[columns]
 

@@ -16,7 +16,9 @@ from kernax._solvers.dual.selection import among_active, worst_violators, worth_
 # Each compiles a program. Memory that a block does not reach is never touched, and costs nothing.
 _CAPACITIES = 2048, 8192
 # Variables that have left stay in the block, which saves computing it anew, up to this factor.
-_SLACK = 1.5
+_SLACK = 1.3
+# To read a value from memory, in the units of `Gram._cost`.
+_READ_COST = 40
 # A problem starts as one block if all of K takes under this many multiplications. If that does
 # not end soon, few variables still move, and their steps are quicker in a block of their own.
 _CHEAP, _WHOLE_STEPS = 2**32, 2
@@ -101,10 +103,22 @@ class GrowingBlocks:
         return self.flat[: count * self.stride].reshape(count, self.stride)
 
     def product(self, vector: Any, *, is_precise: bool = False) -> Any:
-        """K times a vector with many zeros, while the block is whole."""
-        slots = 1 + np.argsort(self.places)[: len(vector)]
-        total = sum_of_rows(self._rows(1 + len(self.places)), slots, vector, is_precise)[slots]
-        return (total - self.dual.curvature[0] * vector).astype(vector.dtype)
+        """K times a vector, in the block's rows and else 0. The vector is 0 outside them."""
+        rows, firsts = np.unique(self.places % len(vector), return_index=True)
+        own = sum_of_rows(self._rows(1 + len(self.places)), 1 + firsts, vector[rows], is_precise)
+        curvature, total = self.dual.curvature.ravel()[self.places[firsts]], np.zeros_like(vector)
+        total[rows] = own[1 + firsts] - curvature * vector[rows]
+        return total
+
+    def sparse_product(self, wanted: Any, vector: Any) -> Any:
+        """As the operator's, but it computes no kernel value that the block holds."""
+        is_held = np.zeros(len(vector), bool)
+        is_held[self.places % len(vector)] = True
+        spared = np.count_nonzero(wanted & is_held) * np.count_nonzero(vector) * self.gram._cost
+        if vector[~is_held].any() or spared < _READ_COST * len(self.places) ** 2:
+            return self.gram._sparse_product(wanted, vector)
+        others = self.gram._sparse_product(wanted & ~is_held, vector)
+        return np.where(wanted & is_held, self.product(vector), others)
 
 
 def _whole_chunks(count: int) -> int:

@@ -126,9 +126,9 @@ class WorkingSet(DualSolver):
         beta, blocks, rows, indefinite = self._in_next_block(problem, old, scores, own, tol)
         change = xp.sum(beta - old, 0)
         if shrinking is not None:
-            scores, shrinking = shrinking.after(
-                change, gram._sparse_product, dual, beta, scores, tol
-            )
+            holds = isinstance(blocks, GrowingBlocks)
+            product = blocks.sparse_product if holds else gram._sparse_product  # type: ignore[union-attr]
+            scores, shrinking = shrinking.after(change, product, dual, beta, scores, tol)
         elif own.cache is not None:
             scores = scores + own.cache.product(change)
         else:
