@@ -21,13 +21,10 @@ from kernax._data.parametric import Parametric, is_built_in
 from kernax._data.ragged import Ragged
 from kernax._data.sparse import SparseRows
 from kernax._data.types import Example, Examples, Names
-from kernax._kernels.pair_work import is_featurewise
+from kernax._kernels.pair_work import feature_by_feature
 from kernax._linalg.products import Table, at_full_precision
 from kernax._linalg.ragged_pairs import ragged_pairs
 from kernax._runtime import device
-from kernax._runtime.arrays import is_array
-
-_FEW_FEATURES = 32
 
 
 class Kernel(Parametric):
@@ -76,9 +73,8 @@ class Kernel(Parametric):
         def value(x: Any, z: Any) -> Array:
             return _scalar(self(x, z))
 
-        against_all = jax.vmap(jax.vmap(value, (None, 0)), (0, None))
-        if _suits_columns(value, X, Z):
-            against_all = functools.partial(_along_columns, value)
+        one = functools.partial(feature_by_feature, value) if device.tuning().is_cpu else value
+        against_all = jax.vmap(jax.vmap(one, (None, 0)), (0, None))
         # XLA may store a whole example for each pair, so count that as the size of an entry.
         floats = 16 * device.tuning().tile_entries
         rows = floats // (batches.size(Z) * max(batches.example_size(Z), 16))
@@ -258,22 +254,6 @@ def _closure() -> ModuleType:
     from kernax._kernels import closure  # its classes derive from Kernel
 
     return closure
-
-
-def _suits_columns(value: Callable[[Any, Any], Array], X: Any, Z: Any) -> bool:
-    is_narrow = all(
-        is_array(side) and side.ndim == 2 and side.shape[1] <= _FEW_FEATURES for side in (X, Z)
-    )
-    if not (is_narrow and device.tuning().is_cpu):
-        return False
-    return is_featurewise(jax.make_jaxpr(value)(*map(batches.example_type, (X, Z))).jaxpr)
-
-
-def _along_columns(value: Callable[[Any, Any], Array], X: Array, Z: Array) -> Array:
-    """`vmap` would put the few features last, where they fill no vector register."""
-    rows = jnp.broadcast_to(X[:, :, None], (*X.shape, len(Z)))
-    columns = jnp.broadcast_to(Z.T[None], (len(X), *Z.T.shape))
-    return jax.vmap(jax.vmap(value, -1))(rows, columns)
 
 
 def _scalar(value: Any) -> Array:

@@ -1,33 +1,30 @@
 """What a user's function does for each pair of examples, as its jaxpr shows."""
 
+import functools
 import math
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
-from jax.extend.core import Jaxpr, Literal, jaxprs_in_params
+import jax
+from jax import Array, lax
+from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, jaxprs_in_params
 
-# Each would be slower with the features in the middle of its arrays.
-_NOT_BY_FEATURE = {"dot_general", "conv_general_dilated", "gather", "sort", "while", "scan", "cond"}
+from kernax._linalg.distances import CPU_PASS
+
+_ENTRYWISE = {
+    *("add", "sub", "mul", "div", "neg", "abs", "sign", "max", "min", "select_n"),
+    *("integer_pow", "square", "pow", "sqrt", "exp", "log", "log1p", "tanh", "sin", "cos"),
+    *("eq", "ne", "lt", "le", "gt", "ge", "and", "or", "not", "convert_element_type"),
+}
+_REDUCTIONS = {"reduce_sum": lax.add, "reduce_prod": lax.mul}
+_BOTH = frozenset("xz")
+# Of a chain of pending operations, which is followed by recursion.
+_DEEPEST = 48
 
 
 def pair_work(jaxpr: Jaxpr, parts: int) -> int:
     """The numbers computed from both examples. What depends on one is computed once for a row."""
     return sum(_work(equation) for equation, sides in _with_sides(jaxpr, parts) if sides == 2)
-
-
-def is_featurewise(jaxpr: Jaxpr) -> bool:
-    """Whether all its work is on both vectors, and on one feature at a time or a sum of them."""
-    shapes = (), jaxpr.invars[-1].aval.shape  # type: ignore[attr-defined]
-
-    def is_plain(equation: Any) -> bool:
-        inner = (own for jaxpr in jaxprs_in_params(equation.params) for own in jaxpr.eqns)
-        return (
-            equation.primitive.name not in _NOT_BY_FEATURE
-            and all(getattr(var.aval, "shape", None) in shapes for var in equation.outvars)
-            and all(map(is_plain, inner))
-        )
-
-    return all(sides == 0 or (sides == 2 and is_plain(own)) for own, sides in _with_sides(jaxpr, 1))
 
 
 def _with_sides(jaxpr: Jaxpr, parts: int) -> Iterator[tuple[Any, int]]:
@@ -45,3 +42,126 @@ def _work(equation: Any) -> int:
     inner = sum(_work(own) for jaxpr in jaxprs_in_params(equation.params) for own in jaxpr.eqns)
     results = sum(math.prod(getattr(var.aval, "shape", ())) for var in equation.outvars)
     return results + inner * equation.params.get("length", 1)
+
+
+def feature_by_feature(fn: Callable[[Any, Any], Array], x: Any, z: Any) -> Array:
+    """`fn(x, z)`, in which a sum over the features of both examples is a loop over scalars.
+
+    Under two `vmap`s each scalar is a tile. A CPU would otherwise store a vector for each pair.
+    """
+    sides = zip("xz", map(jax.tree.leaves, (x, z)), strict=True)
+    given = [_Known(leaf, frozenset(side)) for side, leaves in sides for leaf in leaves]
+    return _interpreted(jax.make_jaxpr(fn)(x, z), given)[0].value  # type: ignore[no-any-return]
+
+
+class _Known(NamedTuple):
+    value: Any
+    sides: frozenset[str] = frozenset()
+    """The examples on which it depends."""
+
+
+class _Pending:
+    """A vector from both examples, as the entrywise operation that would give it."""
+
+    def __init__(
+        self, operation: Callable[..., Array], operands: list[Any], is_product: bool
+    ) -> None:
+        self.operation, self.operands = operation, operands
+        self.depth = 1 + max(map(_depth, operands))
+        # XLA turns the sum of such a one into a matrix product.
+        self.is_plain_product = is_product and self.depth == 1
+        self.vectors: dict[int, Array] = {}
+        for own in operands:
+            if isinstance(own, _Pending):
+                self.vectors |= own.vectors
+            elif jax.typeof(own).shape:
+                self.vectors[id(own)] = own
+
+    @functools.cached_property
+    def whole(self) -> Array:
+        return self.operation(*map(_whole, self.operands))
+
+    def entry(self, known: dict[int, Array]) -> Array:
+        """`known` starts with one entry of each of `vectors`."""
+        if id(self) not in known:
+            known[id(self)] = self.operation(
+                *(
+                    a.entry(known) if isinstance(a, _Pending) else known.get(id(a), a)
+                    for a in self.operands
+                )
+            )
+        return known[id(self)]
+
+    def reduced(self, combine: Callable[[Array, Array], Array]) -> Array:
+        def terms(features: list[list[Array]]) -> Array:
+            # Fused into the loop over the pairs, a slice would keep that from being vectorised.
+            features = lax.optimization_barrier(features)
+            each = (self.entry(dict(zip(self.vectors, own, strict=True))) for own in features)
+            return functools.reduce(combine, each)
+
+        def step(total: Array, features: list[list[Array]]) -> tuple[Array, None]:
+            return combine(total, jax.checkpoint(terms, prevent_cse=False)(features)), None
+
+        vectors = list(self.vectors.values())
+        count = (len(vectors[0]) - 1) % CPU_PASS + 1
+        total = terms([[vector[k] for vector in vectors] for k in range(count)])
+        passes = [[vector[count + k :: CPU_PASS] for vector in vectors] for k in range(CPU_PASS)]
+        return lax.scan(step, total, passes)[0] if len(vectors[0]) > count else total
+
+
+def _depth(value: Any) -> int:
+    return value.depth if isinstance(value, _Pending) else 0
+
+
+def _whole(value: Any) -> Any:
+    return value.whole if isinstance(value, _Pending) else value
+
+
+def _sides(given: list[_Known]) -> frozenset[str]:
+    return frozenset().union(*(own.sides for own in given))
+
+
+def _interpreted(closed: ClosedJaxpr, arguments: list[_Known]) -> list[_Known]:
+    jaxpr, values = closed.jaxpr, [*map(_Known, closed.consts), *arguments]
+    found = dict(zip([*jaxpr.constvars, *jaxpr.invars], values, strict=True))
+
+    def read(variables: Any) -> list[_Known]:
+        return [_Known(var.val) if isinstance(var, Literal) else found[var] for var in variables]
+
+    for equation in jaxpr.eqns:
+        given = read(equation.invars)
+        if equation.primitive.name == "jit":
+            results = _interpreted(equation.params["jaxpr"], given)
+        else:
+            results = [_Known(value, _sides(given)) for value in _applied(equation, given)]
+        found.update(zip(equation.outvars, results, strict=True))
+    return read(jaxpr.outvars)
+
+
+def _applied(equation: Any, given: list[_Known]) -> list[Any]:
+    primitive, operands = equation.primitive, [own.value for own in given]
+    operation = functools.partial(primitive.bind, **primitive.get_bind_params(equation.params))
+    if _is_on_features(equation, given):
+        name, types = primitive.name, {v.aval.dtype for v in (*equation.invars, *equation.outvars)}
+        if name in _ENTRYWISE:
+            return [_Pending(operation, operands, is_product=name == "mul")]
+        is_scalar = [var.aval.shape for var in equation.outvars] == [()]
+        if is_scalar and name == "dot_general" and len(types) == 1:
+            name, operands = "reduce_sum", [_Pending(lax.mul, operands, is_product=True)]
+        if is_scalar and name in _REDUCTIONS and not operands[0].is_plain_product:
+            return [operands[0].reduced(_REDUCTIONS[name])]
+    with equation.ctx.manager:
+        results = operation(*(_whole(own.value) for own in given))
+    return results if primitive.multiple_results else [results]  # type: ignore[no-any-return]
+
+
+def _is_on_features(equation: Any, given: list[_Known]) -> bool:
+    """Whether it reads both examples, in vectors of one length that no pair stores."""
+    shapes: list[Any] = [getattr(var.aval, "shape", ()) for var in equation.invars]
+    vectors = [own for own, shape in zip(given, shapes, strict=True) if shape]
+    return (
+        _sides(vectors) == _BOTH
+        and all(_depth(own.value) in range(1, _DEEPEST) for own in vectors if own.sides == _BOTH)
+        and len(distinct := set(shapes) - {()}) == 1
+        and all(len(shape) == 1 and 0 not in shape for shape in distinct)
+    )

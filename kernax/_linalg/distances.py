@@ -30,7 +30,7 @@ _LARGEST_NORM = 1e9
 _LEAST_SQUARE = 1e-3
 # XLA fuses this many features into one fast loop. Longer sums run slower and compile slowly.
 UNROLL = 8
-_CPU_PASS = 4
+CPU_PASS = 4
 """The features that a CPU sums fastest in one pass over a tile."""
 # A tile of this many pairs stays in the cache, where a pass for each of a few features is cheap.
 _FEW_PAIRS, _FEW_PASSES = 2**18, 32
@@ -269,7 +269,7 @@ def featurewise_sums(term: Term, X: Array, Z: Array, scale: Array) -> Array:
 
     width, tuning = X.shape[1], device.tuning()
     columns = X.T, Z.T, jnp.broadcast_to(scale, (width,))
-    if width <= (size := _CPU_PASS if tuning.is_cpu else UNROLL):
+    if width <= (size := CPU_PASS if tuning.is_cpu else UNROLL):
         sums = summed(list(zip(*columns, strict=True)))
         return sums if tuning.fuse_differences else lax.optimization_barrier(sums)
 

@@ -217,7 +217,7 @@ def _factor_in_two_parts(kernel: Nystrom) -> tuple[Array, Array]:
     return split(widened(kernel)._factor())
 
 
-def _widely(method: Callable[..., Array], rows: _WideRows, *arguments: Array) -> Array:
+def _widely(method: Callable[..., Any], rows: _WideRows, *arguments: Array) -> Any:
     kernel, X, arguments = widened((rows.kernel, rows.X, arguments))
     # A derivative factorises again, so that its two halves cancel before they are narrowed.
     lower = with_value(joined(*rows.lower), kernel._factor())

@@ -305,8 +305,10 @@ def _on_rows(problem: Problem, places: Any, rows: Array, is_read_in_place: bool 
     real = xp.minimum(rows, len(problem.y) - 1)
     weights = xp.where(rows < len(problem.y), problem.weights[real], 0)
     gram, chosen = problem.gram, real if places is None else places[real]
-    is_shared = is_read_in_place and isinstance(gram, Dense)
-    gram = Submatrix((chosen,), gram) if is_shared else gram._subset(chosen)
+    if is_read_in_place and isinstance(gram, Dense):
+        gram = Submatrix((chosen,), gram)
+    else:
+        gram = gram._subset(chosen)
     return problem._replace(gram=gram, y=problem.y[real], weights=weights)
 
 

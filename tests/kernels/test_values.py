@@ -1,3 +1,5 @@
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -5,7 +7,7 @@ import pytest
 import scipy.sparse
 
 import kernax as kx
-from kernax._kernels.pair_work import is_featurewise
+from kernax._kernels.pair_work import feature_by_feature
 from tests.kernels.catalogue import CATALOGUE
 from tests.reference import assert_close, central_difference, table
 
@@ -113,17 +115,23 @@ def test_infinitely_distant_points_give_zero():
 
 
 @pytest.mark.parametrize(
-    ("fn", "is_by_feature"),
+    ("fn", "is_a_loop"),
     [
-        (lambda s, x, z: 1 / (1 + jnp.sum((x - z) ** 2 / s)), True),
-        (lambda s, x, z: jnp.exp(-s * jnp.max(jnp.where(x > z, x - z, z - x))), True),
+        (lambda s, x, z: 1 / (1 + jnp.sum((x / s - z / s) ** 2 * jnp.arange(9.0))), True),
+        (lambda s, x, z: jnp.exp(-jnp.linalg.norm(jnp.where(x > z, x - z, z - x) + 0.1) / s), True),
+        (lambda s, x, z: jnp.prod(1 + jnp.minimum(x, z) / s**3), True),
+        (lambda s, x, z: (x - z) @ (x - z) / s + jnp.sum(x > z) + (x - z)[2], True),
+        (lambda s, x, z: jnp.sum(jnp.abs(x - z) / (s + jnp.max(jnp.abs(x - z)))), True),
+        (lambda s, x, z: jnp.sum(jax.nn.relu(x - s * z) + (x - z)), False),
         (lambda s, x, z: jnp.sum(jnp.tanh(s * x) * jnp.tanh(s * z)), False),
         (lambda s, x, z: (s + x @ z) ** 2, False),
+        (lambda s, x, z: jnp.sum(sum([(x - z) ** 2] * 600)) / 600 / s, False),
     ],
 )
-def test_a_function_gives_its_own_values_in_either_layout(fn, is_by_feature):
-    X, Z = two_tables(5)
-    assert is_featurewise(jax.make_jaxpr(fn)(2.0, X[0], Z[0]).jaxpr) == is_by_feature
+def test_a_function_gives_its_own_values_one_feature_at_a_time(fn, is_a_loop):
+    X, Z = two_tables(9)
+    rewritten = jax.make_jaxpr(lambda x, z: feature_by_feature(partial(fn, 2.0), x, z))
+    assert ("scan" in str(rewritten(X[0], Z[0]))) == is_a_loop
     pairs = [[jax.value_and_grad(fn)(2.0, x, z) for z in Z[:3]] for x in X[:2]]
     values, slopes = np.moveaxis(np.array(pairs), -1, 0)
     found = jax.jvp(lambda s: kx.gram(kx.as_kernel(fn, s), X[:2], Z[:3]), (2.0,), (1.0,))

@@ -116,7 +116,7 @@ class SDCA(GapSolver):
         return tracks[:, 0], _Own(slopes[:, 0], offset + size * sums[0], now, dual, streak)
 
     def refresh(self, problem: Problem, state: SolverState) -> SolverState:
-        """Momentum stops, or it would take the rounding that is mended here for a direction."""
+        # Momentum stops, or it would take the rounding that is mended here for a direction.
         state = super().refresh(problem, state)
         own = state.memory.own._replace(streak=-jnp.ones_like(problem.reg))
         return state._replace(memory=state.memory._replace(own=own))
