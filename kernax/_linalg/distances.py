@@ -221,9 +221,11 @@ def _carefully(a: Any, b: Any, inverse_scale: Array, rough: bool, relative: bool
     else:
         near = jnp.where(excess > 1, excess, 0)
     doubtful = ~(jnp.isfinite(products) & jnp.isfinite(distances) & (distances >= near))
-    most = jnp.max(jnp.sum(doubtful, 1, dtype=jnp.int32))
+    # A CPU reduces floats several times faster, and they count exactly this far.
+    flags = doubtful.astype(jnp.float32 if doubtful.shape[1] <= 2**24 else jnp.int32)
+    mended = functools.partial(_mend, distances, flags, a.raw, b.raw, inverse_scale)
+    most = jnp.max(jnp.sum(flags, 1))
     route = in_any_lane(most > 0).astype(int) + in_any_lane(most > 2).astype(int)
-    mended = functools.partial(_mend, distances, doubtful, a.raw, b.raw, inverse_scale)
     return lax.switch(route, [lambda: distances, mended, by_differences])
 
 
@@ -231,15 +233,15 @@ def _is_small(X: Any, Z: Any) -> bool:
     return len(X) * len(Z) <= _FEW_PAIRS and X.shape[1] <= _FEW_PASSES
 
 
-def _mend(distances: Array, doubtful: Array, X: Any, Z: Any, inverse_scale: Array) -> Array:
-    """Recomputes the first and the last doubtful entry of each row, such as the diagonal."""
-    count = distances.shape[1]
-    columns = jnp.arange(count)[None]
-    first = jnp.min(jnp.where(doubtful, columns, count - 1), 1)
-    last = jnp.max(jnp.where(doubtful, columns, 0), 1)
-    for partner in (first, last):
-        exact = squared_norms((X - Z[partner]) * inverse_scale.reshape(1, -1))
-        distances = jnp.where(doubtful & (columns == partner[:, None]), exact[:, None], distances)
+def _mend(distances: Array, flags: Array, X: Any, Z: Any, inverse_scale: Array) -> Array:
+    """Recomputes the first and the last flagged entry of each row, such as the diagonal."""
+    end = distances.shape[1] - 1
+    columns = jnp.arange(end + 1, dtype=flags.dtype)[None]
+    for partner in (end - jnp.max(flags * (end - columns), 1), jnp.max(flags * columns, 1)):
+        exact = squared_norms((X - Z[partner.astype(jnp.int32)]) * inverse_scale.reshape(1, -1))
+        distances = jnp.where(
+            (flags > 0) & (columns == partner[:, None]), exact[:, None], distances
+        )
     return distances
 
 
