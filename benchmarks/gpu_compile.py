@@ -142,9 +142,7 @@ def faults(card: Any, work: Work) -> Iterator[str]:
     shapes = (ROWS, work.features), (ROWS,), ()
     arguments = [jax.ShapeDtypeStruct(shape, jnp.float32) for shape in shapes]
     with mock.patch.object(guard, "error_of", only_compile):
-        compiled = compiled_for(
-            card, work.program, arguments, {"xla_gpu_enable_triton_gemm": False}
-        )
+        compiled = compiled_for(card, work.program, arguments, dict(device.NO_TRITON))
     program, scratch = launches(compiled.as_text()), compiled.memory_analysis().temp_size_in_bytes
     print(
         *(f"  {line}" for line in program.lines()), f"  scratch: {scratch / 1e6:.0f} MB", sep="\n"

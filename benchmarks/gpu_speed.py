@@ -13,6 +13,7 @@ from benchmarks import ridge, svm
 from benchmarks.data import Data
 from benchmarks.gpu_accuracy import KERNELS, Cases, Outcome
 from benchmarks.harness import rbf_product, timed
+from kernax._runtime import device
 
 _JUDGED_ROWS = 256
 # The quickest first, so that a slow card reaches as many as it can.
@@ -68,7 +69,7 @@ def product_case(name: str, count: int, features: int, mode: str) -> Outcome:
     on_device, rows = jax.device_put((X, v)), _some_rows(count)
     product = jax.jit(
         lambda X, v: kx.gram_operator(make(scale), X, mode=mode) @ v,
-        compiler_options={"xla_gpu_enable_triton_gemm": False},
+        compiler_options=dict(device.NO_TRITON),
     )
     timing, x = timed(lambda: product(*on_device), 2), X.astype(np.float64) / scale
     K = formula(x[rows], x)

@@ -108,8 +108,7 @@ class Streamed(TwoSided):
         return batches.map_tiles(strip, self.sides[0], height)
 
     def _write_block(self, rows: Any, columns: Any, out: Any) -> None:
-        is_square = rows is columns and self._is_symmetric
-        tiles.dense(self._subset(rows) if is_square else self.rows(rows).T.rows(columns).T, out)
+        tiles.dense(self._part(rows, columns), out)
 
     def _matmul(self, matrix: Array) -> Array:
         return tiles.product(self, matrix) if is_on_host() else self._by_tiles(matrix, contract)

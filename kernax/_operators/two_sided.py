@@ -26,9 +26,12 @@ class TwoSided(Gram):
         return self._replace(sides=(chosen, self.sides[-1]))
 
     def _block(self, rows: Array, columns: Array) -> Array:
+        return self._part(rows, columns)._dense()
+
+    def _part(self, rows: Array, columns: Array) -> Self:
         if rows is columns and self._is_symmetric:  # one gather serves both sides
-            return self._subset(rows)._dense()
-        return super()._block(rows, columns)
+            return self._subset(rows)
+        return self.rows(rows).T.rows(columns).T
 
     def _subset(self, indices: Array) -> Self:
         return self._replace(sides=(batches.take(self.sides[0], indices),))

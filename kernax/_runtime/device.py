@@ -98,8 +98,8 @@ TPU = Tuning(
     tile_entries=2**24, tile_columns=1024, dense_bytes=2**32, few_features=4, float64=False
 )
 # XLA's tuning of Triton's matrix products would be most of a first call.
-_NO_TRITON = (("xla_gpu_enable_triton_gemm", False),)
-GPU = Tuning(fuse_differences=False, compiler_options=_NO_TRITON, split=True)
+NO_TRITON = (("xla_gpu_enable_triton_gemm", False),)
+GPU = Tuning(fuse_differences=False, compiler_options=NO_TRITON, split=True)
 TURING = dataclasses.replace(GPU, mosaic=True, fused=True, turing=True, exact_features=64)
 AMPERE = dataclasses.replace(GPU, mosaic=True, fused=True, mma=True)
 """Also Ada and Blackwell, which have its instructions."""

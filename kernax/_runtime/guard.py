@@ -17,7 +17,7 @@ T = TypeVar("T")
 PRODUCT, PAIR_STEPS, SWEEP = "fused product", "Mosaic pair steps", "Mosaic sweep"
 
 # Tuning would take far longer than the trial itself.
-COMPILER_OPTIONS = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
+COMPILER_OPTIONS = {"xla_gpu_autotune_level": 0, **dict(device.NO_TRITON)}
 
 passed: set[tuple[Hashable, ...]] = set()
 """The route, the trial and its variant, for each that has passed."""

@@ -33,13 +33,14 @@ from kernax._runtime.tracing import concrete, is_traced
 from kernax._solvers.base import Solver
 from kernax._solvers.choice import choose_solver
 from kernax._solvers.ridge.cholesky import Cholesky
+from kernax._solvers.ridge.conjugate_gradient import ConjugateGradient
 from kernax._solvers.ridge.spectral import Spectral
 from kernax.tuning import _offsets as offsets
 from kernax.tuning._criteria import HoldOut
 from kernax.tuning._training import Fit, Training
 
-# An eigendecomposition costs about this many Cholesky factorisations.
-_FACTORS_PER_SPECTRUM = 12
+# An eigendecomposition costs about this many Cholesky factorisations, or iterative solves.
+_FACTORS_PER_SPECTRUM, _ITERATIONS_PER_SPECTRUM = 12, 64
 
 
 class Path(eqx.Module):
@@ -198,12 +199,21 @@ def solve_path(
     fit: Fit, regs: Array, solver: Solver, is_default: bool, scan: Any = lax.scan
 ) -> Solution:
     is_direct = is_default and isinstance(solver, Cholesky)
-    if is_direct and len(regs) >= _FACTORS_PER_SPECTRUM:
-        solver = Spectral(centre(constant(fit.problem._replace(reg=jnp.max(regs))))[0])
+    solver = _sharing_work(solver, fit.problem._replace(reg=jnp.max(regs)), len(regs), is_direct)
     order = jnp.argsort(-regs)
     first = jnp.zeros_like(fit.problem.y), constant(regs[order[0]])
     _, solutions = scan(partial(_solve_next, fit, solver, is_direct), first, regs[order])
     return jax.tree.map(lambda leaf: leaf[jnp.argsort(order)], solutions)
+
+
+def _sharing_work(solver: Solver, problem: Problem, count: int, is_direct: bool) -> Solver:
+    """`solver`, with the work done that `count` values of `reg` have in common."""
+    problem, shortcut = constant(problem), solver._first
+    if is_direct and count >= (_ITERATIONS_PER_SPECTRUM if shortcut else _FACTORS_PER_SPECTRUM):
+        return Spectral(centre(problem)[0])
+    if isinstance(shortcut, ConjugateGradient):
+        return solver._replace(_first=shortcut._for_many_regs(problem))
+    return solver._for_many_regs(problem) if type(solver) is ConjugateGradient else solver
 
 
 def _scan_with_bar(step: Any, last: Any, regs: Array) -> tuple[Any, Solution]:

@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 
 import kernax as kx
+from kernax._problem.problem import Problem
 from kernax._runtime import device as _device
 from kernax._solvers.dual import shrinking
+from kernax._solvers.ridge import preconditioners
 from tests import reference
 from tests.reference import (
     assert_close,
@@ -121,3 +123,23 @@ def test_rows_that_are_dropped_too_early_come_back(far, monkeypatch):
     assert model.solution.converged
     assert max(dropped) > 100
     assert_close(model(X), rbf(X, X, 1.5) @ coef + intercept, atol=5e-3)
+
+
+@pytest.mark.parametrize("solver", [None, kx.ConjugateGradient(rank=40)])
+@pytest.mark.quick(1)
+def test_a_path_of_iterative_fits_makes_one_low_rank_factor(solver, tune, monkeypatch):
+    tune(direct_rows=100)
+    monkeypatch.setattr(preconditioners, "_LEAST_ROWS", 0)
+    factors, plain = [], Problem.low_rank
+
+    def counted(problem, rank):
+        jax.debug.callback(lambda: factors.append(rank))
+        return plain(problem, rank)
+
+    monkeypatch.setattr(Problem, "low_rank", counted)
+    X, regs = table(160, 2), np.geomspace(0.1, 10, 13)
+    fits, K = kx.tuning.path(kx.RBF(), X, targets(X), reg=regs, solver=solver), rbf(X, X, 1.0)
+    expected = [K @ np.linalg.solve(K + reg * np.eye(160), targets(X)) for reg in regs]
+    assert_close(fits(X), np.array(expected), atol=1e-3)
+    jax.effects_barrier()
+    assert len(factors) == 1

@@ -12,6 +12,8 @@ from jax import Array, lax
 
 _HUGE = 1e30
 _STEPS_PER_CHECK = 8
+OVERSHOOT, LARGE_BLOCK = 1.4, 1024
+"""Many coupled variables settle sooner if each step goes past its optimum. A few do not."""
 
 
 class Block(NamedTuple):
@@ -69,7 +71,7 @@ def pair_steps(row: Callable[[Array], Array], block: Block, target: Array, group
         top_bits, i = best(ordered(to_bits(rising)))
         top, row_i = to_float(ordered(top_bits)), row(i)
         drop = jnp.where(among(member, change > fall), jnp.maximum(top - slope, 0.0), 0.0)
-        ideal = drop / row_i
+        ideal = (OVERSHOOT * drop if size >= LARGE_BLOCK else drop) / row_i
         _, j = best(to_bits(drop * ideal))
         at_i, at_j, headroom, legroom = index == i, index == j, rise - change, change - fall
         room = jnp.where(at_j, jnp.minimum(ideal, legroom), jnp.where(at_i, headroom, _HUGE))

@@ -14,7 +14,7 @@ from jax import Array, lax
 from kernax._problem.problem import NEGATIVE_CURVATURE
 from kernax._runtime.native import at, put
 from kernax._runtime.tracing import next_power_of_two
-from kernax._solvers.dual.pair_steps import Block, index_type
+from kernax._solvers.dual.pair_steps import LARGE_BLOCK, OVERSHOOT, Block, index_type
 
 CHUNK = 128
 _LANES = 16
@@ -117,7 +117,9 @@ class _Loop(NamedTuple):
         j = self._largest(gains, self._lowest_key) & self._place_mask
         rise, fall = at(self.block.rise, i), at(self.block.fall, j)
         headroom, legroom = rise - at(now.change, i), at(now.change, j) - fall
-        move = jnp.minimum(drop_and_ideal(_Slots(j))[1], jnp.minimum(headroom, legroom))
+        ideal = drop_and_ideal(_Slots(j))[1]
+        ideal = jnp.where(self.square.size >= LARGE_BLOCK, OVERSHOOT * ideal, ideal)
+        move = jnp.minimum(ideal, jnp.minimum(headroom, legroom))
         raised = jnp.where(move >= headroom, rise, at(now.change, i) + move)
         lowered = jnp.where(move >= legroom, fall, at(now.change, j) - move)
         # The nearer of the two, since a huge one would round the others away.

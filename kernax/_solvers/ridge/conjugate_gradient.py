@@ -1,6 +1,6 @@
 """Ridge by conjugate gradients."""
 
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Self
 
 import equinox as eqx
 import jax
@@ -10,6 +10,7 @@ from jax.tree_util import Partial
 from kernax._data.arguments import whole_number
 from kernax._data.types import Scalar, Steps
 from kernax._linalg.krylov import CG, column_dots
+from kernax._linalg.pivoted_cholesky import LowRank
 from kernax._loop.iteration import Limits, SolverState
 from kernax._losses.piecewise import Squared
 from kernax._operators.base import require_memory
@@ -18,7 +19,7 @@ from kernax._runtime.arrays import xp
 from kernax._runtime.status import Status
 from kernax._runtime.tolerances import tolerances
 from kernax._solvers.base import Accuracy, Solver
-from kernax._solvers.ridge.preconditioners import Inverse, preconditioner
+from kernax._solvers.ridge.preconditioners import Inverse, low_rank_factor, preconditioner
 from kernax._solvers.ridge.systems import System, build_system, is_primal
 
 
@@ -58,6 +59,7 @@ class ConjugateGradient(Solver):
     """
 
     rank: int | None = eqx.field(static=True)
+    _factor: LowRank | None = eqx.field(default=None, repr=False, kw_only=True)
 
     _keeps_dual_feasible: ClassVar[bool] = True
     _accuracy: ClassVar[Accuracy] = "exact"
@@ -97,7 +99,11 @@ class ConjugateGradient(Solver):
 
     def _invert(self, problem: Problem, system: System) -> Inverse | None:
         """A pytree that multiplies a matrix by the inverse of `system.matrix`, or nearly."""
-        return preconditioner(problem, system, self.rank)
+        return preconditioner(problem, system, self.rank, self._factor)
+
+    def _for_many_regs(self, problem: Problem) -> Self:
+        """For problems that differ from this one in `reg` and `y` alone."""
+        return self._replace(_factor=low_rank_factor(problem, self.rank))
 
     def _lend_inverse(self, prepared: Prepared) -> Inverse | None:
         inverse = prepared.inverse

@@ -10,6 +10,7 @@ from jax import Array, lax
 from kernax._data.computed import ComputedRows
 from kernax._linalg.noise import in_proportion
 from kernax._linalg.panel_cholesky import cholesky_inverse
+from kernax._linalg.pivoted_cholesky import LowRank
 from kernax._linalg.products import dot, inner, operand
 from kernax._operators.base import Gram
 from kernax._operators.dense import Dense
@@ -24,16 +25,23 @@ _LEAST_ROWS = 2048
 _PROBES, _MOST_DRAWS, _FEW_ROWS = 12, 4, 2**20
 
 
-def preconditioner(problem: Problem, system: System, rank: int | None) -> Inverse | None:
-    gram = problem.gram
-    if rank == 0:
-        return None
-    if gram.has_features:
-        if isinstance(system, PrimalSystem) and isinstance(gram.features, ComputedRows):
-            return _from_samples(problem, system, gram.features)
-        return None
+def preconditioner(
+    problem: Problem, system: System, rank: int | None, known: LowRank | None
+) -> Inverse | None:
+    if (factor := known or low_rank_factor(problem, rank)) is not None:
+        return factor.inverse(problem.weights, problem.reg)
+    if rank != 0 and isinstance(system, PrimalSystem):
+        features = problem.gram.features
+        return (
+            _from_samples(problem, system, features) if isinstance(features, ComputedRows) else None
+        )
+    return None
+
+
+def low_rank_factor(problem: Problem, rank: int | None) -> LowRank | None:
+    """The part of a kernel's preconditioner that does not depend on `reg`."""
     rank = _default_rank(problem.gram) if rank is None else rank
-    return problem.low_rank(rank).inverse(problem.weights, problem.reg) if rank else None
+    return problem.low_rank(rank) if rank and not problem.gram.has_features else None
 
 
 def _default_rank(gram: Gram) -> int:
