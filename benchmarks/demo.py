@@ -12,7 +12,7 @@ from sklearn.svm import SVC
 import kernax as kx
 from benchmarks.data import shifted_digits
 from benchmarks.harness import Table, machine, timed, timed_peer
-from kernax._runtime.routes import describe_routes
+from kernax._runtime.guard import describe_routes
 
 GAMMA, C, REG = 0.25, 10.0, 0.1
 

@@ -18,7 +18,7 @@ from benchmarks.gpu_check import FAILED, NOT_RUN, OK, save
 from kernax._losses.piecewise import Hinge
 from kernax._operators.fused.trial import product_trial
 from kernax._runtime import device, guard
-from kernax._runtime.routes import describe_routes
+from kernax._runtime.guard import describe_routes
 from kernax._solvers.dual.pair_route import pair_trial
 from kernax._solvers.stochastic.sdca import _respond
 from kernax._solvers.stochastic.sweep_blocks import _walk_trial

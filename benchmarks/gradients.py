@@ -110,6 +110,31 @@ def beside_the_peer(name: str, data: Data, logs: np.ndarray, repeats: int) -> li
     return cells
 
 
+def small_problems(repeats: int) -> list[str]:
+    """A step of meta-learning: the gradient in an embedding, through 16 ridge fits of 25 rows."""
+    rng, shapes = np.random.default_rng(0), [(25, 64), (25, 5), (75, 64), (75, 5)]
+    tasks = jax.device_put([rng.standard_normal((16, *shape), np.float32) for shape in shapes])
+    embedding = jax.device_put(rng.standard_normal((64, 32), np.float32) / 30)
+
+    def ours(X: Array, y: Array, Z: Array) -> Array:
+        return kx.ridge(kx.RBF(), X, y, reg=0.1)(Z)
+
+    def plain(X: Array, y: Array, Z: Array) -> Array:
+        def gram(rows: Array) -> Array:
+            return jnp.exp(rows @ X.T - (jnp.sum(rows**2, 1)[:, None] + jnp.sum(X**2, 1)) / 2)
+
+        return gram(Z) @ jax.scipy.linalg.solve(gram(X) + 0.1 * jnp.eye(25), y, assume_a="pos")
+
+    def loss(predict: Any, embedding: Array, X: Array, y: Array, Z: Array, wanted: Array) -> Array:
+        return jnp.mean((jax.vmap(predict)(X @ embedding, y, Z @ embedding) - wanted) ** 2)
+
+    steps = (jax.jit(jax.grad(partial(loss, predict))) for predict in (ours, plain))
+    runs = [timed(partial(step, embedding, *tasks), 100 * repeats) for step in steps]
+    difference = np.linalg.norm(runs[0].result - runs[1].result) / np.linalg.norm(runs[1].result)
+    times = (text for run in runs for text in (f"{run.first:.1f}", f"{1000 * run.later:.2f}"))
+    return ["16 ridge fits", *times, f"{difference:.0e}"]
+
+
 def main(argv: list[str] | None = None) -> None:
     args = arguments(__doc__, [*svm.TASKS, *ridge.TASKS]).parse_args(argv)
     print(machine(), end="\n\n")
@@ -131,6 +156,10 @@ def main(argv: list[str] | None = None) -> None:
         )
         for name, data, logs in tasks:
             table.row(*beside_the_peer(name, data.head(PEER_ROWS), logs, args.repeats))
+    if not args.tasks:
+        print("\nSmall problems under vmap, beside plain JAX:\n")
+        times = "First, s", "Later, ms", "Plain first, s", "Plain later, ms"
+        Table("Task", *times, "Difference").row(*small_problems(args.repeats))
 
 
 if __name__ == "__main__":

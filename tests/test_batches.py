@@ -126,3 +126,19 @@ def test_sparse_rows_repeat_in_storage_of_a_size_class(count):
     assert_close(rows.to_scipy().toarray(), expected)
     assert_close(rows.squared_norms(), np.sum(expected**2, 1), rtol=1e-6)
     assert len(rows.owners) % 64 == 0
+
+
+@pytest.mark.parametrize("is_sorted", [True, False])
+def test_a_users_sparse_matrix_stays_as_it_was(is_sorted):
+    columns = np.array([0, 2, 1] if is_sorted else [2, 0, 1], np.int32)
+    X = scipy.sparse.csr_matrix((np.array([1.0, 2, 3]), columns.copy(), [0, 2, 3]))
+    assert_close(kx.gram(kx.Linear(), X), [[5, 0], [0, 9]])
+    assert (X.dtype, X.data.tolist(), X.indices.tolist()) == (float, [1, 2, 3], columns.tolist())
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
+def test_one_bad_entry_in_a_large_table_is_found(value):
+    X = np.zeros((1100, 1000), np.float32)
+    X[700, 300] = value
+    with pytest.raises(ValueError, match="X holds NaN"):
+        kx.gram_operator(kx.Linear(), X)

@@ -10,7 +10,18 @@ import pytest
 
 import kernax as kx
 from benchmarks import __main__ as everything
-from benchmarks import demo, estimators, gp, gradients, learned, products, scale, stochastic, tuning
+from benchmarks import (
+    demo,
+    estimators,
+    families,
+    gp,
+    gradients,
+    learned,
+    products,
+    scale,
+    stochastic,
+    tuning,
+)
 from tests.reference import labels, table, targets
 
 
@@ -83,6 +94,16 @@ def test_a_learned_kernel_is_near_a_tuned_one_on_a_smooth_table(folder, capsys, 
     learned.main([str(folder), "--tasks", "protein", "--methods", "kernax", "rbf"])
     row = rows_printed(capsys)[0]
     assert float(row["kernax"].split()[0]) < 1.1 * float(row["rbf"].split()[0])
+
+
+@pytest.mark.parametrize("part", ["families", pytest.param("small", marks=pytest.mark.full)])
+def test_the_benchmarks_without_data(part, capsys, monkeypatch):
+    if part == "small":
+        assert float(gradients.small_problems(1)[-1]) < 1e-4
+        return
+    monkeypatch.setattr(families, "FEATURES", [3])
+    families.main(["--rows", "40", "--tasks", "a plain function", "--repeats", "1"])
+    assert [row["Kernel"] for row in rows_printed(capsys)] == ["RBF", "a plain function"]
 
 
 def test_the_gradient_benchmark(folder, capsys):

@@ -17,7 +17,7 @@ from benchmarks.gpu_cards import interpreting
 from kernax._operators.fused import operator, trial
 from kernax._runtime import device as _device
 from kernax._runtime import guard
-from kernax._runtime.routes import describe_routes
+from kernax._runtime.guard import describe_routes
 from kernax._runtime.status import held_warnings
 from kernax._solvers.dual.pair_route import pair_trial, planted_block, run_pair_steps
 from kernax._solvers.dual.pair_steps import solve_in_xla

@@ -6,7 +6,6 @@ from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 import scipy.linalg
 from jax import Array
@@ -20,6 +19,7 @@ from kernax._linalg.products import dot
 from kernax._loop import driver
 from kernax._loop.iteration import Iteration, Limits, SolverState
 from kernax._operators.base import require_memory
+from kernax._runtime import lapack
 from kernax._runtime.arrays import Record, either, is_on_host, xp
 from kernax._runtime.derivatives import constant, push_forward
 from kernax._runtime.programs import program, stage
@@ -172,7 +172,7 @@ def _eigh_on_host(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return scipy.linalg.eigh((matrix + matrix.T) / 2, check_finite=False, driver="evd")
 
 
-_eigh = either(_eigh_on_host, jnp.linalg.eigh)
+_eigh = either(_eigh_on_host, lapack.eigh)
 
 
 def _orthonormal(block: Array, basis: Array, least: float) -> Array:

@@ -13,9 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.linalg
 from jax import Array, lax
-from jax.scipy.linalg import solve_triangular
 from threadpoolctl import ThreadpoolController
 
+from kernax._runtime import lapack
 from kernax._runtime.arrays import either, xp
 
 # Counts of multiplications. Below the second, threads lose more by waiting than they gain.
@@ -113,7 +113,7 @@ def _cholesky(matrix: np.ndarray) -> np.ndarray:
     return factor * np.nan if failure else factor
 
 
-cholesky = either(_cholesky, functools.partial(lax.linalg.cholesky, symmetrize_input=False))
+cholesky = either(_cholesky, lapack.cholesky)
 """The lower factor, from the lower triangle, or NaN. The host may overwrite the argument."""
 
 
@@ -126,7 +126,7 @@ def _solve_lower(lower: np.ndarray, matrix: np.ndarray, trans: int = 0) -> np.nd
     return _call("trsm", work, 1.0, lower, matrix.T, side=1, lower=True, trans_a=not trans).T
 
 
-solve_lower = either(_solve_lower, functools.partial(solve_triangular, lower=True))
+solve_lower = either(_solve_lower, lapack.solve_lower)
 
 
 def solve_factored(lower: Array, matrix: Array) -> Array:

@@ -93,3 +93,24 @@ def _failure(make_trial: Callable[..., Trial], variant: tuple[Hashable, ...]) ->
     if error <= allowed:
         return ""
     return f"its check was off by {error:.1e}, where {allowed:.0e} is allowed"
+
+
+def describe_routes() -> str:
+    """The device, and a line for each GPU kernel. It reports the checks so far, and runs none."""
+    card, tuning = device.default_device(), device.tuning()
+    product = "wgmma" if tuning.wgmma else "mma.sync" if tuning.mma else "float32 sums"
+    kinds = {
+        PRODUCT: f"one Mosaic GPU kernel, by {product}",
+        PAIR_STEPS: "one kernel for each block of an SVM",
+        SWEEP: "one kernel for each block of SDCA, SAG or SGD",
+    }
+
+    def verdict(route: str) -> str:
+        if reason := device.why_no_mosaic(card) or failures.get(route):
+            return f"off, because {reason}"
+        is_checked = any(key[0] == route for key in passed)
+        check = "It has passed its check" if is_checked else "It is checked on first use"
+        return f"on, as {kinds[route]}. {check}"
+
+    lines = [f"  {route}: {verdict(route)}." for route in kinds]
+    return "\n".join([f"Routes on {card.device_kind}:", *lines])  # type: ignore[attr-defined]

@@ -72,14 +72,28 @@ def vmap_in_groups(fn: Callable[..., T], most: int | None, *arguments: Any) -> T
     def rule(count: int, is_batched: Any, *arguments: Any) -> tuple[T, Any]:
         batched, shared = eqx.partition(arguments, tuple(is_batched))
         size = even_size(count, most) if count else 1
-        # Copies fill the last group, which would otherwise compile for itself.
-        lanes = np.minimum(np.arange(size * ceil_divide(count, size)), count - 1)
-        results = lax.map(
-            lambda own: fn(*eqx.combine(own, shared)),
-            jax.tree.map(lambda part: part[lanes], batched) if count % size else batched,
-            batch_size=size if size > 1 else None,
-        )
-        results = jax.tree.map(lambda part: part[:count], results)
+        groups = ceil_divide(count, size)
+
+        def one(own: Any, shared: Any) -> T:
+            return fn(*eqx.combine(own, shared))
+
+        def group(own: Any) -> T:  # an outer `vmap` gets the lanes that this one leaves
+            return vmap_in_groups(
+                jax.vmap(one, (0, None)) if size > 1 else one, most // size, own, shared
+            )
+
+        def in_groups(part: Array) -> Array:
+            # Copies fill the last group, which would otherwise compile for itself.
+            part = part[np.minimum(np.arange(groups * size), count - 1)] if count % size else part
+            return part.reshape(groups, size, *part.shape[1:]) if size > 1 else part
+
+        def joined(part: Array) -> Array:
+            return part.reshape(groups * size, *part.shape[2:])[:count] if size > 1 else part
+
+        if size == count > 1:
+            results = group(batched)
+        else:
+            results = jax.tree.map(joined, lax.map(group, jax.tree.map(in_groups, batched)))
         return results, jax.tree.map(lambda _: True, results)
 
     return grouped(*arguments)  # type: ignore[no-any-return]

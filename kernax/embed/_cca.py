@@ -1,9 +1,8 @@
 """Regularised kernel canonical correlation, in Bach and Jordan's form."""
 
-from collections.abc import Callable
-from typing import Any, Self, cast
+from typing import Any, Self
 
-from jax import Array, lax
+from jax import Array
 
 from kernax._data import batches
 from kernax._data.arguments import as_floats, count_up_to, hyperparameter
@@ -20,10 +19,9 @@ from kernax._linalg.krylov import solve_or_nan
 from kernax._linalg.products import dot
 from kernax._operators.dense import Dense
 from kernax._operators.factored import Factored
-from kernax._runtime.arrays import Record, is_array, is_on_host, xp
+from kernax._runtime.arrays import Record, is_array, xp
 from kernax._runtime.derivatives import constant
-from kernax._runtime.device import free_bytes, tuning
-from kernax._runtime.tracing import vmap_in_groups
+from kernax._runtime.device import free_bytes
 from kernax._solvers.ridge.cholesky import bytes_to_factor
 from kernax.embed._pca import roots
 
@@ -76,18 +74,12 @@ class CCA(Result):
         return self._described(correlations=self.correlations)
 
 
-def _in_turn(fn: Callable[..., Array], *arguments: Array) -> Array:
-    """JAX 0.10 can deadlock on two cores if both views call LAPACK on a batch at the same time."""
-    return vmap_in_groups(fn, 1 if tuning().is_cpu else None, *arguments)
-
-
 class _Ridge(Record):
     """Ridge regression on one centred view: by a factor if that is small, else by iteration."""
 
     space: Space
     reg: Array
     features: Array | None = None
-    matrix: Array | None = None
     lower: Array | None = None
 
     @classmethod
@@ -105,30 +97,17 @@ class _Ridge(Record):
         else:
             return cls(space, reg)
         matrix = matrix + reg * xp.eye(len(matrix), dtype=reg.dtype)
-        if is_on_host():
-            return cls(space, reg, features, None, cholesky(matrix))
-        return cls(space, reg, features, matrix, _in_turn(cholesky, constant(matrix)))
-
-    def _solved(self, targets: Array) -> Array:
-        matrix, lower = cast(tuple[Array, Array], (self.matrix, self.lower))
-        if is_on_host():
-            return solve_factored(lower, targets)
-        return lax.custom_linear_solve(
-            lambda v: dot(matrix, v),
-            targets,
-            lambda _, v: _in_turn(solve_factored, lower, v),
-            symmetric=True,
-        )
+        return cls(space, reg, features, cholesky(matrix))
 
     def fit(self, targets: Array) -> tuple[Array, Array, Array | None]:
         """The fitted values, the coefficients and the primal weights."""
         targets = centre(targets)
         if self.features is not None and self.lower is not None:
-            weights = self._solved(dot(self.features.T, targets))
+            weights = solve_factored(self.lower, dot(self.features.T, targets))
             fitted = dot(self.features, weights)
             return fitted, (targets - fitted) / self.reg, weights
         if self.lower is not None:
-            coef = centre(self._solved(targets))
+            coef = centre(solve_factored(self.lower, targets))
         else:
             coef = solve_or_nan(lambda v: self.space(v) + self.reg * v, targets)
         return targets - self.reg * coef, coef, None

@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.scipy.linalg import solve_triangular
 
 from kernax._data import batches
 from kernax._data.arguments import as_floats, as_numbers
@@ -18,6 +17,7 @@ from kernax._data.types import Example
 from kernax._kernels.base import Kernel, StagedKernel
 from kernax._kernels.dot_product import Linear
 from kernax._kernels.origin import Movable, in_two_parts, less_shift, moved, near_origin
+from kernax._linalg import blas
 from kernax._linalg.products import Operand
 from kernax._operators.base import Gram
 from kernax._operators.streamed import Streamed
@@ -43,7 +43,7 @@ class CrossRows(ComputedRows):
     def _solve(self, matrix: Array, trans: int = 0) -> Array:
         if self.lower is None:
             return matrix
-        return solve_triangular(self.lower, matrix, trans, lower=True)
+        return blas.solve_lower(self.lower, matrix, trans)
 
     def matmul(self, matrix: Array) -> Array:
         return self.cross._matmul(self._solve(matrix, 1))

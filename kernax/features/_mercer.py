@@ -12,6 +12,7 @@ from kernax._linalg.spectral_function import of_eigenvalues
 from kernax._operators.base import require_memory
 from kernax._operators.build import gram
 from kernax._operators.streamed import Streamed
+from kernax._runtime import lapack
 from kernax._runtime.derivatives import with_value
 from kernax._runtime.programs import program
 from kernax.features._expansion import OnCentres, as_centres
@@ -65,6 +66,6 @@ def _projection(matrix: Array) -> Array:
         is_kept = values > 8 * jnp.finfo(values.dtype).eps * jnp.max(jnp.abs(values))
         return jnp.where(is_kept, lax.rsqrt(jnp.where(is_kept, values, 1)), 0)
 
-    values, axes = jnp.linalg.eigh(lax.stop_gradient(matrix))
+    values, axes = lapack.eigh(lax.stop_gradient(matrix))
     exact = axes * inverse_root(values)[None]
     return with_value(exact, dot(of_eigenvalues(inverse_root, matrix), axes))[:, ::-1]

@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.scipy.linalg import solve_triangular
 
 from kernax._data import batches
 from kernax._data.arguments import hyperparameter, require_finite, whole_number
@@ -18,6 +17,7 @@ from kernax._data.types import KernelLike, Key, Rows
 from kernax._kernels.base import Kernel
 from kernax._kernels.functions import Unrepeatable, as_kernel, fingerprint
 from kernax._kernels.origin import near_origin
+from kernax._linalg import blas
 from kernax._linalg.pivoted_cholesky import pivoted_cholesky
 from kernax._operators.base import require_memory
 from kernax._operators.streamed import Streamed
@@ -173,7 +173,9 @@ class Nystrom(Expansion, OnCentres):
         limits = jnp.finfo(matrix.dtype)
         jitter = _JITTER_IN_EPS * limits.eps if self.jitter is None else self.jitter
         shift = jitter * jnp.trace(matrix) + limits.tiny
-        return jnp.linalg.cholesky(matrix + shift * jnp.eye(len(matrix), dtype=matrix.dtype))
+        return blas.cholesky(
+            (matrix + matrix.T) / 2 + shift * jnp.eye(len(matrix), dtype=matrix.dtype)
+        )
 
     def __repr__(self) -> str:
         return f"Nystrom({self.kernel!r}, {batches.size(self.centres)} centres)"
@@ -250,7 +252,7 @@ def is_harmed_by_jitter(kernel: Any, weights: Any, reg: float, objective: Any) -
 def _penalties(kernel: Nystrom, weights: Array, version: Hashable) -> tuple[Array, Array]:
     """Of the squared norm a' (K + shift I) a, the part that is the jitter's, and all of it."""
     lower = kernel._beside(batches.in_type(kernel.centres, weights.dtype))[0]._factor()
-    coef = solve_triangular(lower, weights, 1, lower=True)
+    coef = blas.solve_lower(lower, weights, 1)
     shift = _JITTER_IN_EPS * jnp.finfo(lower.dtype).eps * jnp.sum(lower**2)
     return shift * jnp.sum(coef**2), jnp.sum(weights**2)
 

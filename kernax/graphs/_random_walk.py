@@ -15,6 +15,7 @@ from kernax._kernels.structured import Comparing
 from kernax._linalg.krylov import solve_or_nan
 from kernax._linalg.products import dot
 from kernax._operators.base import require_memory
+from kernax._runtime import lapack
 from kernax.graphs._graph import LABELLED, Graph, OnGraphs
 
 
@@ -89,7 +90,7 @@ def _prepared(graphs: Graph) -> _Labelled | _Spectrum:
     adjacency = jax.vmap(Graph.adjacency)(graphs)
     if graphs.kind == LABELLED:
         return _Labelled(adjacency, graphs.labels, graphs.node_count)
-    values, vectors = jnp.linalg.eigh(adjacency)
+    values, vectors = jax.vmap(lapack.eigh)(adjacency)
     is_node = jax.vmap(lambda graph: graph.node_mask)(graphs)
     return _Spectrum(values, jnp.sum(jnp.where(is_node[..., None], vectors, 0), 1) ** 2)
 

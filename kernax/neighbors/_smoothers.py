@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.scipy.linalg import cho_solve
 from jax.tree_util import Partial
 
 from kernax._data import batches
@@ -18,6 +17,7 @@ from kernax._geometry.fold import fold_columns, smallest
 from kernax._geometry.metric import Metric, neighbour_count
 from kernax._geometry.outcome import require_numbers
 from kernax._geometry.route import map_tiles, routed
+from kernax._linalg import blas
 from kernax._linalg.products import dot
 from kernax._runtime.arrays import is_on_host, xp
 from kernax._runtime.programs import program
@@ -150,7 +150,7 @@ def _fits(
         gram = roots[:, None] * (own[:, None] + own[None] - among) / 2 * roots[None]
         spread = jnp.trace(gram)
         system = gram / jnp.where(spread > 0, spread, 1) + reg * jnp.eye(len(rows), dtype=y.dtype)
-        shares = roots * cho_solve((jnp.linalg.cholesky(system), True), roots)
+        shares = roots * blas.solve_factored(blas.cholesky(system), roots)
         return y[rows[0]] + dot(shares, y[rows] - y[rows[:1]]) / jnp.sum(shares)
 
     return jax.vmap(fit)(separations, rows)

@@ -5,9 +5,9 @@ from typing import Any, ClassVar
 
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.linalg import cho_solve
 
 from kernax._implicit.rule import Conditions
+from kernax._linalg import blas
 from kernax._linalg.krylov import Map, norm, solve_definite, solve_flexibly
 from kernax._operators.dense import Dense
 from kernax._runtime.arrays import where_tree
@@ -52,7 +52,7 @@ class OnActiveRows(Conditions):
         condensed: Map
         if isinstance(program.Q, Dense) and len(program.c) <= _MOST_FACTORED:
             lower = shifted_cholesky(program.hessian(weights), closeness)
-            condensed = partial(cho_solve, (lower, True))
+            condensed = partial(blas.solve_factored, lower)
         else:
             diagonal = program.diagonal(weights) + closeness
             apply = partial(program.shifted_product, weights, closeness)

@@ -3,6 +3,7 @@
 import jax.numpy as jnp
 from jax import Array
 
+from kernax._linalg import blas
 from kernax._linalg.lanczos import spectrum_ends
 from kernax._operators.dense import Dense
 from kernax._runtime.status import Status
@@ -62,4 +63,4 @@ def is_convex(program: Program) -> Array:
     matrix = program.hessian()
     diagonal = jnp.abs(jnp.diagonal(matrix))
     shift = leeway * (diagonal + jnp.mean(diagonal)) + limits.tiny**0.5
-    return jnp.all(jnp.isfinite(jnp.linalg.cholesky(matrix + jnp.diag(shift))))
+    return jnp.all(jnp.isfinite(blas.cholesky(matrix + jnp.diag(shift))))

@@ -4,8 +4,8 @@ from typing import NamedTuple, Self
 
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.linalg import solve_triangular
 
+from kernax._linalg import blas
 from kernax._linalg.products import dot
 from kernax.qp._program import Point, Program
 
@@ -19,7 +19,7 @@ def shifted_cholesky(matrix: Array, least: Array | float) -> Array:
 
     def again(carry: tuple[Array, Array]) -> tuple[Array, Array]:
         shifted = matrix + jnp.diag(carry[1] * shift)
-        return lax.linalg.cholesky(shifted, symmetrize_input=False), 16 * carry[1]
+        return blas.cholesky(shifted), 16 * carry[1]
 
     def has_failed(carry: tuple[Array, Array]) -> Array:
         return ~jnp.all(jnp.diagonal(carry[0]) > 0) & (carry[1] * eps < 1)
@@ -40,11 +40,11 @@ class _Whitening(NamedTuple):
         lower = shifted_cholesky(matrix, float(jnp.finfo(matrix.dtype).eps) ** 0.85)
         if len(lower) > _MOST_INVERTED:
             return cls(lower)
-        return cls(solve_triangular(lower, jnp.eye(len(lower), dtype=lower.dtype), lower=True))
+        return cls(blas.solve_lower(lower, jnp.eye(len(lower), dtype=lower.dtype)))
 
     def __call__(self, values: Array, transposed: bool = False) -> Array:
         if len(self.matrix) > _MOST_INVERTED:
-            return solve_triangular(self.matrix, values, int(transposed), lower=True)
+            return blas.solve_lower(self.matrix, values, int(transposed))
         return dot(values, self.matrix) if transposed else dot(self.matrix, values)
 
 

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.linalg import cho_solve, solve_triangular
 
 from kernax._data import batches
 from kernax._data.types import KernelLike, Numbers, Rows, Scalar
@@ -165,12 +164,12 @@ def _on_features(problem: Problem, sides: Array) -> tuple[_Inverse, Array, tuple
     width = table.shape[1]
     identity = jnp.eye(width, dtype=reg.dtype)
     matrix = dot(table.T, table) + reg * identity
-    lower = jnp.linalg.cholesky(matrix)
-    white = solve_triangular(lower, table.T, lower=True)
+    lower = blas.cholesky(matrix)
+    white = blas.solve_lower(lower, table.T)
     left = sides - dot(white.T, dot(white, sides))
     leverage = jnp.sum(white**2, 0)
     # The leverages cannot exceed 1. Their sum shows a factor that rounding has spoilt.
-    diagonal = jnp.diagonal(cho_solve((lower, True), identity))
+    diagonal = jnp.diagonal(blas.solve_factored(lower, identity))
     excess = jnp.sum(leverage) + reg * jnp.sum(diagonal) - width
     # Both `left` and 1 - leverage are differences, which may be far smaller than their terms.
     before, after = (jnp.linalg.norm(constant(part[:, :-1])) for part in (sides, left))

@@ -6,6 +6,7 @@ import scipy.sparse
 
 import kernax as kx
 from kernax._linalg import blas
+from kernax._operators.submatrix import Submatrix
 from kernax._runtime import device as _device
 from kernax._runtime.programs import run_on_host
 from tests.reference import assert_close, central_difference, rbf, table, temporary_bytes
@@ -152,3 +153,17 @@ def test_the_precise_product_of_a_large_matrix(zeros, monkeypatch):
     limit = 16 * np.finfo(np.float32).eps * np.linalg.norm(v)
     assert_close(run_on_host(type(G)._precise_matmul, G, v), expected, atol=limit)
     assert_close(jax.jit(type(G)._precise_matmul)(G, v), expected, atol=limit)
+
+
+def test_a_submatrix_reads_the_whole_in_place():
+    X, v, chosen = table(30, 3), table(9, 1, seed=1), np.array([4, 5, 6, 20, 21, 9, 9, 0, 29])
+    part = Submatrix((chosen,), kx.gram_operator(kx.RBF(), X, mode="dense"))
+    K, v, rows = rbf(X[chosen], X[chosen], 1.0), v.astype(part.dtype), np.array([7, 2])
+    for method, arguments, expected in [
+        (Submatrix._diagonal, (), np.ones(9)),
+        (Submatrix._block, (rows, rows[:1]), K[rows, 7:8]),
+        (Submatrix._matmul, (v,), K @ v),
+        (Submatrix._sum_rows, (rows, v[:2, 0]), v[:2, 0] @ K[rows]),
+        (Submatrix._precise_scores, (v[:, 0], True), K @ v[:, 0]),
+    ]:
+        assert_close(run_on_host(method, part, *arguments), expected, atol=1e-5)

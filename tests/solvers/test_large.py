@@ -8,7 +8,8 @@ import pytest
 import kernax as kx
 from kernax._problem.problem import Problem
 from kernax._runtime import device as _device
-from kernax._solvers.dual import shrinking
+from kernax._runtime import native
+from kernax._solvers.dual import growing_blocks, pair_route, pair_steps, shrinking
 from kernax._solvers.ridge import preconditioners
 from tests import reference
 from tests.reference import (
@@ -143,3 +144,27 @@ def test_a_path_of_iterative_fits_makes_one_low_rank_factor(solver, tune, monkey
     assert_close(fits(X), np.array(expected), atol=1e-3)
     jax.effects_barrier()
     assert len(factors) == 1
+
+
+@pytest.mark.skipif(not native.available(), reason="only then does a block keep its values")
+@pytest.mark.parametrize("loss", [kx.EpsilonInsensitive(0.1), kx.Huber(0.3)])
+def test_a_block_updates_its_own_scores(loss, monkeypatch):
+    monkeypatch.setattr(growing_blocks, "_READ_COST", 0)
+    X, errors, product = table(400, 3), [], growing_blocks.GrowingBlocks.sparse_product
+    K = rbf(X, X, 1.5)
+
+    def watched(blocks, wanted, vector):
+        found = product(blocks, wanted, vector)
+        errors.append(np.abs(found - wanted * (K @ vector)).max())
+        return found
+
+    monkeypatch.setattr(growing_blocks.GrowingBlocks, "sparse_product", watched)
+    options = {"reg": 1.0, "solver": kx.WorkingSet(block_size=16), "mode": "streamed"}
+    assert kx.fit(kx.RBF(1.5), X, targets(X), loss, **options).solution.converged
+    assert max(errors) < 1e-5
+
+
+def test_pair_steps_that_overshoot_find_the_planted_change():
+    arguments, answer = pair_route.planted_block(pair_steps.LARGE_BLOCK, groups=1)
+    change = jax.jit(pair_steps.solve_in_xla, static_argnums=3)(*arguments, 1)
+    assert_close(change, answer, atol=1e-3)

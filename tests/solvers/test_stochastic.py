@@ -10,8 +10,10 @@ import scipy.sparse
 
 import kernax as kx
 from kernax._problem.arguments import make_problem
+from kernax._runtime import programs
 from kernax._solvers.choice import choose_solver
 from kernax._solvers.newton.multipliers import Multipliers
+from kernax._solvers.stochastic import sdca
 from tests import reference
 from tests.losses.catalogue import optimum
 from tests.reference import assert_close, labels, rbf, table, targets
@@ -177,6 +179,26 @@ def test_the_default_solver(kernel, rows, loss, reg, expected):
     data = table(rows, 256) / 16
     problem = make_problem(kx.gram_operator(kernel, data), labels(data), loss, reg, None, True)
     assert type(choose_solver(problem, None, reg)) is expected
+
+
+@pytest.mark.parametrize(("reg", "expected"), [(0.02, kx.SDCA), (1e-3, kx.Newton)])
+def test_wide_sparse_rows_keep_sdca_at_a_smaller_reg(reg, expected):
+    data, y = scipy.sparse.eye_array(4096, format="csr"), labels(table(4096))
+    problem = make_problem(kx.gram_operator(kx.Linear(), data), y, kx.Logistic(), reg, None, True)
+    assert type(choose_solver(problem, None, reg)) is expected
+
+
+def test_momentum_spares_sdca_most_passes_of_a_stiff_problem(monkeypatch):
+    def fit():
+        programs._kept.clear()
+        return kx.logistic(kx.Linear(), X, Y, reg=1e-3, solver=kx.SDCA(tol=1e-5)).solution
+
+    quick = fit()
+    monkeypatch.setattr(sdca, "_MOST_MOMENTUM", 0)
+    assert 2 * quick.steps < fit().steps
+    programs._kept.clear()
+    least = optimum("logistic", X @ X.T, Y, 1e-3, ONES, True)[0]
+    assert quick.objective == pytest.approx(least, rel=2e-5)
 
 
 @pytest.mark.parametrize("solver", [kx.SDCA, kx.SAGA])

@@ -8,6 +8,7 @@ from jax.tree_util import Partial
 
 from kernax._linalg.products import dot
 from kernax._problem.problem import Problem
+from kernax._runtime import lapack
 from kernax._solvers.ridge.conjugate_gradient import Direct
 from kernax._solvers.ridge.preconditioners import Inverse
 from kernax._solvers.ridge.systems import PrimalSystem, System, build_system
@@ -26,7 +27,7 @@ class Spectral(Direct):
         system = build_system(problem)
         unit = _unit(system)
         matrix = system.matrix(problem._replace(reg=jnp.zeros_like(problem.reg)))
-        self.values, self.vectors = jnp.linalg.eigh(matrix * unit * unit.T, symmetrize_input=False)
+        self.values, self.vectors = lapack.eigh(matrix * unit * unit.T, symmetrize_input=False)
 
     def _invert(self, problem: Problem, system: System) -> Inverse:
         gains = 1 / (jnp.maximum(self.values, 0) + problem.reg)
