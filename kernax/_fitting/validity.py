@@ -14,6 +14,7 @@ from kernax._linalg.products import dot
 from kernax._linalg.spectral_function import of_eigenvalues
 from kernax._operators.base import Gram, require_memory
 from kernax._operators.build import gram
+from kernax._runtime import lapack
 from kernax._runtime.derivatives import constant
 from kernax._runtime.programs import program
 from kernax._runtime.tracing import concrete
@@ -118,7 +119,7 @@ def _check(matrix: Array, rows: Array, tol: Array | None) -> KernelCheck:
     diagonal = jnp.maximum(diagonal / largest, jnp.max((matrix / largest) ** 2, 1))
     scale = jax.lax.rsqrt(jnp.maximum(diagonal, limits.tiny**0.5))
     scaled = scale[:, None] * (matrix / largest) * scale[None]
-    values, vectors = jnp.linalg.eigh(scaled)
+    values, vectors = lapack.eigh(scaled)
     if tol is None:
         tol = limits.eps * (128 * len(matrix) ** 0.5 + 4 * jnp.max(jnp.abs(values)))
     witness = scale * vectors[:, 0]

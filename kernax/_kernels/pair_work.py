@@ -20,6 +20,8 @@ _REDUCTIONS = {"reduce_sum": lax.add, "reduce_prod": lax.mul}
 _BOTH = frozenset("xz")
 # Of a chain of pending operations, which is followed by recursion.
 _DEEPEST = 48
+# The rounding of a running total grows with its terms.
+_LONGEST = 1024
 
 
 def pair_work(jaxpr: Jaxpr, parts: int) -> int:
@@ -67,7 +69,7 @@ class _Pending:
         self, operation: Callable[..., Array], operands: list[Any], is_product: bool
     ) -> None:
         self.operation, self.operands = operation, operands
-        self.depth = 1 + max(map(_depth, operands))
+        self.depth: int = 1 + max(a.depth if isinstance(a, _Pending) else 0 for a in operands)
         # XLA turns the sum of such a one into a matrix product.
         self.is_plain_product = is_product and self.depth == 1
         self.vectors: dict[int, Array] = {}
@@ -109,10 +111,6 @@ class _Pending:
         return lax.scan(step, total, passes)[0] if len(vectors[0]) > count else total
 
 
-def _depth(value: Any) -> int:
-    return value.depth if isinstance(value, _Pending) else 0
-
-
 def _whole(value: Any) -> Any:
     return value.whole if isinstance(value, _Pending) else value
 
@@ -145,10 +143,11 @@ def _applied(equation: Any, given: list[_Known]) -> list[Any]:
         name, types = primitive.name, {v.aval.dtype for v in (*equation.invars, *equation.outvars)}
         if name in _ENTRYWISE:
             return [_Pending(operation, operands, is_product=name == "mul")]
-        is_scalar = [var.aval.shape for var in equation.outvars] == [()]
-        if is_scalar and name == "dot_general" and len(types) == 1:
+        can_loop = [var.aval.shape for var in equation.outvars] == [()]
+        can_loop &= all(dtype.itemsize >= 4 for dtype in types)  # a running total needs the digits
+        if can_loop and name == "dot_general" and len(types) == 1:
             name, operands = "reduce_sum", [_Pending(lax.mul, operands, is_product=True)]
-        if is_scalar and name in _REDUCTIONS and not operands[0].is_plain_product:
+        if can_loop and name in _REDUCTIONS and not operands[0].is_plain_product:
             return [operands[0].reduced(_REDUCTIONS[name])]
     with equation.ctx.manager:
         results = operation(*(_whole(own.value) for own in given))
@@ -156,12 +155,13 @@ def _applied(equation: Any, given: list[_Known]) -> list[Any]:
 
 
 def _is_on_features(equation: Any, given: list[_Known]) -> bool:
-    """Whether it reads both examples, in vectors of one length that no pair stores."""
+    """Whether it reads both examples, in vectors that suit a loop and that no pair stores."""
     shapes: list[Any] = [getattr(var.aval, "shape", ()) for var in equation.invars]
     vectors = [own for own, shape in zip(given, shapes, strict=True) if shape]
+    of_pairs = [own.value for own in vectors if own.sides == _BOTH]
     return (
         _sides(vectors) == _BOTH
-        and all(_depth(own.value) in range(1, _DEEPEST) for own in vectors if own.sides == _BOTH)
+        and all(isinstance(value, _Pending) and value.depth < _DEEPEST for value in of_pairs)
         and len(distinct := set(shapes) - {()}) == 1
-        and all(len(shape) == 1 and 0 not in shape for shape in distinct)
+        and all(len(shape) == 1 and 0 < shape[0] <= _LONGEST for shape in distinct)
     )

@@ -156,4 +156,4 @@ def _inverse(matrix: np.ndarray) -> np.ndarray:
         return matrix * np.nan
 
 
-inverse = either(_inverse, jnp.linalg.inv)
+inverse = either(_inverse, lapack.inverse)

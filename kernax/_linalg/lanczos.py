@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from kernax._linalg.krylov import CG, Map, column_dots, norm
 from kernax._linalg.products import dot
-from kernax._runtime import arrays
+from kernax._runtime import arrays, lapack
 from kernax._runtime.arrays import xp
 
 # log(x) is the integral of s / (1 + s) - s / (x + s) over log(s), and these nodes give 7 digits.
@@ -33,7 +33,7 @@ def spectrum_ends(apply: Callable[[Array], Array], size: int, dtype: Any, steps:
     first = jax.random.normal(jax.random.key(0), (size,), dtype)
     start = jnp.zeros((steps, size), dtype), jnp.zeros((steps, steps), dtype), first / norm(first)
     projected = lax.fori_loop(0, steps, extend, start)[1]
-    values = jnp.linalg.eigvalsh(projected + jnp.tril(projected, -1).T)
+    values = lapack.eigh(projected + jnp.tril(projected, -1).T)[0]
     return jnp.stack([values[0], values[-1]])
 
 

@@ -213,11 +213,6 @@ class Gram(Record):
         """The product in the rows of a mask. The other rows hold either theirs or 0."""
         return self._matmul(matrix)
 
-    def _there_and_back(self, matrix: Array, weights: Array, offset: Array) -> tuple[Array, Array]:
-        """v = weights (K matrix - offset), and K' v. `offset` is one row."""
-        values = weights[:, None] * (self._matmul(matrix) - offset)
-        return values, self.T._matmul(values)
-
     @property
     def _skips_rows(self) -> bool:
         """Whether `_sparse_product` costs only the rows that are wanted."""

@@ -7,7 +7,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
-from jax import Array
+from jax import Array, lax
 
 from kernax._linalg import blas
 from kernax._linalg.products import dot, nonzero_first, precise_dot, wide_dot
@@ -17,7 +17,8 @@ from kernax._runtime import device
 from kernax._runtime.arrays import empty, is_on_host, xp
 from kernax._runtime.derivatives import constant
 from kernax._runtime.native import at
-from kernax._runtime.tracing import ceil_divide
+from kernax._runtime.tolerances import tolerances
+from kernax._runtime.tracing import ceil_divide, in_any_lane
 
 _CACHED, _FEW_RUNS = 2**16, 4
 _ROWS_AT_ONCE, _PLAIN_TERMS = 8, 32
@@ -37,7 +38,7 @@ def _runs(indices: Any) -> list[tuple[slice, slice]]:
 
 
 def sum_of_rows(matrix: Any, rows: Any, weights: Any, is_precise: bool) -> Any:
-    """On the host, and with a float64 total. Rows of weight 0 are not read."""
+    """On the host, and with a float64 total. Rows of weight 0 are skipped if they are many."""
     rows, weights = rows[weights != 0], weights[weights != 0]
     total, dtype = np.zeros(matrix.shape[1]), np.float64 if is_precise else matrix.dtype
     is_large = dtype == matrix.dtype and len(rows) * len(total) > 4 * _CACHED
@@ -165,9 +166,17 @@ class Dense(Gram):
 
     def _precise_matmul(self, matrix: Array) -> Array:
         is_large = device.tuning().is_cpu and self.matrix.size >= blas.UNCACHED
-        if is_large and matrix.shape[1] == 1 and self._is_valid and self._is_symmetric:
-            # Short sums of rows round about as much as the entries did, at the pace of the memory.
-            return self._sum_rows(xp.arange(len(matrix), dtype=xp.int32), matrix[:, 0])[:, None]
+        if not (is_large and matrix.shape[1] == 1 and self._is_valid and self._is_symmetric):
+            return self._exact_sums(matrix)
+        # Short sums of rows run at the pace of the memory. They do unless the terms cancel greatly.
+        quick = self._sum_rows(xp.arange(len(matrix), dtype=xp.int32), matrix[:, 0])[:, None]
+        noise = xp.finfo(self.dtype).eps * xp.max(self._diagonal()) * xp.linalg.norm(matrix)
+        is_noisy = ~(noise <= tolerances(self.dtype).residual / 5 * xp.sqrt(xp.mean(quick**2)))
+        if is_on_host():
+            return self._exact_sums(matrix) if is_noisy else quick
+        return lax.cond(in_any_lane(is_noisy), lambda: self._exact_sums(matrix), lambda: quick)
+
+    def _exact_sums(self, matrix: Array) -> Array:
         if is_on_host():
             product = wide_dot(self.matrix, matrix) if matrix.any() else xp.zeros_like(matrix)
             return product.astype(self.dtype)

@@ -170,23 +170,30 @@ class Streamed(TwoSided):
         )
         return total + lost
 
-    def _there_and_back(self, matrix: Array, weights: Array, offset: Array) -> tuple[Array, Array]:
-        """A strip of rows serves both ways while it is in the cache."""
-        (height, width), size = self.shape, device.tuning().tile_columns
-        if not device.tuning().is_cpu or matrix.shape[1] > 1 or height < size or width > _WIDEST:
-            return super()._there_and_back(matrix, weights, offset)
+    @property
+    def _has_cached_strips(self) -> bool:
+        """Whether a strip of whole rows stays in a CPU's cache."""
+        (height, width), tuning = self.shape, device.tuning()
+        return tuning.is_cpu and height >= tuning.tile_columns and width <= _WIDEST
+
+    def _there_and_back(self, column: Array, weights: Array, offset: Array) -> tuple[Array, Array]:
+        """v = weights (K column - offset), and K' v. Each strip of rows serves both ways."""
+        height, size = self.shape[0], device.tuning().tile_columns
         order, count = nonzero_first(weights[:, None], outlying(self.sides[0]))
-        columns = marked(self.sides[-1], is_summed=True)
+        centres = marked(self.sides[-1], is_summed=True)
 
         def add_strip(sums: tuple[Array, Array], first: Array) -> tuple[tuple[Array, Array], Array]:
             rows, is_real = _window(order, first, size, count)
-            strip = lax.optimization_barrier(self._tile(columns, batches.take(self.sides[0], rows)))
-            own = jnp.where(is_real, weights[rows] * (jnp.sum(strip * matrix, 0) - offset[0]), 0)
-            return add_compensated(sums, contract(strip, own[:, None])), own
+            transposed = self._tile(centres, batches.take(self.sides[0], rows))
+            transposed = lax.optimization_barrier(transposed)  # or it would be computed twice
+            scores = jnp.sum(transposed * column, 0) - offset[0]
+            values = jnp.where(is_real, weights[rows] * scores, 0)
+            return add_compensated(sums, contract(transposed, values[:, None])), values
 
-        zeros, firsts = jnp.zeros_like(matrix), jnp.arange(0, height, size, dtype=jnp.int32)
-        (total, lost), values = lax.scan(add_strip, (zeros, zeros), firsts)
-        return jnp.zeros_like(weights).at[order].set(values.ravel()[:height])[:, None], total + lost
+        zeros, firsts = jnp.zeros_like(column), jnp.arange(0, height, size, dtype=jnp.int32)
+        (total, lost), strips = lax.scan(add_strip, (zeros, zeros), firsts)
+        values = jnp.zeros_like(weights).at[order].set(strips.ravel()[:height])
+        return values[:, None], total + lost
 
     @property
     def _skips_rows(self) -> bool:

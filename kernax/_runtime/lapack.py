@@ -72,15 +72,19 @@ def solve_lower(lower: Array, matrix: Array, trans: int = 0) -> Array:
     return lax.custom_linear_solve(apply, matrix.astype(jnp.result_type(lower, matrix)), *solves)
 
 
-def eigh(matrix: Array, **options: Any) -> tuple[Array, Array]:
-    """`jnp.linalg.eigh` of one matrix. Only its derivative is JAX's own."""
+def _on_one_matrix(fn: Callable[..., T]) -> Callable[..., T]:
+    """For any other function of `jnp.linalg`. Its derivative stays JAX's own."""
 
-    def plain(matrix: Array) -> tuple[Array, Array]:
-        values, vectors = jnp.linalg.eigh(matrix, **options)
-        return values, vectors
+    def call(matrix: Array, **options: Any) -> T:
+        plain = functools.partial(fn, **options)
+        if not _can_hang():
+            return plain(matrix)
+        work = 16 * matrix.size * max(matrix.shape)
+        return with_value(_in_small_batches(plain, work, constant(matrix)), plain(matrix))
 
-    if not _can_hang():
-        return plain(matrix)
-    return with_value(
-        _in_small_batches(plain, 16 * len(matrix) ** 3, constant(matrix)), plain(matrix)
-    )
+    return call
+
+
+eigh = _on_one_matrix(jnp.linalg.eigh)
+inverse = _on_one_matrix(jnp.linalg.inv)
+pseudo_inverse = _on_one_matrix(jnp.linalg.pinv)

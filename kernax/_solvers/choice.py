@@ -175,13 +175,14 @@ def _for_kernel(loss: Loss) -> Solver:
 
 
 def _for_features(problem: Problem, reg: np.ndarray | None) -> Solver:
-    loss, table, is_tall = problem.loss, problem.gram.features, len(problem.y) >= _MANY_ROWS
+    loss, is_tall = problem.loss, len(problem.y) >= _MANY_ROWS
     if loss.is_smooth:
         # SDCA needs a handful of passes if no row is stiff, and far more than Newton if one is.
-        if is_tall and (width := table.shape[1]) >= _MANY_FEATURES and is_built_in(type(loss)):
+        # It stops on a gap relative to the objective, which one wild target would inflate.
+        is_wide = problem.gram.features.shape[1] >= _MANY_FEATURES
+        if is_tall and is_wide and is_built_in(type(loss)) and loss.takes_labels:
             stiffness = concrete(_stiffness(problem.filled())[1])
-            lacks_factor = isinstance(table, SparseRows) and width > MOST_FACTORED_FEATURES
-            if stiffness is not None and stiffness <= (32 if lacks_factor else 0.5):
+            if stiffness is not None and stiffness <= 0.5:
                 return SDCA(tol=tolerances(problem.y.dtype).least_gap)
         return Newton()
     may_be_hard_margin = isinstance(loss, Hinge) and (reg is None or reg == 0)

@@ -52,7 +52,10 @@ class CrossRows(ComputedRows):
         return self._solve(self.cross.T._matmul(matrix))
 
     def there_and_back(self, matrix: Array, weights: Array, offset: Array) -> tuple[Array, Array]:
-        values, back = self.cross._there_and_back(self._solve(matrix, 1), weights, offset)
+        cross = self.cross
+        if not (isinstance(cross, Streamed) and cross._has_cached_strips and matrix.shape[1] == 1):
+            return super().there_and_back(matrix, weights, offset)
+        values, back = cross._there_and_back(self._solve(matrix, 1), weights, offset)
         return values, self._solve(back)
 
     def take(self, rows: Array) -> Array:

@@ -15,6 +15,7 @@ from tqdm import tqdm
 from kernax._data import batches
 from kernax._gaussian.evidence import Estimate
 from kernax._gaussian.process import Process
+from kernax._runtime import lapack
 from kernax._runtime.arrays import xp
 from kernax._runtime.derivatives import constant, is_eager, push_forward
 from kernax._runtime.programs import check
@@ -172,4 +173,6 @@ def _optimum_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
 
     hessian = jnp.where(is_free[None], jax.jacfwd(gradient)(point, problem), 0)
     pushed = push_forward(functools.partial(gradient, point), problem, tangents[0])[1]
-    return point, -jnp.sum(jnp.linalg.pinv(hessian, rtol=1e-6, hermitian=True) * pushed[None], 1)
+    return point, -jnp.sum(
+        lapack.pseudo_inverse(hessian, rtol=1e-6, hermitian=True) * pushed[None], 1
+    )

@@ -1,6 +1,7 @@
 """Many classes from binary fits, which run in one program and share their kernel values."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import equinox as eqx
@@ -296,16 +297,16 @@ def _groups(labels: Labels, pairs: np.ndarray, weights: Array) -> list[tuple[np.
 def _sample(problem: Problem, places: Any, rows: Array) -> Problem:
     """A problem like that of a pair, from which to choose a solver."""
     if problem.gram._runs_on_host and is_local(problem):
-        return run_on_host(_on_rows, problem, places, rows, True)
+        return run_on_host(partial(_on_rows, in_place=True), problem, places, rows)
     return _on_rows(problem, places, rows)
 
 
 @stage
-def _on_rows(problem: Problem, places: Any, rows: Array, is_read_in_place: bool = False) -> Problem:
+def _on_rows(problem: Problem, places: Any, rows: Array, *, in_place: bool = False) -> Problem:
     real = xp.minimum(rows, len(problem.y) - 1)
     weights = xp.where(rows < len(problem.y), problem.weights[real], 0)
     gram, chosen = problem.gram, real if places is None else places[real]
-    if is_read_in_place and isinstance(gram, Dense):
+    if in_place and isinstance(gram, Dense):
         gram = Submatrix((chosen,), gram)
     else:
         gram = gram._subset(chosen)
@@ -318,7 +319,7 @@ def _one_pair(solver: Solver, shared: Any, own: Any) -> Solution:
     y = xp.where(codes == first, 1, -1).astype(problem.y.dtype)
     if is_lean := is_on_host() and _may_drop_padding(solver, problem):
         rows = rows[: max(np.sum(rows < len(y)), 1)]
-    pair = _on_rows(problem._replace(y=y, weights=weights), places, rows, is_lean)
+    pair = _on_rows(problem._replace(y=y, weights=weights), places, rows, in_place=is_lean)
     solution = solve_problem(pair, solver, **options)
     return solution._replace(coef=set_at(xp.zeros_like(y), rows, solution.coef))
 

@@ -10,6 +10,7 @@ from kernax._data.types import Scalar
 from kernax._linalg.krylov import norm
 from kernax._linalg.products import dot
 from kernax._loop.iteration import Limits, SolverState
+from kernax._runtime import lapack
 from kernax._runtime.arrays import where_tree
 from kernax._runtime.status import Status
 from kernax._runtime.tolerances import tolerances
@@ -84,7 +85,7 @@ class Ellipsoid(ProgramSolver):
 
     def start(self, program: Program) -> SolverState:
         matrix, b = program.matrix(1), program.b[program.inequalities :]
-        inverse = jnp.linalg.pinv(matrix)
+        inverse = lapack.pseudo_inverse(matrix)
         projector = jnp.eye(len(inverse), dtype=b.dtype) - dot(inverse, matrix)
         plane = _Plane(dot(inverse, b), projector, jnp.round(jnp.trace(projector)))
         miss = largest(dot(matrix, plane.origin) - b)

@@ -40,7 +40,7 @@ from kernax.tuning._criteria import HoldOut
 from kernax.tuning._training import Fit, Training
 
 # An eigendecomposition costs about this many Cholesky factorisations, or iterative solves.
-_FACTORS_PER_SPECTRUM, _ITERATIONS_PER_SPECTRUM = 12, 64
+_FACTORS_PER_SPECTRUM, _SOLVES_PER_SPECTRUM = 12, 64
 
 
 class Path(eqx.Module):
@@ -127,8 +127,8 @@ def path(
 ) -> Path:
     """Fits a model for each value of `reg`, or of `C`, in one program on one Gram matrix.
 
-    Where ridge would be solved directly, 12 values or more share one eigendecomposition. An
-    iterative fit starts from that of the next larger `reg`.
+    Where ridge would be solved directly, many values share one eigendecomposition. An iterative
+    fit starts from that of the next larger `reg`.
 
     Args:
         kernel: A `Kernel`, or any function k(x, z) of two examples.
@@ -209,7 +209,7 @@ def solve_path(
 def _sharing_work(solver: Solver, problem: Problem, count: int, is_direct: bool) -> Solver:
     """`solver`, with the work done that `count` values of `reg` have in common."""
     problem, shortcut = constant(problem), solver._first
-    if is_direct and count >= (_ITERATIONS_PER_SPECTRUM if shortcut else _FACTORS_PER_SPECTRUM):
+    if is_direct and count >= (_SOLVES_PER_SPECTRUM if shortcut else _FACTORS_PER_SPECTRUM):
         return Spectral(centre(problem)[0])
     if isinstance(shortcut, ConjugateGradient):
         return solver._replace(_first=shortcut._for_many_regs(problem))

@@ -101,6 +101,18 @@ def test_periodic_keeps_its_phase_far_from_zero():
     assert_close(K, np.exp(-1), rtol=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "width", "rtol"), [("bfloat16", 1000, 1e-2), ("float32", 50_000, 2e-6)]
+)
+def test_a_long_sum_in_a_function_keeps_its_digits(dtype, width, rtol):
+    def squared(x, z):
+        return (x - z).astype(dtype) @ (x - z).astype(dtype)
+
+    X = np.random.default_rng(0).random((2, width), np.float32)
+    found = kx.as_kernel(squared).pairwise(*jnp.asarray(X[:, None]))
+    assert float(found[0, 0]) == pytest.approx(np.sum(np.float64(X[0] - X[1]) ** 2), rel=rtol)
+
+
 def test_narrow_integers_do_not_overflow():
     X = np.array([[200, 100]], np.uint8)
     assert kx.Linear()(X[0], X[0]) == 50000

@@ -128,12 +128,10 @@ def test_bad_arguments():
         kx.gram_operator(kx.RBF(), X, mesh=object())
 
 
-@pytest.mark.parametrize("columns", [1, 2])
-@pytest.mark.quick(1)
-def test_one_pass_there_and_back_is_two_products(columns, small_tiles):
-    X, Z, v = table(51, 6), table(20, 6, seed=1), table(20, columns, seed=2)
+def test_one_pass_there_and_back_is_two_products(small_tiles):
+    X, Z, v = table(51, 6), table(20, 6, seed=1), table(20, 1, seed=2)
     X[7], Z[3] = 40, 40.5  # a pair that needs differences
-    weights, offset = np.arange(51) % 3, np.ones((1, columns))
+    weights, offset = np.arange(51) % 3, np.ones((1, 1))
     G, K = kx.gram_operator(kx.RBF(2.0), X, Z, mode="streamed"), rbf(X, Z, 2.0)
     given = (jnp.asarray(part, G.dtype) for part in (v, weights, offset))
     values, back = jax.jit(type(G)._there_and_back)(G, *given)
@@ -167,3 +165,14 @@ def test_a_submatrix_reads_the_whole_in_place():
         (Submatrix._precise_scores, (v[:, 0], True), K @ v[:, 0]),
     ]:
         assert_close(run_on_host(method, part, *arguments), expected, atol=1e-5)
+
+
+def test_terms_that_cancel_greatly_get_exact_sums(monkeypatch):
+    monkeypatch.setattr(blas, "UNCACHED", 0)
+    X = np.float32(table(1500, 3))
+    G = kx.gram_operator(kx.RBF(4.0), X, mode="dense")
+    K = np.asarray(G.dense(), np.float64)
+    v = np.float32(np.linalg.solve(K + 1e-4 * np.eye(1500), X[:, :1] + table(1500, 1, seed=1) / 3))
+    limit = np.finfo(np.float32).eps * np.linalg.norm(v) / 4  # the short sums err by more
+    assert_close(run_on_host(type(G)._precise_matmul, G, v), K @ v, atol=limit)
+    assert_close(jax.jit(lambda G, v: G._precise_matmul(v))(G, v), K @ v, atol=limit)

@@ -173,18 +173,12 @@ def test_newton_past_the_rank_of_its_preconditioner():
         (kx.Linear(), 5000, kx.Hinge(), 0, kx.WorkingSet),
         (kx.Linear(), 5000, kx.Logistic(), 1, kx.SDCA),
         (kx.Linear(), 5000, kx.Logistic(), 0.01, kx.Newton),
+        (kx.Linear(), 5000, kx.Huber(), 10, kx.Newton),
     ],
 )
 def test_the_default_solver(kernel, rows, loss, reg, expected):
     data = table(rows, 256) / 16
     problem = make_problem(kx.gram_operator(kernel, data), labels(data), loss, reg, None, True)
-    assert type(choose_solver(problem, None, reg)) is expected
-
-
-@pytest.mark.parametrize(("reg", "expected"), [(0.02, kx.SDCA), (1e-3, kx.Newton)])
-def test_wide_sparse_rows_keep_sdca_at_a_smaller_reg(reg, expected):
-    data, y = scipy.sparse.eye_array(4096, format="csr"), labels(table(4096))
-    problem = make_problem(kx.gram_operator(kx.Linear(), data), y, kx.Logistic(), reg, None, True)
     assert type(choose_solver(problem, None, reg)) is expected
 
 

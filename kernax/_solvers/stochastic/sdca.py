@@ -5,6 +5,7 @@ from typing import ClassVar, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from kernax._data.parametric import is_built_in
 from kernax._data.types import Scalar, Steps
 from kernax._loop.iteration import SolverState
 from kernax._losses.base import Loss
@@ -50,7 +51,7 @@ class SDCA(GapSolver):
 
     A pass is n visits in a fresh random order. Examples that rest firmly on a bound give their
     visits to the others. A visit costs O(d) on features, O(nonzeros) on sparse ones, and else n
-    kernel values. From the fifth pass on, momentum carries each pass's change into the next.
+    kernel values. With a built-in loss, momentum carries each pass's change into the next.
 
     Args:
         tol: The duality gap, relative to the objective. None means 1e-4.
@@ -100,8 +101,10 @@ class SDCA(GapSolver):
         offset = jnp.where(passes == 0, state.intercept, own.offset)
         now, dual = _Start(point, own.slopes, state.scores), jnp.subtract(*state.certificate)
         streak = jnp.where(dual > own.last_dual, own.streak + 1, _SETBACK * own.streak)
-        streak = jnp.where(passes < _PLAIN_PASSES, 0, jnp.maximum(streak, 0))
-        momentum = jnp.minimum(streak / (streak + _DAMPING), _MOST_MOMENTUM)
+        streak = jnp.where(passes < _PLAIN_PASSES, 0, streak)
+        # A user's loss may have too rough a dual value to show when momentum does harm.
+        most = _MOST_MOMENTUM if is_built_in(type(problem.loss)) else 0
+        momentum = jnp.minimum(streak / (streak + _DAMPING), most)
         # A slope that this takes out of its domain is unsettled, so a visit brings it back.
         point, slopes, scores = (a + momentum * (a - b) for a, b in zip(now, own.last, strict=True))
         change = jnp.where(passes == 0, jnp.inf, now.scores - own.last.scores)
@@ -117,8 +120,8 @@ class SDCA(GapSolver):
 
     def refresh(self, problem: Problem, state: SolverState) -> SolverState:
         # Momentum stops, or it would take the rounding that is mended here for a direction.
-        state = super().refresh(problem, state)
-        own = state.memory.own._replace(streak=-jnp.ones_like(problem.reg))
+        state, zero = super().refresh(problem, state), jnp.zeros_like(problem.reg)
+        own = state.memory.own._replace(streak=zero, last_dual=zero + jnp.inf)
         return state._replace(memory=state.memory._replace(own=own))
 
     def _after_pass(self, problem: Problem, state: SolverState, memory: Memory) -> SolverState:
