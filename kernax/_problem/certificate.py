@@ -49,14 +49,18 @@ def dual_value(problem: Problem, coef: Array) -> Array:
 
 def objective_and_gap(problem: Problem, candidate: Candidate, dual: Array | None) -> Certificate:
     """`dual` need not be feasible. None means `candidate.coef`, which then must be."""
+    point, mismatch = witness(problem, candidate, dual)
+    return primal_value(problem, candidate), gap(problem, candidate, point, mismatch)
+
+
+def witness(problem: Problem, candidate: Candidate, dual: Array | None) -> tuple[Array, Array]:
+    """The last two arguments of `gap`."""
     point = candidate.coef if dual is None else feasible(problem, dual)
     if candidate.primal_weights is not None:
-        mismatch = xp.sum((candidate.primal_weights - problem.gram.primal_weights(point)) ** 2)
-    elif dual is None:
-        mismatch = xp.zeros_like(problem.reg)
-    else:
-        mismatch = _squared_norm(problem, candidate.coef - point)
-    return primal_value(problem, candidate), gap(problem, candidate, point, mismatch)
+        return point, xp.sum((candidate.primal_weights - problem.gram.primal_weights(point)) ** 2)
+    if dual is None:
+        return point, xp.zeros_like(problem.reg)
+    return point, _squared_norm(problem, candidate.coef - point)
 
 
 def gap(problem: Problem, candidate: Candidate, dual: Array, mismatch: Array) -> Array:

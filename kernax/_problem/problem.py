@@ -10,6 +10,7 @@ from kernax._data.padding import resized
 from kernax._linalg.pivoted_cholesky import LowRank, pivoted_cholesky
 from kernax._linalg.products import Features
 from kernax._losses.base import Loss
+from kernax._losses.piecewise import EpsilonInsensitive, Huber, Quantile
 from kernax._operators.base import Gram
 from kernax._runtime.arrays import Record, is_array, xp
 
@@ -17,6 +18,8 @@ STIFF_REG = 1.001e-3
 """Below this, coefficients are so large that float32 may be too little."""
 NEGATIVE_CURVATURE = 4096
 """Curvature this many eps below zero, relative to the diagonal, is more than rounding."""
+# Times the typical target.
+_WILD = 100
 
 
 class Problem(Record):
@@ -67,6 +70,22 @@ class Problem(Record):
             return self.known_typical_target
         sizes = xp.abs(self.y)
         return quantile(sizes, (self.weights > 0) & (sizes > 0), 0.75)
+
+    @property
+    def resists_wild_targets(self) -> bool:
+        """Whether the loss has straight tails, on which only the side of a target matters."""
+        return isinstance(self.loss, EpsilonInsensitive | Huber | Quantile)
+
+    def tamed(self, f: Any) -> "Problem":
+        """With each wild target moved towards its score, where that leaves its slope as it is.
+
+        Such a target would otherwise set the scale of every tolerance.
+        """
+        if not self.resists_wild_targets:
+            return self
+        y, loss, reach = self.y, self.loss, _WILD * self.typical_target()
+        near = xp.clip(y, f - reach, f + reach)
+        return self._replace(y=xp.where(loss.derivative(near, f) == loss.derivative(y, f), near, y))
 
     def mean_row(self, table: Features) -> Array:
         """The weighted mean of the rows if there is an intercept, else zeros, as one row."""

@@ -64,13 +64,13 @@ def run_solver(
 def _run(
     problem: Problem, solver: Solver, init: Any, validity: Any, key: Any, progress: bool
 ) -> Solved:
-    prepared, norms, run = _begin(solver, problem, init, key, validity)
-    problem = problem._replace(prepared=prepared, known_norms=norms)
+    known, run = _begin(solver, problem, init, key, validity)
+    problem = problem._replace(**known)
     if restarts := solver._restart is not None and is_on_host():
         run = solver._restart(solver, problem, run, progress)
     if not restarts or driver.is_running(run):
         run = driver.drive(solver, problem, run, progress=progress)
-    lent: Any = solver._lend_inverse(prepared)
+    lent: Any = solver._lend_inverse(problem.prepared)
     if problem.nu is not None:
         lent = run.state._replace(memory=run.state.memory._replace(own=None))
     return Solved(*_conclude(solver, problem, run), lent)
@@ -99,13 +99,16 @@ def _one_of(is_second: Array, first: Any, second: Any, vector: Array) -> Array:
 @stage
 def _begin(
     solver: Solver, problem: Problem, init: Any, key: Any, validity: Any
-) -> tuple[Any, Array | None, driver.Run]:
-    norms = problem.row_norms() if solver._reads_norms(problem) else None
-    problem = problem._replace(known_norms=norms)
-    problem = problem._replace(prepared=solver.prepare(problem))
+) -> tuple[dict[str, Any], driver.Run]:
+    """The fields of the problem that are computed once, and the run."""
+    known = {"known_norms": problem.row_norms() if solver._reads_norms(problem) else None}
+    if problem.resists_wild_targets:
+        known["known_typical_target"] = problem.typical_target()
+    known["prepared"] = solver.prepare(problem._replace(**known))
+    problem = problem._replace(**known)
     key = jax.random.key(0) if key is None and not is_on_host() else key
     state = solver._cold_start(problem, key) if init is None else solver._start(problem, *init, key)  # type: ignore[call-arg]
-    return problem.prepared, norms, driver.begin(solver, problem, state, checks.all_hold(validity))
+    return known, driver.begin(solver, problem, state, checks.all_hold(validity))
 
 
 _conclude = stage(conclude)

@@ -52,6 +52,20 @@ def test_an_offset_in_traced_targets():
     assert_close(np.float64(scores) - 1e5, expected, atol=2**-7 + 2e-3)  # one unit at 1e5
 
 
+@pytest.mark.parametrize(
+    ("loss", "width"), [(kx.EpsilonInsensitive(0.1), 8), (kx.Quantile(0.3), 300), (kx.Huber(), 300)]
+)
+@pytest.mark.quick(1)
+def test_wild_targets_do_not_loosen_a_linear_fit_on_many_rows(loss, width):
+    rows = reference.table(4096, width) / width**0.5
+    y = rows.sum(1) + np.sin(np.arange(4096)) / 3
+    mild, wild = (
+        kx.fit(kx.Linear(), rows, np.append([far] * 4, y[4:]), loss, reg=3.0, fit_intercept=True)
+        for far in (30, 1e7)  # on a straight tail, only the side matters
+    )
+    assert_close(wild(rows), mild(rows), atol=3e-3)
+
+
 @pytest.mark.parametrize("wild", [1e4, 1e9, -1e20])
 def test_one_wild_target_does_not_loosen_the_fit_of_the_others(wild):
     y = np.append(Y[:-1], np.sign(wild) * 100)  # beyond the tube, only its side matters

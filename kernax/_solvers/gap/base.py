@@ -10,7 +10,8 @@ from jax import Array
 from kernax._data.types import Scalar, Steps
 from kernax._loop.iteration import History, Limits, SolverState
 from kernax._losses.base import Loss
-from kernax._problem.certificate import Candidate, Certificate, coefficients, objective_and_gap
+from kernax._problem.certificate import Candidate, Certificate, coefficients, primal_value, witness
+from kernax._problem.certificate import gap as duality_gap
 from kernax._problem.intercept import best_intercept
 from kernax._problem.problem import NEGATIVE_CURVATURE, Problem, rounding
 from kernax._runtime import arrays
@@ -130,13 +131,23 @@ class GapSolver(Solver):
         intercept = best_intercept(problem, scores, state.intercept)
         dual = self._dual(problem, memory, scores + intercept)
         candidate = as_candidate(problem, memory.point, dual, scores, intercept)
-        certificate = objective_and_gap(problem, candidate, dual)
-        return self._with(problem, state._replace(memory=memory), candidate, certificate)
+        state = state._replace(memory=memory)
+        return self._with(problem, state, candidate, *witness(problem, candidate, dual))
 
     def _with(
-        self, problem: Problem, state: SolverState, candidate: Candidate, certificate: Certificate
+        self,
+        problem: Problem,
+        state: SolverState,
+        candidate: Candidate,
+        dual: Array,
+        mismatch: Array,
     ) -> SolverState:
-        (objective, gap), norms = certificate, problem.row_norms()
+        def certified(problem: Problem) -> Certificate:
+            return primal_value(problem, candidate), duality_gap(problem, candidate, dual, mismatch)
+
+        certificate, norms = certified(problem), problem.row_norms()
+        tame = problem.tamed(candidate.f())
+        objective, gap = certificate if tame is problem else certified(tame)
         eps = xp.finfo(gap.dtype).eps
         size = xp.maximum(xp.abs(objective), xp.finfo(gap.dtype).tiny)
         reach = xp.sum(xp.abs(candidate.coef) * norms)

@@ -99,7 +99,8 @@ class Multipliers(GapSolver):
         missing = y - (state.scores + state.intercept)
         ends = xp.stack([missing - tube, missing + tube]) - (width * centre)[None]
         rounded = _Rounded(ends, xp.stack(problem.loss.domain(y)), width)  # type: ignore[call-arg]
-        smooth, zeros = problem._replace(loss=rounded), xp.zeros_like(y)
+        # The rounded loss does not read y, which only gives the search its scale.
+        smooth, zeros = problem._replace(loss=rounded, y=problem.tamed(0).y), xp.zeros_like(y)
         change = zeros + best_intercept(smooth, zeros, xp.zeros_like(width))
         step = newton_step(smooth, system, point, change, passes, _LEAST_CURVATURE, 16 * unit)
         slopes = rounded.derivative(y, step.f)

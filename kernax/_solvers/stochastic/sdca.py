@@ -131,9 +131,7 @@ class SDCA(GapSolver):
         candidate = as_candidate(problem, memory.point, coef, scores, memory.own.offset)
         dual = certificate.feasible(problem, coef) if problem.fit_intercept else coef
         mismatch = jnp.sum(jnp.abs(coef - dual) * problem.row_norms()) ** 2
-        objective = certificate.primal_value(problem, candidate)
-        bound = objective, certificate.gap(problem, candidate, dual, mismatch)
-        state = self._with(problem, state._replace(memory=memory), candidate, bound)
+        state = self._with(problem, state._replace(memory=memory), candidate, dual, mismatch)
         if state.history is None:
             return state
         exact = certificate.objective_and_gap(problem, candidate, coef)
