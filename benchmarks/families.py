@@ -51,10 +51,10 @@ def main(argv: list[str] | None = None) -> None:
     headings = "Features", "Product, ms", "Gradient, ms", "Product over RBF", "Gradient over RBF"
     table = Table("Kernel", *headings, first_width=18)
     for features in FEATURES:
-        X = rng.standard_normal((args.rows, features), np.float32) / np.float32(features**0.5)
-        given = jax.device_put((X, rng.standard_normal(args.rows, np.float32)))
+        rows = rng.standard_normal((args.rows, features), np.float32) / np.float32(features**0.5)
+        X, v = jax.device_put((rows, rng.standard_normal(args.rows, np.float32)))
         names = dict.fromkeys(["RBF", *(args.tasks or FAMILIES)])
-        times = {name: seconds(FAMILIES[name](features), *given, args.repeats) for name in names}
+        times = {name: seconds(FAMILIES[name](features), X, v, args.repeats) for name in names}
         for name, own in times.items():
             ratios = (f"{ratio:.1f}" for ratio in own / times["RBF"])
             table.row(name, str(features), *(f"{1000 * time:.0f}" for time in own), *ratios)
