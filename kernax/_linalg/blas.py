@@ -157,3 +157,4 @@ def _inverse(matrix: np.ndarray) -> np.ndarray:
 
 
 inverse = either(_inverse, lapack.inverse)
+eigenvalues = either(np.linalg.eigvalsh, lapack.eigenvalues)

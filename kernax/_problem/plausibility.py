@@ -9,6 +9,7 @@ from kernax._data import batches
 from kernax._data.batches import Batch
 from kernax._kernels.base import Kernel
 from kernax._kernels.functions import has_user_code
+from kernax._linalg import blas
 from kernax._operators.build import build_operator
 from kernax._runtime.arrays import xp
 from kernax._runtime.derivatives import constant
@@ -59,7 +60,7 @@ def _sampled_matrix(kernel: Kernel, X: Batch, count: int) -> Array:
 @check
 def _is_semidefinite(K: Array) -> Array:
     """An overflow passes, since what follows names that cause."""
-    values = xp.linalg.eigvalsh(xp.where(xp.all(xp.isfinite(K)), K, 0))
+    values = blas.eigenvalues(xp.where(xp.all(xp.isfinite(K)), K, 0))
     return values[0] >= -3e-5 * values[-1]
 
 

@@ -86,5 +86,6 @@ def _on_one_matrix(fn: Callable[..., T]) -> Callable[..., T]:
 
 
 eigh = _on_one_matrix(jnp.linalg.eigh)
+eigenvalues = _on_one_matrix(jnp.linalg.eigvalsh)
 inverse = _on_one_matrix(jnp.linalg.inv)
 pseudo_inverse = _on_one_matrix(jnp.linalg.pinv)

@@ -57,3 +57,12 @@ def test_no_batch_of_a_fit_is_large_enough_to_wait_for_threads(fit):
     for shape in shapes:
         *batch, rows, columns = map(int, shape.split("x"))
         assert math.prod(batch) == 1 or math.prod(batch) * rows * columns * 40 < 200_000
+
+
+def test_the_spectrum_of_a_users_covariance_is_checked_one_lane_at_a_time():
+    def likelihood(X, y):
+        return kx.gp.log_marginal_likelihood(lambda x, z: jnp.exp(x @ z), X, y, noise=0.1)
+
+    compiled = jax.jit(jax.vmap(likelihood)).lower(jnp.ones((5, 9, 2)), jnp.ones((5, 9))).compile()
+    shapes = re.findall(r"= \(f\d+\[([\d,]+)\].*lapack_.syevd", compiled.as_text())
+    assert {shape.count(",") for shape in shapes} == {1}
