@@ -17,7 +17,7 @@ from kernax._kernels.base import Kernel, StagedKernel, as_table
 from kernax._kernels.closure import Mapped, Scaled, Shifted
 from kernax._kernels.dot_product import Linear
 from kernax._kernels.stationary import Laplacian, Radial
-from kernax._linalg.distances import Points, points, squared_distances
+from kernax._linalg.distances import MOST_SUMMED, Points, points, squared_distances
 from kernax._linalg.products import power_of_two
 from kernax._runtime.arrays import xp
 from kernax._runtime.derivatives import with_value
@@ -91,7 +91,7 @@ def root(squared: Array) -> Array:
 
 
 class _Euclidean(_Separation):
-    """Each row carries a unit near the data's spread, in which float16 halves keep their digits."""
+    """A wide row carries a unit near the data's spread, in which float16 halves keep digits."""
 
     def _scale(self, like: Any) -> Array:
         is_plain = isinstance(self.kernel, Linear)
@@ -100,7 +100,7 @@ class _Euclidean(_Separation):
     def _encode(self, *sides: Batch) -> tuple[tuple[Points, Array], ...]:
         tables = tuple(as_table(side, self.kernel) for side in sides)
         scale, unit = self._scale(tables[-1]), jnp.ones((), tables[-1].dtype)
-        if isinstance(tables[-1], Array):
+        if isinstance(tables[-1], Array) and tables[-1].shape[1] > MOST_SUMMED:
             spread = lax.stop_gradient(jnp.max(jnp.ptp(tables[-1], 0) * scale))
             unit = power_of_two(jnp.frexp(spread)[1] - 12).astype(unit.dtype)
         encoded = points(tables, scale / unit)

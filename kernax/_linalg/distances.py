@@ -32,8 +32,8 @@ _LEAST_SQUARE = 1e-3
 UNROLL = 8
 CPU_PASS = 4
 """The features that a CPU sums fastest in one pass over a tile."""
-# A tile of this many pairs stays in the cache, where a pass for each of a few features is cheap.
-_FEW_PAIRS, _FEW_PASSES = 2**18, 32
+MOST_SUMMED = 32
+"""Up to this many features, differences take fewer passes over a tile than a checked product."""
 # Past this many features, to copy the rows costs more than the passes over a tile that it saves.
 _MOST_EXTENDED = 256
 
@@ -59,7 +59,7 @@ def points(
 ) -> tuple[Points, ...]:
     """Centres on the last table, the training side, so that no query moves another."""
     training = tables[-1]
-    if training.shape[1] <= device.tuning().few_features:
+    if training.shape[1] <= (device.tuning().few_features if is_smooth else MOST_SUMMED):
         return tuple(Points(table) for table in tables)
     inverse_scale = _held(inverse_scale)
 
@@ -207,9 +207,7 @@ def _carefully(a: Any, b: Any, inverse_scale: Array, rough: bool, relative: bool
     def by_differences() -> Array:
         return coordinate_sums(jnp.square, a.raw, b.raw, inverse_scale)
 
-    if a.scaled is None or isinstance(a.raw, SparseRows) or a.raw.shape[1] <= UNROLL:
-        return by_differences()
-    if _is_small(a.raw, b.raw) and not (rough or relative):
+    if a.scaled is None or isinstance(a.raw, SparseRows) or a.raw.shape[1] <= MOST_SUMMED:
         return by_differences()
     products = inner(a.scaled, b.scaled)
     distances = _from_inner(a, b, products)
@@ -227,10 +225,6 @@ def _carefully(a: Any, b: Any, inverse_scale: Array, rough: bool, relative: bool
     most = jnp.max(jnp.sum(flags, 1))
     route = in_any_lane(most > 0).astype(int) + in_any_lane(most > 2).astype(int)
     return lax.switch(route, [lambda: distances, mended, by_differences])
-
-
-def _is_small(X: Any, Z: Any) -> bool:
-    return len(X) * len(Z) <= _FEW_PAIRS and X.shape[1] <= _FEW_PASSES
 
 
 def _mend(distances: Array, flags: Array, X: Any, Z: Any, inverse_scale: Array) -> Array:

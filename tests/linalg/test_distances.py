@@ -5,6 +5,7 @@ import scipy.sparse
 from scipy.spatial.distance import cdist
 
 import kernax as kx
+from kernax._linalg.distances import MOST_SUMMED
 from kernax._runtime import device as _device
 from tests.reference import assert_close, central_difference, rbf, table
 
@@ -44,16 +45,18 @@ def test_one_row_does_not_change_another(features, products):
         assert_close(gram(plain, crowd)[0, 0], 0.778801, atol=1e-6)
 
 
-def clusters(spread, copies):
+def clusters(spread, copies, features=MOST_SUMMED + 1):
     """Distant groups of `copies` near neighbours each."""
-    X = np.repeat(spread * table(48 // copies, 20), copies, 0) + table(48, 20, seed=1) / 8
+    X = np.repeat(spread * table(48 // copies, features), copies, 0)
+    X += table(48, features, seed=1) / 8
     return X.astype(np.float32).astype(np.float64)
 
 
-def test_accuracy_at_every_spread(products):
+@pytest.mark.parametrize("features", [20, MOST_SUMMED + 1])
+def test_accuracy_at_every_spread(features, products):
     for spread in (0.01, 1, 1.5, 3, 10, 1e3):
         for copies in (1, 2, 6):
-            X = clusters(spread, copies)
+            X = clusters(spread, copies, features)
             assert_close(kx.gram(kx.RBF(), X), rbf(X, X), atol=2e-5)
             assert_close(kx.gram(kx.Matern(nu=0.5), X), np.exp(-cdist(X, X)), atol=2e-5)
 

@@ -110,18 +110,21 @@ def test_plain_grad_keeps_the_value_and_has_the_compiled_slope(name):
     assert_close(slope, expected, atol=2e-3 * np.abs(expected).max())
 
 
-def test_folds_over_many_tiles():
+@pytest.mark.parametrize("copies", [1, 4], ids=["differences", "products"])
+def test_folds_over_many_tiles(copies):
     distances = cdist(X, X) + np.diag(np.full(len(X), np.inf))
-    found = neighbors.search(LINEAR, X)
+    rows = np.tile(X, copies) / copies**0.5
+    found = neighbors.search(LINEAR, rows)
     assert_array_equal(found.indices, np.argsort(distances, 1)[:, :5])
     assert_close(found.distances, np.sort(distances, 1)[:, :5], rtol=2e-5)
-    labels = kx.cluster.dbscan(RBF, X, radius=np.sqrt(2 - 2 * np.exp(-4 / 18))).labels
+    labels = kx.cluster.dbscan(RBF, rows, radius=np.sqrt(2 - 2 * np.exp(-4 / 18))).labels
     assert_array_equal(labels, DBSCAN(2.0).fit(X).labels_)
 
 
 @pytest.mark.usefixtures("x32")
-def test_a_wild_row_outside_the_sample_does_not_overflow():
-    rows = X[:600].copy()
+@pytest.mark.parametrize("features", [2, 40])
+def test_a_wild_row_outside_the_sample_does_not_overflow(features):
+    rows = table(600, features)
     rows[1] = 2.0**60
     expected = cdist(rows[:3], rows)
     assert_close(kx.distance(LINEAR, rows[:3], rows), expected, rtol=2e-5)
