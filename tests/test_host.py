@@ -252,7 +252,7 @@ def test_the_block_of_an_svm_grows_with_its_free_variables_up_to_a_bound(monkeyp
 
 
 @pytest.mark.parametrize("mode", ["streamed", "dense"])
-def test_a_stored_block_grows_and_starts_afresh(mode):
+def test_a_stored_block_keeps_its_values_as_it_grows_and_is_packed(mode):
     rows = table(700, 5)
     rows[::50] *= 9  # outliers
     K, curvature = rbf(rows, rows), np.linspace(0, 1, 1400)
@@ -262,12 +262,13 @@ def test_a_stored_block_grows_and_starts_afresh(mode):
             gram, rows[:, 0], kx.EpsilonInsensitive(0.1), 1.0, None, True
         ).filled()
         dual = Dual.of(problem)._replace(curvature=curvature.reshape(2, -1).astype(gram.dtype))
-        stored = GrowingBlocks(problem._replace(prepared=dual), 0 * dual.target, 128, 8, 0)
-        for first, last, count in [(100, 400, 300), (50, 350, 350), (500, 900, 400), (0, 9, 9)]:
-            places, square = stored.holding(np.arange(first, last))
+        stored = GrowingBlocks(problem._replace(prepared=dual), 0 * dual.target, 128, 0)
+        appended, packed, widened = (50, 350, 1, 350), (0, 450, 2, 225), (100, 900, 1, 800)
+        for *span, count in [(100, 400, 1, 300), appended, packed, widened, (0, 9, 1, 9)]:
+            places, square = stored.holding(wanted := np.arange(*span))
             is_real, own = places < 1400, places % 700
             assert is_real.sum() == count
-            assert np.isin(np.arange(first, last), places[1:]).all()
+            assert np.isin(wanted, places[1:]).all()
             expected = K[own][:, own] + np.diag(curvature[places % 1400])
             values = square.flat[: square.size * square.stride].reshape(square.size, -1)
             assert_close(values[:, : square.size], expected * np.outer(is_real, is_real), atol=2e-5)

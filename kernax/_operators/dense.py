@@ -24,7 +24,7 @@ _CACHED, _FEW_RUNS = 2**16, 4
 _ROWS_AT_ONCE, _PLAIN_TERMS = 8, 32
 
 
-def _parts(count: int, width: int) -> list[slice]:
+def row_ranges(count: int, width: int) -> list[slice]:
     """Ranges of rows that fit in the cache."""
     size = _CACHED // max(width, 1) + 1
     return [slice(first, first + size) for first in range(0, count, size)]
@@ -54,7 +54,7 @@ def sum_of_rows(matrix: Any, rows: Any, weights: Any, is_precise: bool) -> Any:
         parts = weights.astype(dtype), rows % len(matrix), ends
         picks = scipy.sparse.csr_array(parts, shape=(len(ends) - 1, len(matrix)))
         return np.sum(picks @ matrix, 0, np.float64)
-    for part in _parts(len(rows), len(total)):
+    for part in row_ranges(len(rows), len(total)):
         total += weights[part].astype(dtype) @ matrix[rows[part]].astype(dtype, copy=False)
     return total
 
@@ -107,7 +107,7 @@ class Dense(Gram):
             out[...] = matrix[rows[:, None], columns[None]]
         else:  # whole rows come from memory several times quicker than scattered entries do
             columns = columns.astype(np.intp)
-            for part in _parts(len(rows), matrix.shape[1]):
+            for part in row_ranges(len(rows), matrix.shape[1]):
                 np.take(matrix[rows[part]], columns, 1, out[part], "clip")
 
     def _subset(self, indices: Array) -> "Dense":

@@ -4,7 +4,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from kernax._operators.dense import sum_of_rows
+from kernax._operators.dense import row_ranges, sum_of_rows
 from kernax._operators.tiles import transpose_into
 from kernax._problem.problem import Problem
 from kernax._runtime import arrays, device
@@ -15,8 +15,11 @@ from kernax._solvers.dual.selection import among_active, worst_violators, worth_
 
 # Each compiles a program. Memory that a block does not reach is never touched, and costs nothing.
 _CAPACITIES = 2048, 8192
-# Variables that have left stay in the block, which saves computing it anew, up to this factor.
+_GROWTH = 8
+# Variables that have left stay in the block, which saves packing it anew, up to this factor.
 _SLACK = 1.3
+# A variable is worth a slot unless it is this share of the worst violation away from moving.
+_NEAR = 0.25
 # To read a value from memory, in the units of `Gram._cost`.
 _READ_COST = 40
 # A problem starts as one block if all of K takes under this many multiplications. If that does
@@ -32,16 +35,16 @@ class GrowingBlocks:
 
     side_by_side = 1
 
-    def __init__(self, problem: Problem, beta: Any, size: int, growth: int, whole: int) -> None:
-        """A block has up to `growth` times `size` variables, or all if they are under `whole`."""
+    def __init__(self, problem: Problem, beta: Any, size: int, whole: int) -> None:
+        """A block has up to `_GROWTH` times `size` variables, or all if they are under `whole`."""
         (small, large), gram, dual = _CAPACITIES, problem.gram, problem.prepared
         is_large = beta.size >= small and large**2 * gram.dtype.itemsize <= device.dense_room()
         capacity = large if is_large else small
         self.gram, self.dual, self.size = gram, dual, size
-        self.most = min(growth * size, capacity) - 1
+        self.most = min(_GROWTH * size, capacity) - 1
         is_cheap = beta.size < min(whole, capacity) and beta.size**2 * gram._cost <= _CHEAP
         self.is_small, self.whole_steps_left = beta.size < size, _WHOLE_STEPS if is_cheap else 0
-        self.flat, self.stride = arrays.empty((capacity**2,), gram.dtype), 0
+        self.flat, self.stride = arrays.empty((capacity**2,), gram.dtype), CHUNK
         self.places: Any = np.zeros(0, np.int32)
         free = np.flatnonzero((dual.lower < beta) & (beta < dual.upper))
         self.kept: Any = free[: self._kept_count(len(free))]
@@ -59,7 +62,7 @@ class GrowingBlocks:
             return self.holding(np.arange(beta.size, dtype=np.int32))
         kept = among_active(self.kept, beta, active)
         count = min(max(len(kept) // 2, self.size), self.most - len(kept))
-        new = worst_violators(self.dual, beta, slope, kept, active, count)
+        new = worst_violators(self.dual, beta, slope, kept, active, count, _NEAR)
         places, square = self.holding(np.concatenate([kept, new]))
         return among_active(places, beta, active), square  # the others' scores are stale
 
@@ -88,16 +91,29 @@ class GrowingBlocks:
         return places, Square(self.flat, *np.array(sizes, index_type(gram.dtype)))
 
     def _admit(self, wanted: Any) -> int:
-        """Appends these places, or starts afresh with them. Returns how many keep their values."""
-        is_held = np.zeros(self.dual.target.size, bool)
-        is_held[self.places] = True
-        held, places = len(self.places), np.concatenate([self.places, wanted[~is_held[wanted]]])
-        if len(places) < min(self.stride, _SLACK * (len(wanted) + 1)):
-            self.places = places
-            return held
-        room = min(int(_SLACK * len(wanted)), len(is_held), self.most)
-        self.places, self.stride = wanted, _whole_chunks(max(room, len(wanted)) + 1)
-        return 0
+        """Appends these places, and makes room if it must. Returns how many keep their values."""
+        new = wanted[~np.isin(wanted, self.places, kind="table")]
+        if len(self.places) + len(new) >= min(self.stride, _SLACK * (len(wanted) + 1)):
+            self._keep_only(np.flatnonzero(np.isin(self.places, wanted, kind="table")))
+        if len(wanted) >= self.stride:
+            room = min(int(_SLACK * len(wanted)), self.dual.target.size, self.most)
+            self._widen(_whole_chunks(max(room, len(wanted)) + 1))
+        held, self.places = len(self.places), np.concatenate([self.places, new])
+        return held
+
+    def _keep_only(self, staying: Any) -> None:
+        """Rows only move up, so none is overwritten before it is read."""
+        matrix, slots = self._rows(1 + len(self.places)), np.append(0, 1 + staying)
+        packed, self.places = matrix[: len(slots), : len(slots)], self.places[staying]
+        for part in row_ranges(len(slots), self.stride):
+            packed[part] = matrix[slots[part]].take(slots, 1, mode="clip")
+
+    def _widen(self, stride: int) -> None:
+        """Rows only move down, so the last go first."""
+        used = 1 + len(self.places)
+        narrow, self.stride = self._rows(used)[:, :used], stride
+        for part in reversed(row_ranges(used, stride)):
+            self._rows(used)[part, :used] = narrow[part]
 
     def _rows(self, count: int) -> Any:
         return self.flat[: count * self.stride].reshape(count, self.stride)

@@ -26,9 +26,18 @@ def worth_keeping(
 
 
 def worst_violators(
-    dual: Dual, beta: Array, slope: Array, kept: Array, active: Array | None, count: int
+    dual: Dual,
+    beta: Array,
+    slope: Array,
+    kept: Array,
+    active: Array | None,
+    count: int,
+    near: float | None = None,
 ) -> Array:
-    """New places: half that want to rise, half that want to fall."""
+    """New places: half that want to rise, half that want to fall.
+
+    It leaves out those that rest on a bound by more than `near` times the worst one's violation.
+    """
     can_rise, can_fall = dual.movable(beta, active)
     pull = slope - dual.by_group(midpoint(*dual.extremes(slope, can_rise, can_fall)))
     rising = can_rise & (~can_fall | (pull > 0))  # a free variable joins one side only
@@ -36,7 +45,8 @@ def worst_violators(
     wishes = (is_new & rising, pull), (is_new & can_fall & ~rising, -pull)
     urge = xp.stack([xp.where(wants, size, -xp.inf).ravel() for wants, size in wishes])
     values, places = _nearly_top(urge, min(count // 2, beta.size))
-    return xp.where(values > -xp.inf, places, beta.size).T.ravel()
+    least = -xp.inf if near is None else -near * xp.max(values)
+    return xp.where(values > least, places, beta.size).T.ravel()
 
 
 def _nearly_top(values: Array, count: int) -> tuple[Array, Array]:

@@ -24,8 +24,6 @@ from kernax._solvers.dual.side_by_side import solve_side_by_side
 
 # On fewer rows than this many blocks, shrinking does not pay.
 FEW_BLOCKS = 4
-# Where rows of K are kept, more steps cost little, and a large block would double the memory.
-_GROWTH, _GROWTH_BESIDE_ROWS = 8, 2
 
 
 class _Own(NamedTuple):
@@ -98,7 +96,7 @@ class WorkingSet(DualSolver):
         shrinking = Shrinking.blank(problem.y) if shrinks else None
         if not (arrays.is_on_host() and native.available()):
             return _Own(FixedBlocks.first(problem, beta, size), shrinking, rows)
-        blocks = GrowingBlocks(problem, beta, size, _GROWTH_BESIDE_ROWS if rows else _GROWTH, few)
+        blocks = GrowingBlocks(problem, beta, size, few)
         if shrinks:  # the two slowest programs compile side by side
             compile_block_ahead(blocks, len(problem.prepared.totals))
             some = xp.arange(len(problem.y)) < 1024
