@@ -21,7 +21,7 @@ from kernax._data.parametric import Parametric, is_built_in
 from kernax._data.ragged import Ragged
 from kernax._data.sparse import SparseRows
 from kernax._data.types import Example, Examples, Names
-from kernax._kernels.pair_work import feature_by_feature
+from kernax._kernels.feature_loops import feature_by_feature
 from kernax._linalg.products import Table, at_full_precision
 from kernax._linalg.ragged_pairs import ragged_pairs
 from kernax._runtime import device

@@ -1,22 +1,22 @@
 """Users' own functions as kernels, and as parts of kernels."""
 
+import contextlib
 import dataclasses
 import hashlib
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import equinox as eqx
 import jax
 import numpy as np
 from jax import Array
-from jax.extend.core import Literal
+from jax.extend.core import Jaxpr, Literal, jaxprs_in_params
 
 from kernax._data.arguments import as_floats, float_type, show, show_uncalled
 from kernax._data.parametric import is_built_in
 from kernax._data.types import PyTree
 from kernax._kernels.base import Kernel, as_example
-from kernax._kernels.pair_work import pair_work
 from kernax._linalg.products import at_full_precision
 from kernax._runtime.tracing import is_traced
 
@@ -123,6 +123,18 @@ def as_kernel(fn: Callable[..., Any], params: PyTree = None) -> Kernel:
     return FunctionKernel(Function(fn), _with_array_leaves(params))
 
 
+@contextlib.contextmanager
+def must_trace(name: str, fn: Any) -> Iterator[None]:
+    """Names the argument whose function JAX cannot trace."""
+    try:
+        yield
+    except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
+        raise TypeError(
+            f"{name} {fn!r} cannot be traced by JAX. Write it with jax.numpy in place of "
+            "NumPy, and with jnp.where in place of an `if` on the data."
+        ) from error
+
+
 class Unrepeatable:
     """The fingerprint of a kernel that closes over traced values. No two are equal."""
 
@@ -141,13 +153,8 @@ def fingerprint(kernel: Kernel, example: Any) -> Hashable:
         return Costly() if kernel._is_costly else None
     arrays, others = eqx.partition(kernel, eqx.is_array)
     trace = jax.make_jaxpr(lambda arrays, x, z: eqx.combine(arrays, others)(x, z))
-    try:
+    with must_trace("kernel", kernel):
         traced = trace(arrays, example, example)
-    except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
-        raise TypeError(
-            f"kernel {kernel!r} cannot be traced by JAX. Write it with jax.numpy in place of "
-            "NumPy, and with jnp.where in place of an `if` on the data."
-        ) from error
     inputs = [var for equation in traced.jaxpr.eqns for var in equation.invars]
     constants = [*traced.consts, *(var.val for var in inputs if isinstance(var, Literal))]
     if is_traced(constants):
@@ -157,8 +164,30 @@ def fingerprint(kernel: Kernel, example: Any) -> Hashable:
         is_key = jax.dtypes.issubdtype(getattr(constant, "dtype", float), jax.dtypes.prng_key)
         digest.update(np.asarray(jax.random.key_data(constant) if is_key else constant).tobytes())
     size = sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(example))
-    is_costly = pair_work(traced.jaxpr, len(jax.tree.leaves(example))) > _COSTLY_PAIR + 8 * size
+    is_costly = _pair_work(traced.jaxpr, len(jax.tree.leaves(example))) > _COSTLY_PAIR + 8 * size
     return (Costly if is_costly or kernel._is_costly else bytes)(digest.digest())
+
+
+def _pair_work(jaxpr: Jaxpr, parts: int) -> int:
+    """The numbers computed from both examples. What depends on one is computed once for a row."""
+    return sum(_work(equation) for equation, sides in _with_sides(jaxpr, parts) if sides == 2)
+
+
+def _with_sides(jaxpr: Jaxpr, parts: int) -> Iterator[tuple[Any, int]]:
+    """Each equation, and on how many of the two examples it depends."""
+    of_x, of_z = set(jaxpr.invars[-2 * parts : -parts]), set(jaxpr.invars[-parts:])
+    for equation in jaxpr.eqns:
+        inputs = [var for var in equation.invars if not isinstance(var, Literal)]
+        sides = [side for side in (of_x, of_z) if side.intersection(inputs)]
+        for side in sides:
+            side.update(equation.outvars)
+        yield equation, len(sides)
+
+
+def _work(equation: Any) -> int:
+    inner = sum(_work(own) for jaxpr in jaxprs_in_params(equation.params) for own in jaxpr.eqns)
+    results = sum(math.prod(getattr(var.aval, "shape", ())) for var in equation.outvars)
+    return results + inner * equation.params.get("length", 1)
 
 
 def has_user_code(kernel: Kernel) -> bool:

@@ -20,7 +20,7 @@ from kernax._data.mesh import adopted, as_mesh
 from kernax._data.types import Numbers, Rows
 from kernax._fitting.setup import checked_inputs
 from kernax._gaussian.process import Process
-from kernax._kernels.functions import Function
+from kernax._kernels.functions import Function, must_trace
 from kernax._kernels.origin import less_shift, near_origin
 from kernax._operators.build import require_in_domain
 from kernax._problem.checks import all_hold
@@ -60,7 +60,8 @@ class Frame(Record):
         if self.fn is None:
             return None
         rows = batches.as_batch(Z, "X")
-        values = batches.map_dense_tiles(lambda own: batches.map_examples(self.fn, own), rows)  # type: ignore[arg-type]
+        with must_trace("mean", self.fn):
+            values = batches.map_dense_tiles(lambda own: batches.map_examples(self.fn, own), rows)  # type: ignore[arg-type]
         values = as_floats(values, "The value of mean", self.level.dtype)
         if values.shape[1:] not in ((), (1,), self.level.shape):
             raise ValueError(

@@ -219,6 +219,11 @@ def test_bad_input_is_named(message):
         kx.gp.posterior(**{"kernel": kx.RBF(), "X": X, "y": Y, "noise": 0.1} | BAD[message])
 
 
+def test_a_mean_in_numpy_is_named():
+    with pytest.raises(TypeError, match=r"mean .* cannot be traced"):
+        kx.gp.posterior(kx.RBF(), X, Y, noise=0.1, mean=lambda x: np.sin(x[0]))
+
+
 def test_bad_queries_and_a_singular_covariance_are_named():
     post = kx.gp.posterior(kx.RBF(), X, Y, noise=0.1)
     with pytest.raises(ValueError, match="Z has shape"):

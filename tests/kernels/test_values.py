@@ -7,7 +7,7 @@ import pytest
 import scipy.sparse
 
 import kernax as kx
-from kernax._kernels.pair_work import feature_by_feature
+from kernax._kernels.feature_loops import feature_by_feature
 from tests.kernels.catalogue import CATALOGUE
 from tests.reference import assert_close, central_difference, table
 

@@ -112,7 +112,7 @@ class LearnedKernelRegressor(MultiOutputMixin, RegressorMixin, _LearnedKernel):
     Attributes:
         feature_importances_: Each column's share of the fit's squared gradient, (columns,).
         metric_: A `kx.metric.Learned`, on the features that `encode` gives.
-        kernel_: The kernel of the fit: that of `metric_`, a Laplacian one, or their sum.
+        kernel_: The kernel of the fit: that of `metric_`, a Laplacian, a plain RBF, or a sum.
         alpha_: The weight of the penalty.
 
     >>> from kernax.sklearn import LearnedKernelRegressor
@@ -167,7 +167,7 @@ class LearnedKernelClassifier(ClassifierMixin, _LearnedKernel):
         classes_: The labels, sorted.
         feature_importances_: Each column's share of the fit's squared gradient, (columns,).
         metric_: A `kx.metric.Learned`, on the features that `encode` gives.
-        kernel_: The kernel of the fit: that of `metric_`, a Laplacian one, or their sum.
+        kernel_: The kernel of the fit: that of `metric_`, a Laplacian, a plain RBF, or a sum.
         alpha_: The weight of the penalty.
 
     >>> from kernax.sklearn import LearnedKernelClassifier

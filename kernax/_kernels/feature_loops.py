@@ -1,13 +1,12 @@
-"""What a user's function does for each pair of examples, as its jaxpr shows."""
+"""Rewrites the sums over features in a user's function as loops, which suit a CPU."""
 
 import functools
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 from jax import Array, lax
-from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, jaxprs_in_params
+from jax.extend.core import ClosedJaxpr, Literal
 
 from kernax._linalg.distances import CPU_PASS
 
@@ -22,28 +21,6 @@ _BOTH = frozenset("xz")
 _DEEPEST = 48
 # The rounding of a running total grows with its terms.
 _LONGEST = 1024
-
-
-def pair_work(jaxpr: Jaxpr, parts: int) -> int:
-    """The numbers computed from both examples. What depends on one is computed once for a row."""
-    return sum(_work(equation) for equation, sides in _with_sides(jaxpr, parts) if sides == 2)
-
-
-def _with_sides(jaxpr: Jaxpr, parts: int) -> Iterator[tuple[Any, int]]:
-    """Each equation, and on how many of the two examples it depends."""
-    of_x, of_z = set(jaxpr.invars[-2 * parts : -parts]), set(jaxpr.invars[-parts:])
-    for equation in jaxpr.eqns:
-        inputs = [var for var in equation.invars if not isinstance(var, Literal)]
-        sides = [side for side in (of_x, of_z) if side.intersection(inputs)]
-        for side in sides:
-            side.update(equation.outvars)
-        yield equation, len(sides)
-
-
-def _work(equation: Any) -> int:
-    inner = sum(_work(own) for jaxpr in jaxprs_in_params(equation.params) for own in jaxpr.eqns)
-    results = sum(math.prod(getattr(var.aval, "shape", ())) for var in equation.outvars)
-    return results + inner * equation.params.get("length", 1)
 
 
 def feature_by_feature(fn: Callable[[Any, Any], Array], x: Any, z: Any) -> Array:
