@@ -11,7 +11,7 @@ from kernax._loop.iteration import SolverState
 from kernax._losses.base import Loss
 from kernax._losses.piecewise import Piecewise
 from kernax._problem import certificate
-from kernax._problem.intercept import lift
+from kernax._problem.intercept import lift, secant_curvature
 from kernax._problem.problem import Problem
 from kernax._solvers.gap import points
 from kernax._solvers.gap.base import GapSolver, Memory, as_candidate, recorded
@@ -78,10 +78,10 @@ class SDCA(GapSolver):
     def _dense_rows(self) -> float:
         return 0
 
-    def prepare(self, problem: Problem) -> tuple[Batches, Array]:
+    def prepare(self, problem: Problem) -> tuple[Batches, Array, Array]:
         size = lift(problem)
         stiffness = problem.weights * (problem.row_norms() ** 2 + size) / problem.reg
-        return Batches.of(problem, stiffness), size
+        return Batches.of(problem, stiffness), size, _most_momentum(problem)
 
     def _start(
         self, problem: Problem, coef: Array, primal_weights: Array | None, key: Array
@@ -97,13 +97,11 @@ class SDCA(GapSolver):
         return certificate.coefficients(problem, memory.own.slopes)
 
     def _pass(self, problem: Problem, state: SolverState, key: Array) -> tuple[Array, _Own]:
-        (examples, size), (point, _, passes, own) = problem.prepared, state.memory
+        (examples, size, most), (point, _, passes, own) = problem.prepared, state.memory
         offset = jnp.where(passes == 0, state.intercept, own.offset)
         now, dual = _Start(point, own.slopes, state.scores), jnp.subtract(*state.certificate)
         streak = jnp.where(dual > own.last_dual, own.streak + 1, _SETBACK * own.streak)
         streak = jnp.where(passes < _PLAIN_PASSES, 0, streak)
-        # A user's loss may have too rough a dual value to show when momentum does harm.
-        most = _MOST_MOMENTUM if is_built_in(type(problem.loss)) else 0
         momentum = jnp.minimum(streak / (streak + _DAMPING), most)
         # A slope that this takes out of its domain is unsettled, so a visit brings it back.
         point, slopes, scores = (a + momentum * (a - b) for a, b in zip(now, own.last, strict=True))
@@ -136,6 +134,17 @@ class SDCA(GapSolver):
             return state
         exact = certificate.objective_and_gap(problem, candidate, coef)
         return state._replace(history=recorded(state.history, memory.passes, exact))
+
+
+def _most_momentum(problem: Problem) -> Array:
+    """With a smooth loss, Nesterov's for twice the mean condition number of a visit."""
+    if not is_built_in(type(problem.loss)):  # its dual value may be too rough to show any harm
+        return jnp.zeros_like(problem.reg)
+    if not problem.loss.is_smooth:
+        return jnp.full_like(problem.reg, _MOST_MOMENTUM)
+    stiffness = problem.mean(problem.weights * problem.row_norms() ** 2) / problem.reg
+    root = jnp.sqrt(1 + 2 * stiffness * secant_curvature(problem))
+    return jnp.minimum(1 - 2 / (root + 1), _MOST_MOMENTUM)
 
 
 def _respond(loss: Loss, y: Array, slope: Array, f: Array, stiffness: Array) -> Array:
