@@ -56,7 +56,12 @@ class Dual(Record):
         curvature = xp.full_like(target, curvature)
         has_labels = problem.loss.takes_labels
         typical = xp.ones_like(reg) if has_labels else problem.typical_target()
-        unit = xp.clip(1.0, _RESOLVED * xp.finfo(y.dtype).eps * typical, typical)
+        tame = (
+            xp.minimum(typical, problem.ordinary_miss())
+            if problem.resists_wild_targets
+            else typical
+        )
+        unit = xp.clip(1.0, _RESOLVED * xp.finfo(y.dtype).eps * tame, typical)
         norms = problem.row_norms()
         dual = cls(
             target=target,
@@ -76,14 +81,14 @@ class Dual(Record):
         )
         return dual if problem.nu is None else problem.nu.dual(problem, dual)
 
-    def sizes(self, scores: Array) -> tuple[Array, Array]:
+    def sizes(self, scores: Array, intercept: Array) -> tuple[Array, Array]:
         """The unit of the violation at these scores, and the size of the terms in a slope.
 
         Both follow the scores, so a wild target that the fit does not reach loosens nothing.
         """
         if self.score_cap is None:
             return self.unit, self.largest_target
-        size = xp.max(xp.abs(scores))
+        size = xp.maximum(xp.max(xp.abs(scores)), xp.minimum(intercept, self.typical_target))
         coarse = _RESOLVED * xp.minimum(size, self.score_cap)
         in_float32 = float(xp.finfo(xp.float32).eps) * coarse
         needed = xp.minimum(in_float32, xp.maximum(xp.finfo(scores.dtype).eps * coarse, 1))

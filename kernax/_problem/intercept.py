@@ -49,7 +49,7 @@ def target_spread(problem: Problem) -> Array:
     """How far the scores have to travel, roughly."""
     if problem.loss.takes_labels:
         return xp.ones_like(problem.reg)
-    y = problem.tamed(0).y
+    y = problem.tamed().y
     spread = problem.mean(xp.abs(y - problem.mean(y) if problem.fit_intercept else y))
     return xp.where(spread > 0, spread, 1)
 

@@ -18,7 +18,7 @@ STIFF_REG = 1.001e-3
 """Below this, coefficients are so large that float32 may be too little."""
 NEGATIVE_CURVATURE = 4096
 """Curvature this many eps below zero, relative to the diagonal, is more than rounding."""
-# Times the typical target.
+# Times the usual size of the targets and the scores.
 _WILD = 100
 
 
@@ -37,6 +37,7 @@ class Problem(Record):
     """What the solver's `prepare` returned."""
     known_norms: Array | None = None
     known_typical_target: Array | None = None
+    known_ordinary_miss: Array | None = None
     may_be_hard_margin: bool = eqx.field(static=True, default=True)
     """False if `reg` is known to be above 0, so that no code for a hard margin is compiled."""
     parts_of_y: tuple[Array, Array] | None = None
@@ -76,16 +77,30 @@ class Problem(Record):
         """Whether the loss has straight tails, on which only the side of a target matters."""
         return isinstance(self.loss, EpsilonInsensitive | Huber | Quantile)
 
-    def tamed(self, f: Any) -> "Problem":
-        """With each wild target moved towards its score, where that leaves its slope as it is.
+    def ordinary_miss(self) -> Array:
+        """How far from 0 a target may lie and not be wild. Further out, the loss is straight."""
+        if self.known_ordinary_miss is not None:
+            return self.known_ordinary_miss
+        lower, upper, curvature, tube = self.loss._conjugate(self.y)  # type: ignore[attr-defined]
+        slope, sizes = xp.maximum(upper, -lower), xp.abs(self.y)
+        median = quantile(sizes, (self.weights > 0) & (sizes > 0), 0.5)
+        # Where most targets are next to 0, rounding hides them beside what one row adds to a score.
+        pull = slope * self.mean(self.weights * self.row_norms() ** 2) / self.reg
+        usual = xp.maximum(median, xp.finfo(self.dtype).eps ** 0.5 * pull)
+        return (_WILD * usual + 2 * (curvature * slope if tube is None else tube)).astype(
+            self.dtype
+        )
+
+    def tamed(self, f: Array | None = None) -> "Problem":
+        """With each wild target moved towards its score, or 0, which leaves its slope as it is.
 
         Such a target would otherwise set the scale of every tolerance.
         """
         if not self.resists_wild_targets:
             return self
-        y, loss, reach = self.y, self.loss, _WILD * self.typical_target()
-        near = xp.clip(y, f - reach, f + reach)
-        return self._replace(y=xp.where(loss.derivative(near, f) == loss.derivative(y, f), near, y))
+        f = xp.zeros_like(self.y) if f is None else f
+        reach = self.ordinary_miss() + _WILD * self.mean(xp.abs(f))
+        return self._replace(y=xp.clip(self.y, f - reach, f + reach))
 
     def mean_row(self, table: Features) -> Array:
         """The weighted mean of the rows if there is an intercept, else zeros, as one row."""

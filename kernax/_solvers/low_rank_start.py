@@ -14,7 +14,6 @@ from kernax._loop import driver
 from kernax._loop.driver import Run
 from kernax._operators.factored import Factored
 from kernax._problem.certificate import dual_value
-from kernax._problem.intercept import target_spread
 from kernax._problem.problem import Problem
 from kernax._runtime import device
 from kernax._runtime.status import is_second_attempt
@@ -52,7 +51,7 @@ def _factor(problem: Problem) -> Array | None:
     noise = 16 * np.finfo(problem.dtype).eps * found.sizes
     missed = problem.weights * np.maximum(found.leftover - noise, 0) / problem.reg
     factor = found.factor[np.any(found.factor**2 > noise[None] / 16, 1)]
-    return factor if factor.size and problem.mean(missed) < target_spread(problem) else None
+    return factor if factor.size and problem.mean(missed - np.abs(problem.y)) < 0 else None
 
 
 def _widened(leaf: Any) -> Any:

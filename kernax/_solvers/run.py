@@ -103,7 +103,7 @@ def _begin(
     """The fields of the problem that are computed once, and the run."""
     known = {"known_norms": problem.row_norms() if solver._reads_norms(problem) else None}
     if problem.resists_wild_targets:
-        known["known_typical_target"] = problem.typical_target()
+        known["known_ordinary_miss"] = problem._replace(**known).ordinary_miss()
     known["prepared"] = solver.prepare(problem._replace(**known))
     problem = problem._replace(**known)
     key = jax.random.key(0) if key is None and not is_on_host() else key

@@ -73,6 +73,33 @@ def test_one_wild_target_does_not_loosen_the_fit_of_the_others(wild):
     assert_close(kx.svr(unit_rbf(), X, np.append(Y[:-1], wild))(Z), expected, atol=2e-3)
 
 
+@pytest.mark.parametrize(("count", "wild", "C"), [(60, -1e9, 1.0), (2, -1e30, 100.0)])
+def test_many_or_huge_wild_targets_leave_a_linear_svr_as_it_is(count, wild, C):
+    mild, y = (np.append([far] * count, Y[count:]) for far in (-100, wild))
+    expected = svm.SVR(kernel="linear", C=C, tol=1e-8).fit(X, mild).predict(Z)
+    assert_close(kx.svr(kx.Linear(), X, y, C=C)(Z), expected, atol=2e-3)
+
+
+@pytest.mark.parametrize("solver", [None, kx.SDCA(tol=1e-6)], ids=["default", "SDCA"])
+@pytest.mark.quick(1)
+def test_targets_are_not_wild_because_most_others_are_next_to_zero(solver):
+    rows = reference.table(1000, 8)
+    y = 1 / (1 + np.exp(-20 * (rows[:, 0] - 1.3)))
+    model = kx.svr(kx.Linear(), rows, y, solver=solver)
+    expected = svm.SVR(kernel="linear", tol=1e-8).fit(rows, y).predict(rows)
+    assert model.solution.converged
+    assert_close(model(rows), expected, atol=2e-3)
+
+
+@pytest.mark.full
+def test_a_quantile_of_targets_that_are_mostly_next_to_zero_gets_its_new_start():
+    rows = reference.table(3000, 3)
+    y = 1 / (1 + np.exp(-40 * (rows[:, 0] - 1.5)))
+    model = kx.fit(kx.RBF(2.0), rows, y, kx.Quantile(0.9), reg=1e-3, fit_intercept=True)
+    assert model.solution.converged
+    assert np.mean(model(rows) > y + 1e-3) <= 0.9 <= np.mean(model(rows) > y - 1e-3)
+
+
 @pytest.mark.parametrize("scale", POWERS)
 def test_the_unit_of_the_targets(scale):
     expected = svm.SVR(gamma=1 / 8, tol=1e-8).fit(X, Y).predict(Z)

@@ -12,6 +12,7 @@ from jax import Array
 from kernax._data import batches
 from kernax._linalg import blas
 from kernax._loop.iteration import Limits, SolverState
+from kernax._problem.certificate import Candidate, primal_value
 from kernax._problem.dual import Dual
 from kernax._problem.intercept import target_spread
 from kernax._problem.problem import Problem
@@ -137,7 +138,8 @@ def _slack(dual: Dual, at: _Iterate) -> Array:
 def _is_spent(problem: Problem, state: SolverState) -> Array:
     """Whether more steps would only magnify rounding."""
     slack = problem.reg * _slack(problem.prepared.dual, state.memory.own)
-    return slack < _ROUNDING * state.certificate[0]
+    found = Candidate(state.coef, state.intercept, state.scores, state.primal_weights)
+    return slack < _ROUNDING * primal_value(problem.tamed(found.f()), found)
 
 
 def _coef(dual: Dual, rooms: Array) -> Array:

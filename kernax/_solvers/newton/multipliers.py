@@ -100,7 +100,7 @@ class Multipliers(GapSolver):
         ends = xp.stack([missing - tube, missing + tube]) - (width * centre)[None]
         rounded = _Rounded(ends, xp.stack(problem.loss.domain(y)), width)  # type: ignore[call-arg]
         # The rounded loss does not read y, which only gives the search its scale.
-        smooth, zeros = problem._replace(loss=rounded, y=problem.tamed(0).y), xp.zeros_like(y)
+        smooth, zeros = problem._replace(loss=rounded, y=problem.tamed().y), xp.zeros_like(y)
         change = zeros + best_intercept(smooth, zeros, xp.zeros_like(width))
         step = newton_step(smooth, system, point, change, passes, _LEAST_CURVATURE, 16 * unit)
         slopes = rounded.derivative(y, step.f)
