@@ -81,13 +81,15 @@ class Dual(Record):
         )
         return dual if problem.nu is None else problem.nu.dual(problem, dual)
 
-    def sizes(self, scores: Array, intercept: Array) -> tuple[Array, Array]:
+    def sizes(self, scores: Array, top: Array, bottom: Array) -> tuple[Array, Array]:
         """The unit of the violation at these scores, and the size of the terms in a slope.
 
-        Both follow the scores, so a wild target that the fit does not reach loosens nothing.
+        Both follow the scores, so a wild target that the fit does not reach loosens nothing. The
+        intercept lies between the `extremes`, `top` and `bottom`.
         """
         if self.score_cap is None:
             return self.unit, self.largest_target
+        intercept = xp.max(xp.abs(midpoint(top, bottom)))
         size = xp.maximum(xp.max(xp.abs(scores)), xp.minimum(intercept, self.typical_target))
         coarse = _RESOLVED * xp.minimum(size, self.score_cap)
         in_float32 = float(xp.finfo(xp.float32).eps) * coarse

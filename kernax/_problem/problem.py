@@ -69,8 +69,12 @@ class Problem(Record):
         """A size of the targets that a few wild ones do not move. It is 0 only if all are."""
         if self.known_typical_target is not None:
             return self.known_typical_target
+        return self._nonzero_target(0.75)
+
+    def _nonzero_target(self, level: float) -> Array:
+        """A quantile of the sizes of those in use."""
         sizes = xp.abs(self.y)
-        return quantile(sizes, (self.weights > 0) & (sizes > 0), 0.75)
+        return quantile(sizes, (self.weights > 0) & (sizes > 0), level)
 
     @property
     def resists_wild_targets(self) -> bool:
@@ -82,14 +86,12 @@ class Problem(Record):
         if self.known_ordinary_miss is not None:
             return self.known_ordinary_miss
         lower, upper, curvature, tube = self.loss._conjugate(self.y)  # type: ignore[attr-defined]
-        slope, sizes = xp.maximum(upper, -lower), xp.abs(self.y)
-        median = quantile(sizes, (self.weights > 0) & (sizes > 0), 0.5)
+        slope = xp.maximum(upper, -lower)
         # Where most targets are next to 0, rounding hides them beside what one row adds to a score.
-        pull = slope * self.mean(self.weights * self.row_norms() ** 2) / self.reg
-        usual = xp.maximum(median, xp.finfo(self.dtype).eps ** 0.5 * pull)
-        return (_WILD * usual + 2 * (curvature * slope if tube is None else tube)).astype(
-            self.dtype
-        )
+        pull = slope * self.mean_weighted_diagonal() / self.reg
+        usual = xp.maximum(self._nonzero_target(0.5), xp.finfo(self.dtype).eps ** 0.5 * pull)
+        tail_start = curvature * slope if tube is None else tube
+        return (_WILD * usual + 2 * tail_start).astype(self.dtype)
 
     def tamed(self, f: Array | None = None) -> "Problem":
         """With each wild target moved towards its score, or 0, which leaves its slope as it is.
@@ -98,8 +100,10 @@ class Problem(Record):
         """
         if not self.resists_wild_targets:
             return self
-        f = xp.zeros_like(self.y) if f is None else f
-        reach = self.ordinary_miss() + _WILD * self.mean(xp.abs(f))
+        reach = self.ordinary_miss()
+        if f is None:
+            return self._replace(y=xp.clip(self.y, -reach, reach))
+        reach = reach + _WILD * self.mean(xp.abs(f))
         return self._replace(y=xp.clip(self.y, f - reach, f + reach))
 
     def mean_row(self, table: Features) -> Array:
@@ -126,6 +130,10 @@ class Problem(Record):
         if self.known_norms is not None:
             return self.known_norms
         return xp.where(self.weights > 0, xp.sqrt(xp.abs(self.gram.diagonal())), 0)
+
+    def mean_weighted_diagonal(self) -> Array:
+        """Of weight k(x, x). Over `reg`, it is how far a row's slope moves its own score."""
+        return self.mean(self.weights * self.row_norms() ** 2)
 
     def low_rank(self, rank: int) -> LowRank:
         return pivoted_cholesky(lambda at: self.gram.rows(at)._dense(), self.row_norms() ** 2, rank)

@@ -80,9 +80,7 @@ def _most_rounding(solver: Solver, problem: Problem, run: Run) -> Any:
         return xp.minimum(limit, tolerances(problem.dtype).near_rounding)
     if problem.is_differentiated is not False:
         # A derivative rounds as the scores do, and at a small `reg` is far smaller than they.
-        is_stiff = problem.reg < STIFF_REG * problem.mean(
-            problem.weights * problem.row_norms() ** 2
-        )
+        is_stiff = problem.reg < STIFF_REG * problem.mean_weighted_diagonal()
         is_strict = problem.is_differentiated & (is_stiff | (is_ridge and problem.is_provisional))
         limit = xp.where(is_strict, 3e-5, limit).astype(problem.dtype)
     return limit if solver.tol is None else xp.maximum(run.limits.tol, limit)

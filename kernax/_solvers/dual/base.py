@@ -102,7 +102,7 @@ class DualSolver(Solver):
         top, bottom = dual.extremes(slope, *dual.movable(beta, active))
         violation = xp.maximum(xp.max(top - bottom), 0)
         finite = xp.all(xp.isfinite(slope) & xp.isfinite(dual.row_norms)[None])
-        unit, size = dual.sizes(scores, xp.max(xp.abs(midpoint(top, bottom))))
+        unit, size = dual.sizes(scores, top, bottom)
         if dual.is_relative_to_margin:
             low, high = midpoint(top, bottom)
             unit = xp.where(unit > dual.unit, unit, xp.clip((high - low) / 2, 1e-3 * unit, unit))

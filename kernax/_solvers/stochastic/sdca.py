@@ -142,7 +142,7 @@ def _most_momentum(problem: Problem) -> Array:
         return jnp.zeros_like(problem.reg)
     if not problem.loss.is_smooth:
         return jnp.full_like(problem.reg, _MOST_MOMENTUM)
-    stiffness = problem.mean(problem.weights * problem.row_norms() ** 2) / problem.reg
+    stiffness = problem.mean_weighted_diagonal() / problem.reg
     root = jnp.sqrt(1 + 2 * stiffness * secant_curvature(problem))
     return jnp.minimum(1 - 2 / (root + 1), _MOST_MOMENTUM)
 
